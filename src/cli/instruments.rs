@@ -4,7 +4,7 @@ use super::tensors::Inputs;
 use super::{Console, Failure, Outcome, Verdict};
 use crate::base::{Diagnostic, Sources, Target};
 use crate::pipeline::{
-    Fault, Invocation, Language, Observer, Pass, Planned, Program, Request, Runner, Settings, Stop, Validation,
+    Fault, Invocation, Language, Observer, Pass, Program, Request, Runner, Settings, Stop, Validation,
 };
 use crate::relay::ir::{Kind, Node};
 use crate::relay::passes::bind_params;
@@ -44,7 +44,7 @@ fn names(written: &[String]) -> Result<Vec<&'static str>, String> {
 
 impl Selection {
     pub fn checked(&self) -> Result<Choices, Failure> {
-        let mut settings = Settings::default();
+        let mut settings = Settings::at_level(self.level);
         self.config.iter().try_for_each(|setting| settings.add(setting))?;
         let (required, disabled) = (names(&self.require_pass)?, names(&self.disable_pass)?);
         if let Some(name) = required.iter().find(|name| disabled.contains(name)) {
@@ -55,9 +55,11 @@ impl Selection {
 }
 
 impl Choices {
-    pub fn steps(&self, target: Option<&Target>) -> Result<Vec<Planned>, Failure> {
+    /// The request for a program in `language`, with `@main` as its entry, that is not for a back end.
+    pub fn request<'r>(&'r self, language: Language, target: Option<&'r Target>) -> Request<'r> {
         let Choices { level, settings, required, disabled } = self;
-        Ok(Request { target, level: *level, required, disabled, settings }.plan()?)
+        let (is_for_back_end, entry, kept_ops) = (false, "main", &[][..]);
+        Request { language, target, level: *level, required, disabled, settings, is_for_back_end, entry, kept_ops }
     }
 }
 

@@ -1,9 +1,9 @@
-//! `irc lower` and `irc pipeline`.
+//! `irc lower`.
 
-use super::instruments::{PassArgs, Plan, Selection};
+use super::instruments::{PassArgs, Plan};
 use super::{Console, Failure, Outcome, Verdict};
 use crate::base::{Code, Sources, Target};
-use crate::pipeline::{Invocation, Planned, Program, Purpose};
+use crate::pipeline::{Invocation, Language, Program, Purpose, Request};
 use crate::tir::passes::retarget;
 use std::path::PathBuf;
 
@@ -19,15 +19,6 @@ pub struct Args {
     output: Option<PathBuf>,
     #[command(flatten)]
     options: PassArgs,
-}
-
-#[derive(clap::Args)]
-pub struct ListArgs {
-    /// The target, such as llvm or cuda. Without one, the passes for every target are listed
-    #[arg(long, value_parser = Target::parse)]
-    target: Option<Target>,
-    #[command(flatten)]
-    selection: Selection,
 }
 
 fn no_relay() -> Failure {
@@ -78,13 +69,10 @@ fn lower(
     let asked = target.map(retarget::hosted);
     asked.iter().for_each(|target| retarget::run(module, target));
     let target = asked.or_else(|| retarget::own_target(module)).unwrap_or_else(|| retarget::hosted(&Target::llvm()));
-    let steps = plan.choices.steps(Some(&target))?;
-    // C callers, and irc itself, give a function for the CPU plain pointers.
-    let stays_plain =
-        extras.is_for_back_end && !target.device().is_gpu() && !plan.choices.required.contains(&"MakePackedAPI");
-    let runs = |step: &Planned| step.runs && !(stays_plain && step.invocation.pass.name == "MakePackedAPI");
+    let request = plan.choices.request(Language::Tir, Some(&target));
+    let steps = Request { is_for_back_end: extras.is_for_back_end, ..request }.plan()?;
     let mut invocations = extras.first;
-    invocations.extend(steps.into_iter().filter(runs).map(|step| step.invocation));
+    invocations.extend(steps.into_iter().filter(|step| step.runs).map(|step| step.invocation));
 
     let mut problems = sources.first().map_or(Vec::new(), |file| program.problems(file, Some(&target)));
     if plan.choices.required.contains(&"DefaultGPUSchedule") {
@@ -94,20 +82,4 @@ fn lower(
         Verdict::Good => plan.run(program, None, &invocations, sources, console),
         Verdict::Bad => Ok(Verdict::Bad),
     }
-}
-
-pub fn list(args: ListArgs, console: &mut Console) -> Outcome {
-    if console.style.asks_for_relay() {
-        return Err(no_relay());
-    }
-    let steps = args.selection.checked()?.steps(args.target.as_ref())?;
-    let width = steps.iter().map(|step| step.text.len()).max().unwrap_or(0);
-    let (run, left): (Vec<&Planned>, Vec<&Planned>) = steps.iter().partition(|step| step.runs);
-    let mut text = String::new();
-    for (number, step) in run.iter().enumerate() {
-        text += &format!("{:2}  {:width$}  {}\n", number + 1, step.text, step.reason);
-    }
-    text += if left.is_empty() { "" } else { "\nNot run:\n" };
-    left.iter().for_each(|step| text += &format!("    {:width$}  {}\n", step.text, step.reason));
-    console.result(&text, None)
 }

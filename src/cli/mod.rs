@@ -12,6 +12,7 @@ mod files;
 mod fmt;
 mod instruments;
 mod lower;
+mod pipeline;
 mod print;
 mod progress;
 mod reference;
@@ -57,7 +58,7 @@ enum Command {
     /// Run the whole pipeline, and print the host code and the kernels
     Lower(lower::Args),
     /// List the passes that lower would run, and why
-    Pipeline(lower::ListArgs),
+    Pipeline(pipeline::Args),
     /// Generate code: a CPU's, or the kernels in OpenCL, CUDA or PTX
     Build(build::Args),
     /// Run a program on inputs
@@ -108,7 +109,7 @@ impl Command {
             Command::Fmt(args) => fmt::run(args, console),
             Command::Print(args) => print::run(args, console),
             Command::Lower(args) => lower::run(args, console),
-            Command::Pipeline(args) => lower::list(args, console),
+            Command::Pipeline(args) => pipeline::run(args, console),
             Command::Build(args) => build::run(args, console),
             Command::Run(args) => run::run(args, console),
             Command::Devices => devices::run(console),

@@ -1,32 +1,11 @@
-//! The passes that take scheduled TIR down to host code and kernels, and which of them a request runs.
+//! The passes that take scheduled TIR down to host code and kernels.
 
-use super::{Invocation, Pass, Settings};
-use crate::base::Target;
-use crate::base::target::DeviceKind;
-
-/// When a step runs.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum When {
-    /// No code can be generated without it, for this reason.
-    Needed(&'static str),
-    /// From the pass's own level on.
-    AtLevel,
-    OnRequest,
-}
-
-/// The targets that a step is for.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Only {
-    Any,
-    Gpu,
-    Cuda,
-}
-
-use Only::*;
-use When::*;
+use super::plan::Only::*;
+use super::plan::Step;
+use super::plan::When::*;
 
 #[rustfmt::skip]
-const STEPS: &[(&str, Only, When)] = &[
+pub(super) const STEPS: &[Step] = &[
     ("BindTarget",                            Any,  Needed("later passes ask for the target")),
     ("InlinePrivateFunctions",                Any,  OnRequest),
     ("DefaultGPUSchedule",                    Gpu,  OnRequest),
@@ -77,63 +56,3 @@ const STEPS: &[(&str, Only, When)] = &[
     ("MakePackedAPI",                         Any,  AtLevel),
     ("LowerDeviceKernelLaunch",               Any,  Needed("calls to kernels must become launches")),
 ];
-
-/// What the user asks of a pipeline.
-pub struct Request<'r> {
-    /// With its host. Without one, every step is listed.
-    pub target: Option<&'r Target>,
-    pub level: u8,
-    pub required: &'r [&'static str],
-    pub disabled: &'r [&'static str],
-    pub settings: &'r Settings,
-}
-
-/// A step of the pipeline, and why it runs or does not.
-pub struct Planned {
-    pub text: &'static str,
-    pub invocation: Invocation,
-    pub runs: bool,
-    pub reason: String,
-}
-
-impl Request<'_> {
-    /// Every step, in order. The error says why the request cannot be met.
-    pub fn plan(&self) -> Result<Vec<Planned>, String> {
-        let planned: Vec<Planned> = STEPS.iter().map(|step| self.decide(step)).collect::<Result<_, _>>()?;
-        for name in self.required {
-            match planned.iter().find(|step| step.invocation.pass.name == *name) {
-                Some(step) if step.runs => {}
-                Some(step) => return Err(format!("{name} cannot be required: it is {}", step.reason)),
-                None => return Err(format!("{name} is not in this pipeline; `irc run-pass --pass {name}` runs it")),
-            }
-        }
-        Ok(planned)
-    }
-
-    fn decide(&self, &(text, only, when): &(&'static str, Only, When)) -> Result<Planned, String> {
-        let invocation = match text {
-            "BindTarget" => Invocation::bind_target(self.target.cloned().unwrap_or_else(Target::llvm))?,
-            _ => Invocation::parse_list(text, self.settings)?.remove(0),
-        };
-        let Pass { name, level, .. } = *invocation.pass;
-        let device = self.target.map(Target::device);
-        let is_unpacked = name == "MakePackedAPI" && self.required.contains(&"MakeUnpackedAPI");
-        let (runs, reason) = match when {
-            _ if only == Gpu && device.is_some_and(|device| !device.is_gpu()) => (false, "only for GPUs".to_owned()),
-            _ if only == Cuda && device.is_some_and(|device| device != DeviceKind::Cuda) => {
-                (false, "only for CUDA".to_owned())
-            }
-            Needed(why) if self.disabled.contains(&name) => {
-                return Err(format!("{name} cannot be disabled, because {why}; `irc run-pass` runs any passes"));
-            }
-            Needed(why) => (true, format!("needed: {why}")),
-            _ if is_unpacked => (false, "replaced by MakeUnpackedAPI".to_owned()),
-            _ if self.disabled.contains(&name) => (false, "disabled".to_owned()),
-            _ if self.required.contains(&name) => (true, "required".to_owned()),
-            AtLevel if level <= self.level => (true, format!("level {level}")),
-            AtLevel => (false, format!("level {level}, which is above -O{}", self.level)),
-            OnRequest => (false, "run only with --require-pass".to_owned()),
-        };
-        Ok(Planned { text, invocation, runs, reason })
-    }
-}

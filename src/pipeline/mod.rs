@@ -1,6 +1,8 @@
 //! Names passes, and runs them.
 
 mod lower;
+mod optimize;
+mod plan;
 mod program;
 mod request;
 mod rows;
@@ -8,7 +10,7 @@ mod runner;
 mod table;
 mod validate;
 
-pub use lower::{Planned, Request};
+pub use plan::{Planned, Request};
 pub use program::{Language, Program, Purpose};
 pub use request::{Invocation, Settings};
 pub use runner::{Fault, Observer, Runner, Stop, Validation};

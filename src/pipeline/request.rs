@@ -15,20 +15,37 @@ pub struct Invocation {
 
 /// The value of each of a pass's options.
 #[derive(Clone, Default)]
-pub struct Options(Vec<(&'static str, OptionValue)>);
+pub struct Options {
+    values: Vec<(&'static str, OptionValue)>,
+    /// The `-O` level.
+    pub(super) level: u8,
+}
 
 #[derive(Clone)]
-enum OptionValue {
+pub(super) enum OptionValue {
     None,
     Bool(bool),
     Count(usize),
     Targets(Vec<Target>),
     Strings(Vec<String>),
+    Table(Vec<(String, Vec<String>)>),
 }
 
 impl Options {
     fn get(&self, name: &str) -> Option<&OptionValue> {
-        self.0.iter().find(|(known, _)| *known == name).map(|(_, value)| value)
+        self.values.iter().rfind(|(known, _)| *known == name).map(|(_, value)| value)
+    }
+
+    pub(super) fn set(&mut self, name: &'static str, value: OptionValue) {
+        self.values.push((name, value));
+    }
+
+    pub fn level(&self, name: &str) -> usize {
+        if let Some(OptionValue::Count(level)) = self.get(name) { *level } else { self.level.into() }
+    }
+
+    pub fn table(&self, name: &str) -> &[(String, Vec<String>)] {
+        if let Some(OptionValue::Table(table)) = self.get(name) { table } else { &[] }
     }
 
     pub fn flag(&self, name: &str) -> bool {
@@ -62,10 +79,23 @@ impl Options {
 }
 
 /// Options that hold for every run of their pass. TVM's key for one is `tir.Pass.option` or `relay.Pass.option`.
-#[derive(Default)]
-pub struct Settings(Vec<(&'static str, &'static str, OptionValue)>);
+pub struct Settings {
+    values: Vec<(&'static str, &'static str, OptionValue)>,
+    /// The `-O` level, for the passes that read it.
+    level: u8,
+}
+
+impl Default for Settings {
+    fn default() -> Settings {
+        Settings::at_level(2)
+    }
+}
 
 impl Settings {
+    pub fn at_level(level: u8) -> Settings {
+        Settings { values: Vec::new(), level }
+    }
+
     /// Reads `key=value`.
     pub fn add(&mut self, setting: &str) -> Result<(), String> {
         let (key, value) =
@@ -85,7 +115,7 @@ impl Settings {
         }
         // A key that names no pass can belong to several.
         for (_, pass, option) in chosen {
-            self.0.push((pass.name, option.name, option.convert(&read_value(value))?));
+            self.values.push((pass.name, option.name, option.convert(&read_value(value))?));
         }
         Ok(())
     }
@@ -121,6 +151,12 @@ impl Pass {
     }
 }
 
+/// A list of strings, or one alone.
+fn words(value: &Json) -> Option<Vec<String>> {
+    let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+    items.iter().map(|item| item.as_str().map(str::to_owned)).collect()
+}
+
 impl PassOption {
     fn convert(&self, value: &Json) -> Result<OptionValue, String> {
         let wrong = |wanted: &str| Err(format!("`{}` must be {wanted}, not {value}", self.name));
@@ -135,27 +171,36 @@ impl PassOption {
             (OptionKind::Bool, Json::Bool(flag)) => Ok(OptionValue::Bool(*flag)),
             (OptionKind::Bool, _) if matches!(value.as_i64(), Some(0 | 1)) => Ok(OptionValue::Bool(value == 1)),
             (OptionKind::Bool, _) => wrong("True or False"),
-            (OptionKind::Count, _) => match value.as_u64().and_then(|count| usize::try_from(count).ok()) {
-                Some(count) => Ok(OptionValue::Count(count)),
-                None => wrong("a whole number that is not negative"),
-            },
+            (OptionKind::Level, _) if *value == -1 => Ok(OptionValue::None),
+            (OptionKind::Count | OptionKind::Level, _) => {
+                match value.as_u64().and_then(|count| usize::try_from(count).ok()) {
+                    Some(count) => Ok(OptionValue::Count(count)),
+                    None => wrong("a whole number that is not negative"),
+                }
+            }
             (OptionKind::Choice(words), _) => match value.as_str().filter(|word| words.contains(word)) {
                 Some(word) => Ok(OptionValue::Strings(vec![word.to_owned()])),
                 None => wrong(&listed(words.iter().copied(), "or")),
             },
             (OptionKind::Targets, _) => items.iter().map(target).collect::<Result<_, _>>().map(OptionValue::Targets),
             (OptionKind::Target, _) => Ok(OptionValue::Targets(vec![target(value)?])),
-            (OptionKind::Strings, _) => match items.iter().map(|item| item.as_str().map(str::to_owned)).collect() {
-                Some(strings) => Ok(OptionValue::Strings(strings)),
-                None => wrong("a list of names"),
-            },
+            (OptionKind::Strings, _) => {
+                words(value).map_or(wrong("a list of names"), |words| Ok(OptionValue::Strings(words)))
+            }
+            (OptionKind::Table, _) => {
+                let entry = |(name, value): (&String, &Json)| Some((name.clone(), words(value)?));
+                match value.as_object().and_then(|entries| entries.iter().map(entry).collect()) {
+                    Some(table) => Ok(OptionValue::Table(table)),
+                    None => wrong("a dictionary of lists, such as {'nn.conv2d': ['NHWC', 'default']}"),
+                }
+            }
         }
     }
 }
 
 impl Invocation {
     pub(super) fn bind_target(target: Target) -> Result<Invocation, String> {
-        let options = Options(vec![("target", OptionValue::Targets(vec![target]))]);
+        let options = Options { values: vec![("target", OptionValue::Targets(vec![target]))], level: 0 };
         Ok(Invocation { pass: Pass::named("BindTarget")?, options })
     }
 
@@ -179,7 +224,7 @@ impl Invocation {
             _ => (id, &[][..]),
         };
         let pass = Pass::named(tree.text(callee))?;
-        let mut options = Options::default();
+        let mut options = Options { values: Vec::new(), level: settings.level };
         for (position, &arg) in args.iter().enumerate() {
             let names = || pass.options.iter().map(|option| option.name);
             let (option, value) = match tree[arg].kind {
@@ -205,17 +250,17 @@ impl Invocation {
             }
             let value = constant(tree, value, 0)
                 .ok_or_else(|| format!("`{}` is not a constant: put it in quotes", tree.text(value)))?;
-            options.0.push((option.name, option.convert(&value)?));
+            options.set(option.name, option.convert(&value)?);
         }
         for option in pass.options {
-            let set = settings.0.iter().rfind(|(owner, name, _)| (*owner, *name) == (pass.name, option.name));
+            let set = settings.values.iter().rfind(|(owner, name, _)| (*owner, *name) == (pass.name, option.name));
             let value = match (options.get(option.name), set, option.default) {
                 (Some(_), ..) => continue,
                 (_, Some((.., value)), _) => value.clone(),
                 (.., Some(default)) => option.convert(&read_value(default))?,
                 _ => return Err(format!("{0} needs the option `{1}`: write `{0}({1}=...)`", pass.name, option.name)),
             };
-            options.0.push((option.name, value));
+            options.set(option.name, value);
         }
         Ok(Invocation { pass, options })
     }

@@ -34,11 +34,15 @@ pub enum OptionKind {
     Bool,
     /// A whole number that is not negative.
     Count,
+    /// An optimisation level, or -1 for that of the command.
+    Level,
     /// One of these words.
     Choice(&'static [&'static str]),
     Target,
     Targets,
     Strings,
+    /// A list of words for each of some names.
+    Table,
 }
 
 #[derive(Clone, Copy)]

@@ -5,6 +5,7 @@ mod devices;
 mod gpu;
 mod loops;
 mod relay;
+mod relay_optimize;
 mod scalar;
 mod storage;
 mod types;
@@ -20,4 +21,5 @@ pub(super) const GROUPS: &[&[Pass]] = &[
     gpu::PASSES,
     devices::PASSES,
     relay::PASSES,
+    relay_optimize::PASSES,
 ];

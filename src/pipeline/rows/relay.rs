@@ -96,10 +96,19 @@ pub(super) const PASSES: &[Pass] = &[
     Pass {
         level: 1,
         details: "A let stays if it is recursive or its value has an effect.",
+        options: &[PassOption {
+            name: "keep_captured",
+            kind: OptionKind::Bool,
+            default: Some("False"),
+            doc: "Also keeps a let that a closure uses, so that its value is not computed at every call.",
+        }],
         ..pass(
             "ToGraphNormalForm",
             "Replaces lets with their values.",
-            Run::Relay(|module, _, diagnostics| diagnostics.extend(dead_code::run(module, Inline::All).err())),
+            Run::Relay(|module, options, diagnostics| {
+                let inline = if options.flag("keep_captured") { Inline::Uncaptured } else { Inline::All };
+                diagnostics.extend(dead_code::run(module, inline).err());
+            }),
         )
     },
 ];

@@ -11,6 +11,8 @@ use crate::relay::schedule::Schedule;
 pub enum Inline {
     None,
     UsedOnce,
+    /// Those that no closure uses.
+    Uncaptured,
     All,
 }
 
@@ -29,6 +31,7 @@ pub fn run(module: &mut Module, inline: Inline) -> Result<(), Diagnostic> {
             value < var
                 && !has_effect[value]
                 && (inline == Inline::All
+                    || inline == Inline::Uncaptured && !is_captured[var]
                     || inline == Inline::UsedOnce && uses[var] == 1 && !inside[var] && !is_captured[var])
         };
         def.graph = old.rebuild(|new, became, id, node| match (&old[id].kind, values[id]) {

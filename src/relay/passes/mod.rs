@@ -3,9 +3,13 @@
 //! A pass need not type what it adds: the runner infers types after each.
 
 pub mod bind_params;
+mod build;
 pub mod dead_code;
+pub mod defuse_ops;
 pub mod fold_constant;
+pub mod fuse_ops;
 pub mod inline;
 pub mod plan_devices;
 pub mod remove_unused_functions;
+pub mod simplify_inference;
 pub mod to_a_normal_form;

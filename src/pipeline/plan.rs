@@ -1,0 +1,163 @@
+//! Decides which steps of a pipeline a request runs, and why. The runner and `irc pipeline` both take its answer.
+
+use super::request::OptionValue;
+use super::{Invocation, Language, Pass, Settings, lower, optimize};
+use crate::base::Target;
+use crate::base::target::DeviceKind;
+
+/// A pass as it would be written, the targets that it is for, and when it runs.
+pub(super) type Step = (&'static str, Only, When);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum When {
+    /// No code can be generated without it, for this reason.
+    Needed(&'static str),
+    /// From the pass's own level on.
+    AtLevel,
+    /// From its level on, and whenever one of these passes runs. They do without it if it is disabled.
+    AtLevelOrFor(&'static [&'static str]),
+    /// Only if one of these passes runs, to finish its work.
+    After(&'static [&'static str]),
+    OnRequest,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Only {
+    Any,
+    Gpu,
+    Cuda,
+}
+
+/// What the user asks of a pipeline.
+#[derive(Clone, Copy)]
+pub struct Request<'r> {
+    /// That of the program. One in Relay goes through both pipelines, so the passes of either may be named.
+    pub language: Language,
+    /// With its host. Without one, every step is listed.
+    pub target: Option<&'r Target>,
+    pub level: u8,
+    pub required: &'r [&'static str],
+    pub disabled: &'r [&'static str],
+    pub settings: &'r Settings,
+    /// Whether irc's own back ends take the result.
+    pub is_for_back_end: bool,
+    /// The Relay function to keep, with what it uses.
+    pub entry: &'r str,
+    /// The Relay operators whose calls must keep their shapes and layouts, since the user has a kernel for them.
+    pub kept_ops: &'r [String],
+}
+
+/// A step of the pipeline, and why it runs or does not.
+pub struct Planned {
+    pub text: String,
+    pub invocation: Invocation,
+    pub runs: bool,
+    pub reason: String,
+}
+
+/// A target for each kind of device that a program may name.
+const TARGETS: &[&str] = &["llvm", "cuda", "opencl", "vulkan", "metal", "rocm", "webgpu", "hexagon", "ext_dev"];
+
+impl Request<'_> {
+    /// Every step that lowers TIR, in order. The error says why the request cannot be met.
+    pub fn plan(&self) -> Result<Vec<Planned>, String> {
+        self.plan_steps(lower::STEPS, Language::Tir)
+    }
+
+    /// Every step that takes Relay to fused groups on their devices, in order.
+    pub fn plan_relay(&self) -> Result<Vec<Planned>, String> {
+        self.plan_steps(optimize::STEPS, Language::Relay)
+    }
+
+    fn plan_steps(&self, steps: &[Step], language: Language) -> Result<Vec<Planned>, String> {
+        let mut planned: Vec<Planned> = steps.iter().map(|step| self.decide(step)).collect::<Result<_, _>>()?;
+        for (index, (.., when)) in steps.iter().enumerate() {
+            let (When::AtLevelOrFor(users) | When::After(users)) = when else { continue };
+            let runs = |user: &&&str| planned.iter().any(|step| step.runs && step.invocation.pass.name == **user);
+            let (user, step) = (users.iter().find(runs), &mut planned[index]);
+            if let Some(user) = user.filter(|_| !step.runs && !self.disabled.contains(&step.invocation.pass.name)) {
+                (step.runs, step.reason) = (true, format!("needed by {user}"));
+            }
+        }
+        for name in self.required {
+            let mut own = planned.iter().filter(|step| step.invocation.pass.name == *name);
+            match own.next() {
+                Some(step) if step.runs || own.any(|step| step.runs) => {}
+                Some(step) => return Err(format!("{name} cannot be required: it is {}", step.reason)),
+                None if self.language == Language::Relay && Pass::named(name)?.language() != language => {}
+                None => return Err(format!("{name} is not in this pipeline; `irc run-pass --pass {name}` runs it")),
+            }
+        }
+        Ok(planned)
+    }
+
+    fn decide(&self, &(text, only, when): &Step) -> Result<Planned, String> {
+        let (text, invocation) = self.invocation(text)?;
+        let Pass { name, level, .. } = *invocation.pass;
+        let (device, is_required) = (self.target.map(Target::device), self.required.contains(&name));
+        let is_for_cpu = device.is_some_and(|device| !device.is_gpu());
+        let (runs, reason) = match when {
+            _ if only == Only::Gpu && is_for_cpu => (false, "only for GPUs".to_owned()),
+            _ if only == Only::Cuda && device.is_some_and(|device| device != DeviceKind::Cuda) => {
+                (false, "only for CUDA".to_owned())
+            }
+            When::Needed(why) if self.disabled.contains(&name) => {
+                let instead = match name {
+                    "FuseOps" => "`--config relay.FuseOps.fuse_opt_level=0` keeps each operator apart",
+                    _ => "`irc run-pass` runs any passes",
+                };
+                return Err(format!("{name} cannot be disabled, because {why}; {instead}"));
+            }
+            When::Needed(why) => (true, format!("needed for code generation: {why}")),
+            _ if name == "MakePackedAPI" && self.required.contains(&"MakeUnpackedAPI") => {
+                (false, "replaced by MakeUnpackedAPI".to_owned())
+            }
+            _ if self.disabled.contains(&name) => (false, "disabled".to_owned()),
+            When::After(users) => (false, format!("run again only after {}", users.join(" or "))),
+            _ if is_required && name == "ConvertLayout" && invocation.options.table("desired_layouts").is_empty() => {
+                (false, "given no layouts; set them with `--config relay.ConvertLayout.desired_layouts=...`".to_owned())
+            }
+            _ if is_required => (true, "required".to_owned()),
+            _ if name == "MakePackedAPI" && self.is_for_back_end && is_for_cpu => {
+                (false, "left out of a CPU build, whose callers pass plain pointers".to_owned())
+            }
+            When::OnRequest => (false, "run only with --require-pass".to_owned()),
+            _ if level <= self.level => (true, format!("level {level}")),
+            _ => (false, format!("level {level}, which is above -O{}", self.level)),
+        };
+        Ok(Planned { text, invocation, runs, reason })
+    }
+
+    /// A step with the options that come from the request, and its text.
+    fn invocation(&self, text: &str) -> Result<(String, Invocation), String> {
+        let target = self.target.cloned().unwrap_or_else(Target::llvm);
+        if text == "BindTarget" {
+            return Ok((text.to_owned(), Invocation::bind_target(target)?));
+        }
+        let mut invocation = Invocation::parse_list(text, self.settings)?.remove(0);
+        let (options, mut text) = (&mut invocation.options, text.to_owned());
+        match invocation.pass.name {
+            "RemoveUnusedFunctions" => {
+                options.set("entry_functions", OptionValue::Strings(vec![self.entry.to_owned()]))
+            }
+            "PlanDevices" => {
+                let others = TARGETS.iter().filter_map(|name| Target::parse(name).ok());
+                let targets = options.targets("targets").iter().cloned().chain(others).collect();
+                options.set("targets", OptionValue::Targets(targets));
+                options.set("default", OptionValue::Targets(vec![target.without_host()]));
+            }
+            "AlterOpLayout" => options.set("target", OptionValue::Targets(vec![target])),
+            "FuseOps" => {
+                options.level = self.level.max(self.required.contains(&"FuseOps").into());
+                text += &format!("(fuse_opt_level={})", options.level("fuse_opt_level"));
+            }
+            _ => {}
+        }
+        if !self.kept_ops.is_empty() && invocation.pass.options.iter().any(|option| option.name == "keep") {
+            let kept = [options.strings("keep"), self.kept_ops].concat();
+            text += &format!("(keep={kept:?})").replace('"', "'");
+            options.set("keep", OptionValue::Strings(kept));
+        }
+        Ok((text, invocation))
+    }
+}

@@ -1,0 +1,122 @@
+//! What the passes that rewrite calls to operators share.
+
+use crate::base::scalar::{self, Scalar};
+use crate::base::{DType, Span, Tensor};
+use crate::relay::effects::Effects;
+use crate::relay::ir::*;
+use crate::relay::ops::{AttrValue, Attrs, Op};
+use crate::relay::placement::inside_primitives;
+use crate::relay::ty::{TensorType, Type};
+
+/// Adds nodes with their types. A call that would not be well typed gives `None`, so a rewrite that
+/// does not fit is dropped with `?`, and what it had added is tidied away.
+pub struct Builder<'g> {
+    pub graph: &'g mut Graph,
+    /// That of the node which is being replaced.
+    pub span: Span,
+}
+
+/// A call to an operator.
+#[derive(Clone)]
+pub struct Applied {
+    pub op: Op,
+    pub args: Vec<Id>,
+    pub attrs: Attrs,
+}
+
+impl Applied {
+    pub fn of(node: &Node) -> Option<Applied> {
+        let Kind::Op { op, args, attrs } = &node.kind else { return None };
+        Some(Applied { op: *op, args: args.clone(), attrs: attrs.clone() })
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.op.name()
+    }
+
+    /// The attribute `axis`, as a position among `rank`.
+    pub fn axis(&self, rank: usize) -> usize {
+        position(self.attrs.int("axis"), rank)
+    }
+}
+
+/// Where an axis is, if a negative one counts from the end.
+pub fn position(axis: i64, rank: usize) -> usize {
+    (if axis < 0 { axis + rank as i64 } else { axis }) as usize
+}
+
+pub fn int(value: usize) -> AttrValue {
+    AttrValue::Int(value as i64)
+}
+
+pub fn ints<T: TryInto<i64>>(values: impl IntoIterator<Item = T>) -> AttrValue {
+    AttrValue::List(values.into_iter().map(|value| AttrValue::Int(value.try_into().unwrap_or(i64::MAX))).collect())
+}
+
+pub fn text(value: impl ToString) -> AttrValue {
+    AttrValue::Str(value.to_string().into())
+}
+
+impl Builder<'_> {
+    pub fn tensor(&self, id: Id) -> Option<TensorType> {
+        self.graph[id].ty.as_tensor().cloned()
+    }
+
+    pub fn apply(&mut self, op: Op, args: &[Id], attrs: Attrs) -> Option<Id> {
+        let types: Vec<Type> = args.iter().map(|&arg| self.graph[arg].ty.clone()).collect();
+        let ty = op.infer(&types, &attrs).ok()?;
+        Some(self.graph.add(Kind::Op { op, args: args.to_vec(), attrs }, ty, self.span))
+    }
+
+    pub fn call(&mut self, name: &str, args: &[Id], attrs: &[(&str, AttrValue)]) -> Option<Id> {
+        let op = Op::named(name)?;
+        self.apply(op, args, op.attrs(attrs).ok()?)
+    }
+
+    pub fn binary(&mut self, name: &str, a: Id, b: Id) -> Option<Id> {
+        self.call(name, &[a, b], &[])
+    }
+
+    pub fn scalar(&mut self, value: f64, dtype: DType) -> Option<Id> {
+        Tensor::can_hold(dtype).then_some(())?;
+        let tensor = Tensor::from_scalars(dtype, Vec::new(), [scalar::cast(Scalar::Float(value), dtype)]).ok()?;
+        Some(self.graph.add(Kind::constant(tensor), Type::scalar(dtype), self.span))
+    }
+
+    /// A vector, made to broadcast along `axis` of a tensor with `rank` dimensions.
+    pub fn along(&mut self, vector: Id, axis: usize, rank: usize) -> Option<Id> {
+        match rank.checked_sub(axis + 1)? {
+            0 => Some(vector),
+            after => self.call("expand_dims", &[vector], &[("axis", int(1)), ("num_newaxis", int(after))]),
+        }
+    }
+}
+
+/// For each definition, the nodes that an optimisation may change: those with no effect, outside fused groups.
+pub fn changeable(module: &Module) -> Vec<PerNode<bool>> {
+    let effects = Effects::of(module);
+    let in_def = |def: &Def| {
+        let (mut free, inside) = (effects.in_graph(&def.graph), inside_primitives(&def.graph));
+        def.graph.ids().for_each(|id| free[id] = !free[id] && !inside[id]);
+        free
+    };
+    module.defs.iter().map(in_def).collect()
+}
+
+/// Offers each changeable node to `rule`, with its operands already rewritten.
+pub fn rewrite(module: &mut Module, rule: impl Fn(&mut Builder, &Node) -> Option<Id>) {
+    for (free, def) in changeable(module).iter().zip(&mut module.defs) {
+        def.graph = replacing(&def.graph, |build, _, id, node| if free[id] { rule(build, node) } else { None });
+    }
+}
+
+/// [`Graph::rebuild`], in which a node stays unless `rule` gives another of the same type.
+pub fn replacing(old: &Graph, mut rule: impl FnMut(&mut Builder, &PerNode<Id>, Id, &Node) -> Option<Id>) -> Graph {
+    let Ok(graph) = old.rebuild(|graph, became, id, node| {
+        let new = rule(&mut Builder { graph, span: node.span }, became, id, &node);
+        // An annotation that came to the top could land directly inside another.
+        let new = new.filter(|&new| graph[new].ty == node.ty && graph.unplaced(new) == new);
+        Ok::<_, std::convert::Infallible>(new.unwrap_or_else(|| graph.push(node)))
+    });
+    graph
+}
