@@ -4,6 +4,16 @@ use super::plan::Only::*;
 use super::plan::Step;
 use super::plan::When::*;
 
+/// The passes that leave arithmetic on weights for FoldConstant.
+const CHANGE_WEIGHTS: &[&str] = &[
+    "BackwardFoldScaleAxis",
+    "ForwardFoldScaleAxis",
+    "CombineParallelConv2D",
+    "CombineParallelDense",
+    "CombineParallelBatchMatmul",
+    "AlterOpLayout",
+];
+
 #[rustfmt::skip]
 pub(super) const STEPS: &[Step] = &[
     ("RemoveUnusedFunctions",                 Any, AtLevel),
@@ -13,8 +23,27 @@ pub(super) const STEPS: &[Step] = &[
     ("ToGraphNormalForm(keep_captured=True)", Any, AtLevel),
     ("PlanDevices",                           Any, Needed("every value must have a device")),
     ("SimplifyInference",                     Any, AtLevel),
-    ("FoldConstant",                          Any, AtLevel),
+    // The passes that follow know a bias best as an `add`.
+    ("CanonicalizeOps",                       Any, AtLevel),
+    ("ConvertLayout",                         Any, OnRequest),
+    ("EliminateCommonSubexpr",                Any, AtLevel),
+    // A scale can be moved only once its values are known.
+    ("FoldConstant",                          Any, AtLevelOrFor(&["BackwardFoldScaleAxis", "ForwardFoldScaleAxis"])),
+    ("BackwardFoldScaleAxis",                 Any, AtLevel),
+    ("ForwardFoldScaleAxis",                  Any, AtLevel),
+    ("CombineParallelConv2D",                 Any, AtLevel),
+    ("CombineParallelDense(to_batch=False)",  Any, AtLevel),
+    ("CombineParallelBatchMatmul",            Any, AtLevel),
+    // It comes after the passes that know only plain layouts.
+    ("AlterOpLayout",                         Cpu, AtLevel),
+    ("FoldConstant",                          Any, After(CHANGE_WEIGHTS)),
+    // It joins a convolution's bias with the shift of a batch norm, which are both constants by now.
+    ("SimplifyExpr",                          Any, AtLevel),
+    // It comes after EliminateCommonSubexpr, which would undo it.
+    ("CanonicalizeCast",                      Any, AtLevel),
+    ("FastMath",                              Any, AtLevel),
     ("DeadCodeElimination",                   Any, OnRequest),
+    ("ToBasicBlockNormalForm",                Any, OnRequest),
     ("PlanDevices",                           Any, Needed("what the passes have added must have a device")),
     ("FuseOps",                               Any, Needed("each operator must be in a group, which becomes a kernel")),
 ];

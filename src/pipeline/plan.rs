@@ -24,6 +24,7 @@ pub(super) enum When {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Only {
     Any,
+    Cpu,
     Gpu,
     Cuda,
 }
@@ -75,12 +76,12 @@ impl Request<'_> {
             let (When::AtLevelOrFor(users) | When::After(users)) = when else { continue };
             let runs = |user: &&&str| planned.iter().any(|step| step.runs && step.invocation.pass.name == **user);
             let (user, step) = (users.iter().find(runs), &mut planned[index]);
-            if let Some(user) = user.filter(|_| !step.runs && !self.disabled.contains(&step.invocation.pass.name)) {
+            if let Some(user) = user.filter(|_| !step.runs && !step.invocation.pass.is_among(self.disabled)) {
                 (step.runs, step.reason) = (true, format!("needed by {user}"));
             }
         }
         for name in self.required {
-            let mut own = planned.iter().filter(|step| step.invocation.pass.name == *name);
+            let mut own = planned.iter().filter(|step| step.invocation.pass.is_among(&[name]));
             match own.next() {
                 Some(step) if step.runs || own.any(|step| step.runs) => {}
                 Some(step) => return Err(format!("{name} cannot be required: it is {}", step.reason)),
@@ -94,9 +95,10 @@ impl Request<'_> {
     fn decide(&self, &(text, only, when): &Step) -> Result<Planned, String> {
         let (text, invocation) = self.invocation(text)?;
         let Pass { name, level, .. } = *invocation.pass;
-        let (device, is_required) = (self.target.map(Target::device), self.required.contains(&name));
+        let (device, is_required) = (self.target.map(Target::device), invocation.pass.is_among(self.required));
         let is_for_cpu = device.is_some_and(|device| !device.is_gpu());
         let (runs, reason) = match when {
+            _ if only == Only::Cpu && device.is_some_and(DeviceKind::is_gpu) => (false, "only for CPUs".to_owned()),
             _ if only == Only::Gpu && is_for_cpu => (false, "only for GPUs".to_owned()),
             _ if only == Only::Cuda && device.is_some_and(|device| device != DeviceKind::Cuda) => {
                 (false, "only for CUDA".to_owned())
@@ -112,8 +114,8 @@ impl Request<'_> {
             _ if name == "MakePackedAPI" && self.required.contains(&"MakeUnpackedAPI") => {
                 (false, "replaced by MakeUnpackedAPI".to_owned())
             }
-            _ if self.disabled.contains(&name) => (false, "disabled".to_owned()),
-            When::After(users) => (false, format!("run again only after {}", users.join(" or "))),
+            _ if invocation.pass.is_among(self.disabled) => (false, "disabled".to_owned()),
+            When::After(_) => (false, "no pass leaves it anything to do here".to_owned()),
             _ if is_required && name == "ConvertLayout" && invocation.options.table("desired_layouts").is_empty() => {
                 (false, "given no layouts; set them with `--config relay.ConvertLayout.desired_layouts=...`".to_owned())
             }
@@ -155,7 +157,8 @@ impl Request<'_> {
         }
         if !self.kept_ops.is_empty() && invocation.pass.options.iter().any(|option| option.name == "keep") {
             let kept = [options.strings("keep"), self.kept_ops].concat();
-            text += &format!("(keep={kept:?})").replace('"', "'");
+            let start = text.strip_suffix(')').map_or(format!("{text}("), |open| format!("{open}, "));
+            text = format!("{start}keep={kept:?})").replace('"', "'");
             options.set("keep", OptionValue::Strings(kept));
         }
         Ok((text, invocation))

@@ -62,6 +62,12 @@ impl Pass {
         rows::GROUPS.iter().copied().flatten()
     }
 
+    /// Whether `names` has this pass, or the one that it is a half of.
+    pub fn is_among(&self, names: &[&str]) -> bool {
+        let whole = ["Forward", "Backward"].iter().find_map(|half| self.name.strip_prefix(half));
+        names.iter().any(|&name| name == self.name || Some(name) == whole)
+    }
+
     pub fn language(&self) -> Language {
         if let Run::Relay(_) = self.run { Language::Relay } else { Language::Tir }
     }

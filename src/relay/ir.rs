@@ -411,6 +411,11 @@ impl Graph {
     /// The nodes that `root` needs, in the order that they are computed, with chains of lets joined.
     pub fn tidied(mut self, root: Id) -> Graph {
         self.join_lets(root);
+        self.ordered(root)
+    }
+
+    /// The nodes that `root` needs, in the order that they are computed. They may be in any order before.
+    pub fn ordered(mut self, root: Id) -> Graph {
         let mut moved: PerNode<Option<Id>> = self.per_node(None);
         let mut new = Graph { nodes: Vec::with_capacity(self.nodes.len()) };
         let mut stack = vec![(root, false)];

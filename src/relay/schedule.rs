@@ -9,7 +9,7 @@ use crate::base::{Code, Diagnostic, with_stack};
 /// The deepest that functions, branches, clauses and lets may nest.
 pub const MAX_DEPTH: usize = 1_000;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct ScopeId(u32);
 
 #[derive(Clone, Copy)]

@@ -2,11 +2,13 @@
 
 use crate::base::scalar::{self, Scalar};
 use crate::base::{DType, Span, Tensor};
+use crate::relay::device::Device;
 use crate::relay::effects::Effects;
 use crate::relay::ir::*;
 use crate::relay::ops::{AttrValue, Attrs, Op};
 use crate::relay::placement::inside_primitives;
 use crate::relay::ty::{TensorType, Type};
+use std::sync::Arc;
 
 /// Adds nodes with their types. A call that would not be well typed gives `None`, so a rewrite that
 /// does not fit is dropped with `?`, and what it had added is tidied away.
@@ -37,6 +39,17 @@ impl Applied {
     /// The attribute `axis`, as a position among `rank`.
     pub fn axis(&self, rank: usize) -> usize {
         position(self.attrs.int("axis"), rank)
+    }
+
+    /// The layout of a convolution's result.
+    pub fn out_layout(&self) -> &str {
+        Some(self.attrs.str("out_layout")).filter(|own| !own.is_empty()).unwrap_or(self.attrs.str("data_layout"))
+    }
+}
+
+impl From<Applied> for Kind {
+    fn from(Applied { op, args, attrs }: Applied) -> Kind {
+        Kind::Op { op, args, attrs }
     }
 }
 
@@ -73,14 +86,36 @@ impl Builder<'_> {
         self.apply(op, args, op.attrs(attrs).ok()?)
     }
 
+    /// A call to `name` that has the attributes of `like`, but for `changes`.
+    pub fn changed(&mut self, name: &str, like: &Applied, args: &[Id], changes: &[(&str, AttrValue)]) -> Option<Id> {
+        let kept = like.attrs.printed().filter(|(name, _)| changes.iter().all(|(changed, _)| changed != name));
+        let mut attrs = changes.to_vec();
+        kept.for_each(|(name, value)| attrs.push((name, value.clone())));
+        self.call(name, args, &attrs)
+    }
+
+    pub fn tuple(&mut self, fields: Vec<Id>) -> Id {
+        let ty = Type::Tuple(fields.iter().map(|&field| self.graph[field].ty.clone()).collect());
+        self.graph.add(Kind::Tuple(fields), ty, self.span)
+    }
+
+    pub fn field(&mut self, tuple: Id, index: usize) -> Option<Id> {
+        let Type::Tuple(fields) = &self.graph[tuple].ty else { return None };
+        Some(self.graph.add(Kind::Field(tuple, index), fields.get(index)?.clone(), self.span))
+    }
+
+    pub fn constant(&mut self, tensor: Tensor) -> Id {
+        let ty = TensorType::of(&tensor).into();
+        self.graph.add(Kind::constant(tensor), ty, self.span)
+    }
+
     pub fn binary(&mut self, name: &str, a: Id, b: Id) -> Option<Id> {
         self.call(name, &[a, b], &[])
     }
 
     pub fn scalar(&mut self, value: f64, dtype: DType) -> Option<Id> {
-        Tensor::can_hold(dtype).then_some(())?;
         let tensor = Tensor::from_scalars(dtype, Vec::new(), [scalar::cast(Scalar::Float(value), dtype)]).ok()?;
-        Some(self.graph.add(Kind::constant(tensor), Type::scalar(dtype), self.span))
+        Some(self.constant(tensor))
     }
 
     /// A vector, made to broadcast along `axis` of a tensor with `rank` dimensions.
@@ -101,6 +136,31 @@ pub fn changeable(module: &Module) -> Vec<PerNode<bool>> {
         free
     };
     module.defs.iter().map(in_def).collect()
+}
+
+/// For each node, the device that the nearest annotation, copy or function around it asks for.
+pub fn nearest_devices(graph: &Graph) -> PerNode<Option<Arc<Device>>> {
+    let mut devices = graph.per_node(None);
+    for id in graph.ids().rev() {
+        let own = match &graph[id].kind {
+            Kind::OnDevice(_, Placement { device, .. }) | Kind::Copy { from: device, .. } => Some(device.clone()),
+            Kind::Function(function) => function.device.clone(),
+            _ => None,
+        };
+        let inner = own.or_else(|| devices[id].clone());
+        graph[id].kind.operands().into_iter().for_each(|operand| devices[operand].clone_from(&inner));
+    }
+    devices
+}
+
+/// Lets `change` edit a copy of each graph in place, where a node may come to use later ones.
+/// It is given the graph as it was, and which of its nodes are changeable.
+pub fn edit(module: &mut Module, change: impl Fn(&Graph, &PerNode<bool>, &mut Builder)) {
+    for (free, def) in changeable(module).iter().zip(&mut module.defs) {
+        let mut graph = def.graph.clone();
+        change(&def.graph, free, &mut Builder { graph: &mut graph, span: def.span });
+        def.graph = graph.ordered(def.graph.root());
+    }
 }
 
 /// Offers each changeable node to `rule`, with its operands already rewritten.

@@ -28,7 +28,7 @@ pub fn run(module: &mut Module) -> Result<(), Diagnostic> {
 }
 
 /// For each node, the device of the nearest fixed annotation or function around it.
-fn lexical_devices(graph: &Graph) -> PerNode<Option<Arc<Device>>> {
+pub(super) fn lexical_devices(graph: &Graph) -> PerNode<Option<Arc<Device>>> {
     let mut devices = graph.per_node(None);
     for id in graph.ids().rev() {
         let inner = match &graph[id].kind {

@@ -1,0 +1,55 @@
+//! CanonicalizeOps, CanonicalizeCast and FastMath: each gives single calls another form.
+
+use super::build::{self, Applied, Builder};
+use crate::relay::ir::*;
+use crate::relay::ops::Pattern;
+
+pub fn ops(module: &mut Module) {
+    build::rewrite(module, |build, node| {
+        let call = Applied::of(node).filter(|call| call.name() == "nn.bias_add")?;
+        let bias = broadcast_bias(build, &call)?;
+        build.binary("add", call.args[0], bias)
+    });
+}
+
+/// The bias of a call to `nn.bias_add`, as `add` needs it.
+pub(super) fn broadcast_bias(build: &mut Builder, call: &Applied) -> Option<Id> {
+    let rank = build.tensor(call.args[0])?.shape.len();
+    build.along(call.args[1], call.axis(rank), rank)
+}
+
+/// Gives each elementwise user of a widening cast its own, so that it is the narrow tensor which is stored.
+pub fn casts(module: &mut Module) {
+    build::edit(module, |old, free, build| {
+        let bits = |id: Id| old[id].ty.as_tensor().map(|tensor| tensor.dtype.bits);
+        let widens =
+            |id: Id| Applied::of(&old[id]).is_some_and(|call| call.name() == "cast" && bits(call.args[0]) < bits(id));
+        let mut is_taken = old.per_node(false);
+        for id in old.ids().filter(|&id| free[id]) {
+            let Some(call) = Applied::of(&old[id]).filter(|call| call.op.pattern() <= Pattern::Broadcast) else {
+                continue;
+            };
+            let own = |arg: Id| match widens(arg) && std::mem::replace(&mut is_taken[arg], true) {
+                true => build.graph.push(old[arg].clone()),
+                false => arg,
+            };
+            let args = call.args.into_iter().map(own).collect();
+            build.graph[id].kind.set_operands(args);
+        }
+    });
+}
+
+pub fn fast_math(module: &mut Module) {
+    build::rewrite(module, |build, node| {
+        let call = Applied::of(node)?;
+        let fast = match call.name() {
+            "exp" => "fast_exp",
+            "erf" => "fast_erf",
+            "tanh" => "fast_tanh",
+            "nn.softmax" => "nn.fast_softmax",
+            _ => return None,
+        };
+        node.ty.as_tensor().filter(|tensor| tensor.dtype.is_float())?;
+        build.changed(fast, &call, &call.args, &[])
+    });
+}

@@ -1,0 +1,258 @@
+//! ConvertLayout and AlterOpLayout: give some operators another layout, and carry it on through their users.
+//!
+//! An operator that is given a layout has a `layout_transform` on each side. The one after it then sinks
+//! through each user that can work in that layout, until it cancels against another or a user needs it.
+
+mod sink;
+
+use super::build::{self, Applied, Builder, text};
+use crate::base::target::DeviceKind;
+use crate::base::{Code, DType, Diagnostic, Span, Target};
+use crate::relay::device::kind_named;
+use crate::relay::ir::*;
+use crate::relay::ops::conv::Conv;
+use crate::relay::ops::layout::Layout;
+use crate::relay::ops::{self, AttrValue, Op};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// The layouts that one call is to have. Its result has that of its data, unless `out` is given.
+struct Wanted {
+    data: Layout,
+    kernel: Option<Layout>,
+    out: Option<Layout>,
+}
+
+/// ConvertLayout. Each operator's name comes with the layout of its data, and perhaps that of its kernel.
+pub fn convert(module: &mut Module, desired: &[(String, Vec<String>)], keep: &[String]) -> Result<(), Diagnostic> {
+    let span = module.defs.first().map_or(Span::NONE, |def| def.span);
+    let read = |(name, layouts): &(String, Vec<String>)| {
+        read_desired(name, layouts)
+            .map_err(|why| Diagnostic::error(Code::BadArgument, span, format!("`desired_layouts` {why}")))
+    };
+    let desired: FxHashMap<Op, _> = desired.iter().map(read).collect::<Result<_, _>>()?;
+    for (free, def) in build::changeable(module).iter().zip(&mut module.defs) {
+        def.graph = propagate(&def.graph, free, keep, |_, call| {
+            let (data, kernel) = desired.get(&call.op)?.clone();
+            let kernel = kernel.or_else(|| default_kernel(call, &data));
+            Some(Wanted { data, kernel, out: None })
+        });
+    }
+    Ok(())
+}
+
+fn read_desired(name: &str, layouts: &[String]) -> Result<(Op, (Layout, Option<Layout>)), String> {
+    let op = Op::named(name).ok_or_else(|| format!("names `{name}`, which is not an operator"))?;
+    let (most, data_axes, kernel_axes) = match op.kind() {
+        ops::Kind::Conv(Conv::Forward(spatial) | Conv::Transposed(spatial)) => {
+            (2, format!("NC{spatial}"), format!("OI{spatial}"))
+        }
+        ops::Kind::Pool(_) | ops::Kind::Resize(_) => (1, "NCHW".to_owned(), String::new()),
+        _ => return Err(format!("names `{name}`, which has no layout of its own")),
+    };
+    if !(1..=most).contains(&layouts.len()) {
+        let wanted = if most == 1 { "one layout" } else { "the layout of its data, then that of its kernel" };
+        return Err(format!("must give `{name}` {wanted}"));
+    }
+    let parse = |text: &String, axes: &str| {
+        let fits = |layout: &Layout| {
+            axes.chars().all(|name| layout.position(name).is_some())
+                && layout.axes.iter().all(|axis| axes.contains(axis.name))
+        };
+        Layout::parse(text)
+            .filter(fits)
+            .ok_or_else(|| format!("gives `{name}` `{text}`, which is not a layout of `{axes}`"))
+    };
+    let kernel = layouts.get(1).filter(|text| *text != "default").map(|text| parse(text, &kernel_axes));
+    Ok((op, (parse(&layouts[0], &data_axes)?, kernel.transpose()?)))
+}
+
+/// The kernel layout that TVM pairs with a layout of the data.
+fn default_kernel(call: &Applied, data: &Layout) -> Option<Layout> {
+    let ops::Kind::Conv(conv @ (Conv::Forward(spatial) | Conv::Transposed(spatial))) = call.op.kind() else {
+        return None;
+    };
+    let groups = call.attrs.int("groups");
+    let is_depthwise = groups > 1 && groups == call.attrs.int("channels");
+    let plain = match (data.position('N'), data.position('C'), conv) {
+        (Some(0), Some(1), Conv::Forward(_)) => format!("OI{spatial}"),
+        (Some(0), Some(1), Conv::Transposed(_)) => format!("IO{spatial}"),
+        (Some(0), ..) if !is_depthwise => format!("{spatial}IO"),
+        _ => format!("{spatial}OI"),
+    };
+    let blocks = data.block('C').map(|block| format!("{}i{block}o", if is_depthwise { 1 } else { block }));
+    Layout::parse(&(plain + &blocks.unwrap_or_default()))
+}
+
+/// AlterOpLayout. `target` is that of the calls which name no device.
+pub fn alter(module: &mut Module, target: &Target, keep: &[String]) {
+    for (free, def) in build::changeable(module).iter().zip(&mut module.defs) {
+        let (old, devices) = (&def.graph, build::nearest_devices(&def.graph));
+        def.graph = propagate(old, free, keep, |id, call| {
+            let kind = devices[id].as_ref().and_then(|device| device.kind);
+            let is_on_cpu = kind.map_or(target.device() == DeviceKind::Cpu, |_| kind == kind_named("cpu"));
+            (is_on_cpu && call.name() == "nn.conv2d").then(|| blocked(old, id))?
+        });
+    }
+}
+
+/// Blocks of channels that fill a CPU's vector registers.
+fn blocked(graph: &Graph, id: Id) -> Option<Wanted> {
+    let call = Applied::of(&graph[id])?;
+    let size = |id: Id, layout: &str, name: char| {
+        let tensor = graph[id].ty.as_tensor().filter(|tensor| tensor.dtype == DType::FLOAT32)?;
+        let layout = Layout::parse(layout).filter(|layout| !has_blocks(layout))?;
+        Some(tensor.sizes().filter(|sizes| !sizes.contains(&0))?[layout.position(name)?])
+    };
+    let (inputs, outputs) =
+        (size(call.args[0], call.attrs.str("data_layout"), 'C')?, size(id, call.out_layout(), 'C')?);
+    size(call.args[1], call.attrs.str("kernel_layout"), 'O')?;
+    let block = |channels: usize| [16, 8, 4].into_iter().find(|&block| channels.is_multiple_of(block));
+    let (out, groups) = (block(outputs)?, call.attrs.int("groups") as usize);
+    let (data, kernel) = match block(inputs).unwrap_or(if inputs < 16 { inputs } else { 1 }) {
+        inner if groups == 1 => (inner, inner),
+        _ if groups == inputs && groups == outputs => (out, 1),
+        _ => return None,
+    };
+    Some(Wanted {
+        data: Layout::parse(&format!("NCHW{data}c"))?,
+        kernel: Layout::parse(&format!("OIHW{kernel}i{out}o")),
+        out: Layout::parse(&format!("NCHW{out}c")),
+    })
+}
+
+fn has_blocks(layout: &Layout) -> bool {
+    layout.axes.iter().any(|axis| axis.block.is_some())
+}
+
+/// A call to `layout_transform` that adds no padding, so that it can be undone.
+#[derive(Clone)]
+pub(super) struct Transform {
+    pub value: Id,
+    pub from: Layout,
+    pub to: Layout,
+}
+
+impl Transform {
+    pub fn of(graph: &Graph, node: &Node) -> Option<Transform> {
+        let call = Applied::of(node).filter(|call| call.name() == "layout_transform")?;
+        let (from, to) = (Layout::parse(call.attrs.str("src_layout"))?, Layout::parse(call.attrs.str("dst_layout"))?);
+        let transform = Transform { value: call.args[0], from, to };
+        transform.divides(graph).then_some(transform)
+    }
+
+    fn divides(&self, graph: &Graph) -> bool {
+        let whole = |name: char| {
+            let outer = graph[self.value].ty.as_tensor()?.shape.get(self.from.position(name)?)?.known()?;
+            outer.checked_mul(self.from.block(name).unwrap_or(1).into())
+        };
+        self.to.axes.iter().all(|axis| match axis.block {
+            Some(block) if self.from.block(axis.name) != Some(block) => {
+                whole(axis.name).is_some_and(|size| size % i64::from(block) == 0)
+            }
+            _ => true,
+        })
+    }
+
+    /// As one with the transform that made its value, if there is one.
+    pub fn merged(self, graph: &Graph) -> Transform {
+        match Transform::of(graph, &graph[self.value]) {
+            Some(inner) if inner.to == self.from => Transform { to: self.to, ..inner },
+            _ => self,
+        }
+    }
+
+    /// It gives `None` if a block does not divide its axis.
+    pub fn add(&self, build: &mut Builder) -> Option<Id> {
+        if self.from == self.to {
+            return Some(self.value);
+        }
+        self.divides(build.graph).then_some(())?;
+        build.call(
+            "layout_transform",
+            &[self.value],
+            &[("src_layout", text(&self.from)), ("dst_layout", text(&self.to))],
+        )
+    }
+}
+
+struct Engine<'e, 'g> {
+    build: &'e mut Builder<'g>,
+    /// The transforms that have been added, by their operand and layouts.
+    converted: &'e mut FxHashMap<(Id, String, String), Id>,
+    /// The nodes that only take a result back to its old layout: transforms, and tuples of them.
+    sinking: &'e mut FxHashSet<Id>,
+}
+
+fn propagate(
+    old: &Graph,
+    free: &PerNode<bool>,
+    keep: &[String],
+    choose: impl Fn(Id, &Applied) -> Option<Wanted>,
+) -> Graph {
+    let (mut converted, mut sinking) = (FxHashMap::default(), FxHashSet::default());
+    build::replacing(old, |build, _, id, node| {
+        if let Kind::Field(tuple, index) = node.kind {
+            return sinking.contains(&tuple).then(|| build.graph[tuple].kind.operands()[index]);
+        }
+        let call = Applied::of(node).filter(|call| free[id] && !keep.iter().any(|name| name == call.name()))?;
+        let mut engine = Engine { build, converted: &mut converted, sinking: &mut sinking };
+        match choose(id, &call) {
+            Some(wanted) => engine.give(&call, &wanted),
+            None => engine.sink(&call, node),
+        }
+    })
+}
+
+impl Engine<'_, '_> {
+    fn convert(&mut self, value: Id, from: &Layout, to: &Layout) -> Option<Id> {
+        let transform = Transform { value, from: from.clone(), to: to.clone() };
+        if from == to {
+            return Some(value);
+        }
+        let transform = transform.merged(self.build.graph);
+        let key = (transform.value, transform.from.to_string(), to.to_string());
+        let known = self.converted.get(&key).copied();
+        let id = known.or_else(|| transform.add(self.build))?;
+        self.converted.insert(key, id);
+        Some(id)
+    }
+
+    /// Takes a result from its new layout back to its old one. In a tuple, that is each field with enough axes.
+    fn restore(&mut self, result: Id, new: &Layout, old: &Layout) -> Option<Id> {
+        let ty = self.build.graph[result].ty.clone();
+        let restored = match ty.as_tensor() {
+            Some(tensor) if new == old || tensor.shape.len() != new.axes.len() => return Some(result),
+            Some(_) => self.convert(result, new, old)?,
+            None => {
+                let field = |index: usize| {
+                    let field = self.build.field(result, index)?;
+                    self.restore(field, new, old)
+                };
+                let fields = (0..ty.parts().count()).map(field).collect::<Option<_>>()?;
+                self.build.tuple(fields)
+            }
+        };
+        self.sinking.insert(restored);
+        Some(restored)
+    }
+
+    fn give(&mut self, call: &Applied, wanted: &Wanted) -> Option<Id> {
+        let layout = |name: &str| Layout::parse(call.attrs.str(name));
+        let Some(kernel) = &wanted.kernel else {
+            let old = layout("layout")?;
+            let data = self.convert(call.args[0], &old, &wanted.data)?;
+            let changes = [("layout", text(&wanted.data)), ("out_layout", text(&wanted.data))];
+            let changes = &changes[..1 + usize::from(call.attrs.has("out_layout"))];
+            let result = self.build.changed(call.name(), call, &[data], changes)?;
+            return self.restore(result, &wanted.data, &old);
+        };
+        let data = self.convert(call.args[0], &layout("data_layout")?, &wanted.data)?;
+        let weight = self.convert(call.args[1], &layout("kernel_layout")?, kernel)?;
+        let is_blocked = call.name() == "nn.conv2d" && has_blocks(&wanted.data);
+        let name = if is_blocked { "nn.contrib_conv2d_NCHWc" } else { call.name() };
+        let out = wanted.out.as_ref().map_or(AttrValue::None, text);
+        let changes = [("data_layout", text(&wanted.data)), ("kernel_layout", text(kernel)), ("out_layout", out)];
+        let result = self.build.changed(name, call, &[data, weight], &changes)?;
+        self.restore(result, wanted.out.as_ref().unwrap_or(&wanted.data), &Layout::parse(call.out_layout())?)
+    }
+}
