@@ -24,6 +24,7 @@ mod check;
 #[doc(hidden)]
 pub mod cli;
 mod codegen;
+mod executor;
 mod fmt;
 mod ide;
 mod interp;

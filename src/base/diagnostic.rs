@@ -61,6 +61,8 @@ pub enum Severity {
     Error,
     /// The program is likely to be wrong.
     Warning,
+    /// Nothing is wrong, but irc did something that the user may not expect.
+    Note,
 }
 
 impl Severity {
@@ -68,6 +70,7 @@ impl Severity {
         match self {
             Severity::Error => "error",
             Severity::Warning => "warning",
+            Severity::Note => "note",
         }
     }
 }
@@ -136,6 +139,11 @@ impl Diagnostic {
 
     pub fn into_warning(mut self) -> Self {
         self.severity = Severity::Warning;
+        self
+    }
+
+    pub fn into_note(mut self) -> Self {
+        self.severity = Severity::Note;
         self
     }
 

@@ -78,6 +78,7 @@ pub fn human(sources: &Sources, diagnostic: &Diagnostic, color: bool) -> String 
     let severity = match diagnostic.severity {
         Severity::Error => codespan::Severity::Error,
         Severity::Warning => codespan::Severity::Warning,
+        Severity::Note => codespan::Severity::Note,
     };
     let drawn = codespan::Diagnostic::new(severity)
         .with_code(diagnostic.code.name())

@@ -226,6 +226,10 @@ impl Target {
     }
 
     /// Every option but the kind and the host, as text. Commas separate the items of a list.
+    pub fn option(&self, name: &str) -> Option<&str> {
+        self.options().find(|(own, _)| *own == name).map(|(_, value)| value)
+    }
+
     pub fn options(&self) -> impl Iterator<Item = (&str, &str)> {
         self.own.options.iter().map(|(name, value)| (name.as_str(), value.as_str()))
     }

@@ -1,6 +1,7 @@
 //! `irc build`.
 
 use super::instruments::PassArgs;
+use super::network::{self, NetworkArgs, Order};
 use super::{Console, Failure, Outcome, Verdict, cpu, lower};
 use crate::base::target::DeviceKind;
 use crate::base::{Sources, Target, diagnostic};
@@ -26,6 +27,8 @@ pub struct Args {
     output: Option<PathBuf>,
     #[command(flatten)]
     options: PassArgs,
+    #[command(flatten)]
+    network: NetworkArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -99,14 +102,24 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
     let Some(mut program) = console.load(&args.file, Purpose::Transform, &mut sources)? else {
         return Ok(Verdict::Bad);
     };
-    let no_relay = || Failure::usage("irc builds only TIR").with_help("`irc run` evaluates Relay");
-    let Program::Tir(module) = &program else { return Err(no_relay()) };
-    let own = retarget::own_target(module);
+    let own = if let Program::Tir(module) = &program { retarget::own_target(module) } else { None };
     let (emit, asked) = choose(&args, own.as_ref())?;
-    if lower::for_back_end(&mut program, asked.as_ref(), &plan, Vec::new(), &sources, console)? == Verdict::Bad {
-        return Ok(Verdict::Bad);
+    if let Program::Relay(module) = &program {
+        let place = (asked.as_ref(), 0);
+        let Some(setup) = args.network.setup(module, None, place, &mut sources, console)? else {
+            return Ok(Verdict::Bad);
+        };
+        let order = Order { first: Vec::new(), will_run: false };
+        let compiled = network::compile(program, &setup.compiler(&plan, true), order, &plan, &sources, console)?;
+        let Some((_, units)) = compiled else { return Ok(Verdict::Bad) };
+        program = Program::Tir(network::merged(units, |target| target.device() == emit.target().1));
+    } else {
+        args.network.refuse_for_tir()?;
+        if lower::for_back_end(&mut program, asked.as_ref(), &plan, Vec::new(), &sources, console)? == Verdict::Bad {
+            return Ok(Verdict::Bad);
+        }
     }
-    let Program::Tir(module) = &program else { return Err(no_relay()) };
+    let Program::Tir(module) = &program else { return Err(Failure::fault("lowering did not give TIR")) };
     let (target, output) = (asked.or(own).unwrap_or_else(Target::llvm), args.output.as_deref());
     let mut for_cpu = |artifact| cpu::build(module, &target, artifact, output, &sources, console);
     let dialect = match emit {
@@ -129,10 +142,7 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
             .with_help("bind its loops to threads, or add `--require-pass DefaultGPUSchedule`"));
     }
     match emit {
-        Emit::Ptx => {
-            let arch = target.options().find(|(name, _)| *name == "arch").map(|(_, arch)| arch);
-            console.result(&cuda::compile(&source.text, arch)?, output)
-        }
+        Emit::Ptx => console.result(&cuda::compile(&source.text, target.option("arch"))?, output),
         _ => console.result(&source.text, output),
     }
 }

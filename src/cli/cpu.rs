@@ -28,7 +28,8 @@ pub fn run(call: &Call, target: &Target, timer: &mut Timer) -> Result<Called, Fa
         Ok(inputs) => inputs,
         Err(error) => return Ok((Vec::new(), vec![error])),
     };
-    let ran = llvm::with_compiled(call.module, call.entry, call.signature, target, inputs, |compiled| {
+    let ran = llvm::Library::compile(call.module, &[call.entry], target).map(|library| {
+        let mut compiled = llvm::Call::new(&library, call.signature, inputs);
         timer.time(|| compiled.run())?;
         // Later runs start from what the one before left, so only the first gives the results.
         let results = compiled.results();

@@ -5,20 +5,18 @@ use super::run_tir::{Call, Called};
 use super::timer::Timer;
 use super::{Console, Failure, Outcome};
 use crate::base::{Sources, Target};
+use crate::codegen::NO_LLVM;
 use crate::tir::ir::Module;
 use std::path::Path;
 
-const MISSING: &str =
-    "this irc was built without LLVM: install LLVM 19, then run `cargo install --path . --features llvm`";
-
 pub fn run(_: &Call, _: &Target, _: &mut Timer) -> Result<Called, Failure> {
-    Err(Failure::usage(MISSING))
+    Err(Failure::usage(NO_LLVM))
 }
 
 pub fn build(_: &Module, _: &Target, _: Artifact, _: Option<&Path>, _: &Sources, _: &mut Console) -> Outcome {
-    Err(Failure::usage(MISSING))
+    Err(Failure::usage(NO_LLVM))
 }
 
 pub fn description() -> String {
-    MISSING.to_owned()
+    NO_LLVM.to_owned()
 }

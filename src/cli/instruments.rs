@@ -117,15 +117,14 @@ impl PassArgs {
 }
 
 impl Plan<'_> {
-    /// The passes that `--pass` flags name.
-    pub fn named(&self, passes: &[String], console: &mut Console) -> Result<Vec<Invocation>, Failure> {
+    /// The passes that `--pass` flags name. With `are_all`, no pipeline follows them.
+    pub fn named(&self, passes: &[String], are_all: bool, console: &mut Console) -> Result<Vec<Invocation>, Failure> {
         let mut invocations = Vec::new();
         for text in passes {
             invocations.extend(Invocation::parse_list(text, &self.choices.settings)?);
         }
-        for name in
-            self.choices.required.iter().filter(|&&name| invocations.iter().all(|named| named.pass.name != name))
-        {
+        let is_missing = |name: &&&str| are_all && invocations.iter().all(|named| named.pass.name != **name);
+        for name in self.choices.required.iter().filter(is_missing) {
             console.remark(&format!(
                 "note: only the passes that are named run here, so add `--pass {name}` to run that one"
             ));
@@ -163,6 +162,21 @@ impl Plan<'_> {
         Ok(problems)
     }
 
+    /// Binds `--params`, if any are given.
+    pub fn bind(
+        &self,
+        program: &mut Program,
+        entry: Option<&str>,
+        sources: &Sources,
+        console: &mut Console,
+    ) -> Outcome {
+        if self.args.params.is_empty() {
+            return Ok(Verdict::Good);
+        }
+        let problems = self.bind_params(program, entry, console)?;
+        Ok(console.report(sources, &problems))
+    }
+
     pub fn run(
         &self,
         program: &mut Program,
@@ -171,12 +185,19 @@ impl Plan<'_> {
         sources: &Sources,
         console: &mut Console,
     ) -> Outcome {
-        if !self.args.params.is_empty() {
-            let problems = self.bind_params(program, entry, console)?;
-            if console.report(sources, &problems) == Verdict::Bad {
-                return Ok(Verdict::Bad);
-            }
+        if self.bind(program, entry, sources, console)? == Verdict::Bad {
+            return Ok(Verdict::Bad);
         }
+        Ok(Verdict::good_if(self.watch(sources, console, |runner| runner.run(program, invocations))?.is_some()))
+    }
+
+    /// Lends `work` a runner with the instruments that were asked for. It gives nothing if it has reported an error.
+    pub fn watch<T>(
+        &self,
+        sources: &Sources,
+        console: &mut Console,
+        work: impl FnOnce(&mut Runner) -> Result<T, Stop>,
+    ) -> Result<Option<T>, Failure> {
         if let Some(folder) = self.args.dump_dir.as_ref().filter(|_| console.capture.is_none()) {
             std::fs::create_dir_all(folder).map_err(|error| Failure::io("create", folder, &error))?;
         }
@@ -186,10 +207,9 @@ impl Plan<'_> {
             _ => Validation::Off,
         };
         let mut diagnostics = Vec::new();
-        let mut watcher = Watcher { plan: self, console, text: None, times: Vec::new(), failure: None };
-        let outcome =
-            Runner { verify: !self.args.no_verify, validation, observer: &mut watcher, diagnostics: &mut diagnostics }
-                .run(program, invocations);
+        let mut watcher = Watcher { plan: self, console, text: None, language: None, times: Vec::new(), failure: None };
+        let verify = !self.args.no_verify;
+        let outcome = work(&mut Runner { verify, validation, observer: &mut watcher, diagnostics: &mut diagnostics });
         let Watcher { times, failure, .. } = watcher;
         if self.args.time_passes {
             let total = [("total", times.iter().map(|(_, took)| *took).sum())];
@@ -201,7 +221,7 @@ impl Plan<'_> {
             (Err(Stop::Fault(Fault { pass, what })), _) => Err(Failure::fault(format!("the pass {pass} {what}"))),
             (Err(Stop::Usage(message)), _) => Err(message.into()),
             (_, Some(failure)) => Err(failure),
-            _ => Ok(verdict),
+            (outcome, None) => Ok(outcome.ok().filter(|_| verdict == Verdict::Good)),
         }
     }
 }
@@ -211,6 +231,7 @@ struct Watcher<'w> {
     console: &'w mut Console,
     /// The program as it stands, if that has been printed.
     text: Option<String>,
+    language: Option<Language>,
     times: Vec<(&'static str, Duration)>,
     failure: Option<Failure>,
 }
@@ -243,6 +264,10 @@ impl Watcher<'_> {
 impl Observer for Watcher<'_> {
     fn before(&mut self, pass: &'static Pass, program: &Program) {
         self.console.progress.say(|| format!("running {}", pass.name));
+        // With several targets, the Relay program comes back after the TIR of each.
+        if self.language.replace(program.language()) != Some(program.language()) {
+            self.text = None;
+        }
         if self.times.is_empty() {
             self.dump(program, "input");
         }
@@ -256,6 +281,7 @@ impl Observer for Watcher<'_> {
 
     fn after(&mut self, pass: &'static Pass, program: &Program, took: Duration) {
         let before = self.text.take();
+        self.language = Some(program.language());
         self.times.push((pass.name, took));
         self.dump(program, pass.name);
         if self.plan.args.print_after_all || self.plan.print_after.contains(&pass.name) {

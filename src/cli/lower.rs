@@ -1,6 +1,7 @@
 //! `irc lower`.
 
 use super::instruments::{PassArgs, Plan};
+use super::network::{self, NetworkArgs, Order};
 use super::{Console, Failure, Outcome, Verdict};
 use crate::base::{Code, Sources, Target};
 use crate::pipeline::{Invocation, Language, Program, Purpose, Request};
@@ -19,10 +20,8 @@ pub struct Args {
     output: Option<PathBuf>,
     #[command(flatten)]
     options: PassArgs,
-}
-
-fn no_relay() -> Failure {
-    Failure::usage("Relay has no pipeline: `irc run-pass` applies its passes, and `irc run` evaluates it")
+    #[command(flatten)]
+    network: NetworkArgs,
 }
 
 pub fn run(args: Args, console: &mut Console) -> Outcome {
@@ -31,6 +30,18 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
     let Some(mut program) = console.load(&args.file, Purpose::Transform, &mut sources)? else {
         return Ok(Verdict::Bad);
     };
+    if let Program::Relay(module) = &program {
+        let place = (args.target.as_ref(), 0);
+        let Some(setup) = args.network.setup(module, None, place, &mut sources, console)? else {
+            return Ok(Verdict::Bad);
+        };
+        let order = Order { first: Vec::new(), will_run: false };
+        return match network::compile(program, &setup.compiler(&plan, false), order, &plan, &sources, console)? {
+            Some((_, units)) => console.program(Program::Tir(network::merged(units, |_| true)), args.output.as_deref()),
+            None => Ok(Verdict::Bad),
+        };
+    }
+    args.network.refuse_for_tir()?;
     match lower(&mut program, args.target.as_ref(), &plan, Extras::default(), &sources, console)? {
         Verdict::Good => console.program(program, args.output.as_deref()),
         Verdict::Bad => Ok(Verdict::Bad),
@@ -44,7 +55,7 @@ struct Extras {
     is_for_back_end: bool,
 }
 
-/// Lowers a program for irc's own back ends, after the passes `first`.
+/// Lowers TIR for irc's own back ends, after the passes `first`.
 pub fn for_back_end(
     program: &mut Program,
     target: Option<&Target>,
@@ -65,7 +76,7 @@ fn lower(
     sources: &Sources,
     console: &mut Console,
 ) -> Outcome {
-    let Program::Tir(module) = program else { return Err(no_relay()) };
+    let Program::Tir(module) = program else { return Err(Failure::fault("Relay was given to the TIR pipeline")) };
     let asked = target.map(retarget::hosted);
     asked.iter().for_each(|target| retarget::run(module, target));
     let target = asked.or_else(|| retarget::own_target(module)).unwrap_or_else(|| retarget::hosted(&Target::llvm()));

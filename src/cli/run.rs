@@ -1,10 +1,11 @@
 //! `irc run`.
 
 use super::instruments::PassArgs;
+use super::network::{self, NetworkArgs, Order};
 use super::run_tir::Call;
 use super::tensors::Inputs;
 use super::timer::Timer;
-use super::{Console, Failure, Outcome, Verdict, cpu, lower, run_gpu, run_relay, run_tir};
+use super::{Console, Failure, Outcome, Verdict, cpu, lower, run_gpu, run_network, run_relay, run_tir};
 use crate::base::{Diagnostic, Sources, Target, diagnostic};
 use crate::interp::relay::{self, Value};
 use crate::interp::tir;
@@ -15,13 +16,17 @@ use crate::tir::ir::{Name, Type};
 use rustc_hash::FxHashMap;
 use std::path::PathBuf;
 
+/// As much as a main thread has, since LLVM recurses.
+const STACK_BYTES: usize = 8 << 20;
+
 #[derive(clap::Args)]
 pub struct Args {
     /// The program, or - for standard input
     file: PathBuf,
-    /// What runs it: interp, or a target such as llvm, opencl or "cuda -arch=sm_80"
-    #[arg(long, value_parser = Executor::parse, default_value = "interp")]
-    target: Executor,
+    /// What runs it: interp, or a target such as llvm, opencl or "cuda -arch=sm_80". Without it, interp, or llvm if
+    /// --impl or --map-device is given
+    #[arg(long, value_parser = Executor::parse)]
+    target: Option<Executor>,
     /// The number of the GPU to use, as `irc devices` lists it
     #[arg(long, value_name = "N")]
     device: Option<usize>,
@@ -57,6 +62,8 @@ pub struct Args {
     passes: Vec<String>,
     #[command(flatten)]
     options: PassArgs,
+    #[command(flatten)]
+    network: NetworkArgs,
 }
 
 #[derive(Clone)]
@@ -78,18 +85,34 @@ impl Executor {
     }
 }
 
-pub fn run(args: Args, console: &mut Console) -> Outcome {
-    let mut timer = Timer::start(args.repeat.unwrap_or(1));
-    let plan = args.options.plan()?;
-    match &args.target {
-        Executor::Native(_) if args.sanitize => return Err(Failure::usage("`--sanitize` needs `--target interp`")),
+pub fn run(mut args: Args, console: &mut Console) -> Outcome {
+    let executor = args.target.take().unwrap_or(match args.network.is_given() {
+        true => Executor::Native(Target::llvm()),
+        false => Executor::Interpreter,
+    });
+    match &executor {
+        Executor::Interpreter if args.network.is_given() => {
+            return Err(Failure::usage("`--impl` and `--map-device` need `--target llvm`, `opencl` or `cuda`"));
+        }
         Executor::Native(target) if target.device().is_gpu() => {}
-        _ if args.device.is_some() => {
+        _ if args.device.is_some() && !args.network.maps_devices() => {
             return Err(Failure::usage("`--device` needs `--target opencl` or `--target cuda`"));
         }
         _ => {}
     }
-    let invocations = plan.named(&args.passes, console)?;
+    match &executor {
+        // From inside the pool, this thread helps with a parallel loop instead of sleeping through it.
+        Executor::Native(target) if !target.device().is_gpu() || args.network.maps_devices() => {
+            rayon::scope(|_| stacker::grow(STACK_BYTES, || run_with(&executor, &args, console)))
+        }
+        _ => run_with(&executor, &args, console),
+    }
+}
+
+fn run_with(executor: &Executor, args: &Args, console: &mut Console) -> Outcome {
+    let mut timer = Timer::start(args.repeat.unwrap_or(1));
+    let plan = args.options.plan()?;
+    let first = plan.named(&args.passes, matches!(executor, Executor::Interpreter), console)?;
     let format = args.output.as_ref().map(|path| {
         let format = path.extension().and_then(|extension| tensor_file::Format::of_extension(extension.to_str()?));
         format.ok_or_else(|| format!("`{}` must end in .npz, .npy, .safetensors or .params", path.display()))
@@ -103,25 +126,47 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
         return Ok(Verdict::Bad);
     };
     let entry = args.entry.as_deref();
-    let returns = declared_returns(&program);
-    let verdict = match &args.target {
-        Executor::Native(target) => {
-            lower::for_back_end(&mut program, Some(target), &plan, invocations, &sources, console)?
-        }
-        Executor::Interpreter => {
-            let problems = sources.first().map_or(Vec::new(), |file| program.problems(file, None));
-            match console.report(&sources, &problems) {
-                Verdict::Good => plan.run(&mut program, entry, &invocations, &sources, console)?,
-                Verdict::Bad => Verdict::Bad,
+    let (results, mut findings) = match (executor, &program) {
+        (Executor::Native(target), Program::Relay(module)) => {
+            let place = (Some(target), args.device.unwrap_or(0));
+            let Some(setup) = args.network.setup(module, entry, place, &mut sources, console)? else {
+                return Ok(Verdict::Bad);
+            };
+            let (compiler, order) = (setup.compiler(&plan, true), Order { first, will_run: true });
+            let compiled = network::compile(program, &compiler, order, &plan, &sources, console)?;
+            let Some((network, units)) = compiled else { return Ok(Verdict::Bad) };
+            console.progress.say(|| "running".to_owned());
+            let seed = args.random_inputs.then_some(args.seed);
+            match run_relay::arguments(run_relay::entry(&network.module, entry)?, &mut inputs, seed) {
+                Ok(values) => run_network::run(&network, &compiler, units, values, &mut timer)?,
+                Err(errors) => (Vec::new(), errors),
             }
         }
+        _ => {
+            args.network.refuse_for_tir()?;
+            let returns = declared_returns(&program);
+            let verdict = match executor {
+                Executor::Native(_) if args.sanitize => {
+                    return Err(Failure::usage("`--sanitize` needs `--target interp`"));
+                }
+                Executor::Native(target) => {
+                    lower::for_back_end(&mut program, Some(target), &plan, first, &sources, console)?
+                }
+                Executor::Interpreter => {
+                    let problems = sources.first().map_or(Vec::new(), |file| program.problems(file, None));
+                    match console.report(&sources, &problems) {
+                        Verdict::Good => plan.run(&mut program, entry, &first, &sources, console)?,
+                        Verdict::Bad => Verdict::Bad,
+                    }
+                }
+            };
+            if verdict == Verdict::Bad {
+                return Ok(Verdict::Bad);
+            }
+            console.progress.say(|| "running".to_owned());
+            execute(&program, &returns, executor, args, &mut inputs, &mut timer)?
+        }
     };
-    if verdict == Verdict::Bad {
-        return Ok(Verdict::Bad);
-    }
-
-    console.progress.say(|| "running".to_owned());
-    let (results, mut findings) = execute(&program, &returns, &args, &mut inputs, &mut timer)?;
     diagnostic::sort(&mut findings);
     if console.report(&sources, &findings) == Verdict::Bad {
         return Ok(Verdict::Bad);
@@ -143,7 +188,7 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
 }
 
 /// The named results, and what went wrong or is worth a warning.
-type Ran = (Vec<(String, Value)>, Vec<Diagnostic>);
+pub type Ran = (Vec<(String, Value)>, Vec<Diagnostic>);
 
 /// What each function returns. Once it is packed, that shows only as a 64-bit number.
 fn declared_returns(program: &Program) -> FxHashMap<Name, Type> {
@@ -155,6 +200,7 @@ fn declared_returns(program: &Program) -> FxHashMap<Name, Type> {
 fn execute(
     program: &Program,
     returns: &FxHashMap<Name, Type>,
+    executor: &Executor,
     args: &Args,
     inputs: &mut Inputs,
     timer: &mut Timer,
@@ -174,7 +220,7 @@ fn execute(
                 Err(errors) => return Ok((Vec::new(), errors)),
             };
             let call = Call { module, entry, signature, given: &given, seed };
-            let (results, findings) = match &args.target {
+            let (results, findings) = match executor {
                 Executor::Interpreter => {
                     let as_written = tir::AsWritten { fixed: args.as_written, dynamic: args.as_written };
                     let options = tir::Options { sanitize: args.sanitize, as_written, seed, fuel: u64::MAX };
@@ -191,18 +237,7 @@ fn execute(
             let entry = run_relay::entry(module, args.entry.as_deref())?;
             run_relay::arguments(entry, inputs, seed).map(|values| {
                 timer.repeat(|| match relay::run(module, &entry.name, values.clone(), u64::MAX) {
-                    Ok(result) => {
-                        let mut outputs = Vec::new();
-                        run_relay::flatten(&result, &mut outputs);
-                        (
-                            outputs
-                                .into_iter()
-                                .enumerate()
-                                .map(|(number, value)| (format!("output_{number}"), value.clone()))
-                                .collect(),
-                            Vec::new(),
-                        )
-                    }
+                    Ok(result) => (run_relay::outputs(&result), Vec::new()),
                     Err(error) => (Vec::new(), vec![error]),
                 })
             })

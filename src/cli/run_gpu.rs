@@ -7,6 +7,7 @@ use crate::base::Target;
 use crate::codegen::c::{self, Dialect, Source};
 use crate::interp::tir::{Offloaded, Stop};
 use crate::runtime::device::{Device, Error};
+use crate::runtime::pool::Pool;
 use crate::runtime::{cuda, opencl};
 
 impl From<Error> for Failure {
@@ -26,7 +27,7 @@ pub fn run(call: &Call, target: &Target, device: Option<usize>, timer: &mut Time
     };
     let number = device.unwrap_or(0);
     let device = match target.kind() {
-        "cuda" => cuda::open(number, target.options().find(|(name, _)| *name == "arch").map(|(_, arch)| arch))?,
+        "cuda" => cuda::open(number, target.option("arch"))?,
         _ => opencl::open(number)?,
     };
     match run_on(call, &source, device, timer) {
@@ -37,7 +38,8 @@ pub fn run(call: &Call, target: &Target, device: Option<usize>, timer: &mut Time
 }
 
 fn run_on(call: &Call, source: &Source, device: Box<dyn Device>, timer: &mut Timer) -> Result<Called, Stop> {
-    let mut offloaded = Offloaded::new(call.module, call.entry, call.signature, call.given, call.seed, source, device)?;
+    let pool = &mut Pool::new(device);
+    let mut offloaded = Offloaded::new(call.module, call.entry, call.signature, call.given, call.seed, source, pool)?;
     timer.time(|| offloaded.run())?;
     // Later runs start from what the one before left, so only the first gives the results.
     let results = offloaded.results()?;

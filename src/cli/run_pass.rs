@@ -22,7 +22,7 @@ pub struct Args {
 
 pub fn run(args: Args, console: &mut Console) -> Outcome {
     let plan = args.options.plan()?;
-    let invocations = plan.named(&args.passes, console)?;
+    let invocations = plan.named(&args.passes, true, console)?;
     let mut sources = Sources::default();
     let Some(mut program) = console.load(&args.file, Purpose::Transform, &mut sources)? else {
         return Ok(Verdict::Bad);

@@ -48,7 +48,14 @@ pub fn arguments(def: &Def, inputs: &mut Inputs, seed: Option<u64>) -> Result<Ve
     })
 }
 
-pub fn flatten<'v>(value: &'v Value, all: &mut Vec<&'v Value>) {
+/// The fields of a result, with tuples flattened.
+pub fn outputs(result: &Value) -> Vec<(String, Value)> {
+    let mut fields = Vec::new();
+    flatten(result, &mut fields);
+    fields.into_iter().zip(0..).map(|(value, number): (_, usize)| (format!("output_{number}"), value.clone())).collect()
+}
+
+fn flatten<'v>(value: &'v Value, all: &mut Vec<&'v Value>) {
     match value {
         Value::Record(record) if record.constructor.is_none() => {
             record.fields.iter().for_each(|field| flatten(field, all))
@@ -63,6 +70,7 @@ pub fn show(value: &Value, budget: &mut usize) -> String {
     *budget = left;
     match value {
         Value::Tensor(tensor) => view::summary(tensor),
+        Value::Resident(_) => "a tensor on a device".to_owned(),
         Value::Ref(cell) => format!("ref({})", show(&cell.borrow(), budget)),
         Value::Closure(_) => "a function".to_owned(),
         Value::Record(record) => match (record.constructor.as_deref(), &record.fields[..]) {

@@ -1,6 +1,7 @@
 //! The times that `irc run --repeat` reports.
 
 use crate::base::{Diagnostic, diagnostic};
+use crate::executor::Usage;
 use std::time::{Duration, Instant};
 
 pub struct Timer {
@@ -9,11 +10,13 @@ pub struct Timer {
     prepared: Duration,
     runs: usize,
     times: Vec<Duration>,
+    /// What a compiled Relay program took.
+    pub usage: Option<Usage>,
 }
 
 impl Timer {
     pub fn start(runs: u32) -> Timer {
-        Timer { start: Instant::now(), prepared: Duration::ZERO, runs: runs as usize, times: Vec::new() }
+        Timer { start: Instant::now(), prepared: Duration::ZERO, runs: runs as usize, times: Vec::new(), usage: None }
     }
 
     /// Times one run.
@@ -45,6 +48,9 @@ impl Timer {
         self.times.sort();
         let median = self.times.get(self.times.len() / 2).copied().unwrap_or_default();
         let [prepared, median] = [self.prepared, median].map(|took| took.as_secs_f64() * 1e3);
-        format!("compile: {prepared:.3} ms\nrun: {median:.3} ms (the median of {})\n", self.times.len())
+        let usage = self.usage.map_or(String::new(), |Usage { memory, copies }| {
+            format!("memory: {memory} bytes\ncopies between devices: {copies}\n")
+        });
+        format!("compile: {prepared:.3} ms\nrun: {median:.3} ms (the median of {})\n{usage}", self.times.len())
     }
 }

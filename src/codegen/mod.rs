@@ -4,3 +4,8 @@ pub mod c;
 #[cfg(feature = "llvm")]
 pub mod llvm;
 pub mod symbols;
+
+/// What a build without the feature `llvm` says when it is asked for code for a CPU.
+#[cfg(not(feature = "llvm"))]
+pub const NO_LLVM: &str =
+    "this irc was built without LLVM: install LLVM 19, then run `cargo install --path . --features llvm`";

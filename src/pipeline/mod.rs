@@ -1,7 +1,9 @@
 //! Names passes, and runs them.
 
 mod lower;
+mod network;
 mod optimize;
+mod placing;
 mod plan;
 mod program;
 mod request;
@@ -9,7 +11,10 @@ mod rows;
 mod runner;
 mod table;
 mod validate;
+mod validate_kernel;
 
+pub use network::{Callable, Compiler, Network, Unit, Wanted};
+pub use placing::{Place, Placing};
 pub use plan::{Planned, Request};
 pub use program::{Language, Program, Purpose};
 pub use request::{Invocation, Settings};

@@ -89,6 +89,11 @@ impl Runner<'_> {
         if rejected {
             return Err(Stop::Rejected);
         }
+        self.settle(program, pass, took)
+    }
+
+    /// Verifies what a pass has made, and shows it to the observer.
+    pub(super) fn settle(&mut self, program: &mut Program, pass: &'static Pass, took: Duration) -> Result<(), Stop> {
         let broken = program.settle(self.verify);
         if let Some(limit) = broken.iter().find(|error| error.code == crate::base::Code::LimitExceeded) {
             self.diagnostics.push(limit.clone().note(format!("this is in the result of the pass {}", pass.name)));
@@ -103,7 +108,7 @@ impl Runner<'_> {
                 error.note(format!("this is in the result of the pass {}, not in your program", pass.name))
             }),
         );
-        Err(fault("made a program that is not well formed".to_owned()))
+        Err(Stop::Fault(Fault { pass: pass.name, what: "made a program that is not well formed".to_owned() }))
     }
 }
 

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 const SEEDS: [u64; 2] = [1, 2];
 /// How many statements or calls one run may take. A longer program is not validated.
-const FUEL: u64 = 40_000_000;
+pub(super) const FUEL: u64 = 40_000_000;
 /// How far a pass that may change floats may move one, as a part of its tensor's largest value.
 const TOLERANCE: f64 = 1e-4;
 
@@ -83,7 +83,7 @@ impl Entry {
     }
 }
 
-fn not_validated(mut why: Diagnostic, entry: &str, when: &str) -> Diagnostic {
+pub(super) fn not_validated(mut why: Diagnostic, entry: &str, when: &str) -> Diagnostic {
     why.message = format!("`{entry}` cannot be run {when}, so it is not validated: {}", why.message);
     why.into_warning()
 }
@@ -162,7 +162,7 @@ impl Validator {
     }
 }
 
-fn compare(before: &Results, after: &Results, is_loose: bool) -> Result<(), String> {
+pub(super) fn compare(before: &Results, after: &Results, is_loose: bool) -> Result<(), String> {
     if before.len() != after.len() {
         return Err("it has another number of tensors".to_owned());
     }

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use super::device::{Argument, Buffer, Description, Device, Error, Grid, Limits, Result};
+use super::device::{Argument, Buffer, Description, Device, Error, Grid, Limits, Memory, Result};
 pub use super::nvrtc::compile;
 use super::nvrtc::{self, c_string};
 use cudarc::driver::sys::CUdevice_attribute::{self, *};
@@ -223,9 +223,9 @@ impl Cuda {
     }
 }
 
-impl Device for Cuda {
-    fn limits(&self) -> &Limits {
-        &self.limits
+impl Memory for Cuda {
+    fn largest(&self) -> u64 {
+        self.limits.allocation
     }
 
     fn allocate(&mut self, size: usize) -> Result<Buffer> {
@@ -255,10 +255,17 @@ impl Device for Cuda {
         check(unsafe { sys::cuMemcpyDtoH_v2(bytes.as_mut_ptr().cast(), address, bytes.len()) })
     }
 
-    fn build(&mut self, source: &str, symbols: &[&str]) -> Result<()> {
+    fn finish(&mut self) -> Result<()> {
+        // SAFETY: it takes nothing, and the context is current.
+        check(unsafe { sys::cuCtxSynchronize() })
+    }
+}
+
+impl Device for Cuda {
+    fn build(&mut self, source: &str, symbols: &[&str]) -> Result<usize> {
         let module = self.load(&compile(source, Some(&self.arch))?)?;
-        self.kernels = symbols.iter().map(|symbol| Kernel::find(module, symbol)).collect::<Result<_>>()?;
-        Ok(())
+        self.kernels.extend(symbols.iter().map(|symbol| Kernel::find(module, symbol)).collect::<Result<Vec<_>>>()?);
+        Ok(self.kernels.len() - symbols.len())
     }
 
     fn launch(&mut self, kernel: usize, arguments: &[Argument], grid: &Grid) -> Result<()> {
@@ -291,11 +298,6 @@ impl Device for Cuda {
             }
             status => check(status),
         }
-    }
-
-    fn finish(&mut self) -> Result<()> {
-        // SAFETY: it takes nothing, and the context is current.
-        check(unsafe { sys::cuCtxSynchronize() })
     }
 }
 

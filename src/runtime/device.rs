@@ -100,9 +100,10 @@ pub struct Description {
     pub limits: Limits,
 }
 
-/// A device does what it is asked in order. Only a launch returns before its work is done.
-pub trait Device {
-    fn limits(&self) -> &Limits;
+/// Memory that is written and read in the order asked, after the kernels that were started before.
+pub trait Memory {
+    /// The bytes of the largest allocation.
+    fn largest(&self) -> u64;
 
     /// `size` is above zero. The contents are undefined.
     fn allocate(&mut self, size: usize) -> Result<Buffer>;
@@ -114,12 +115,15 @@ pub trait Device {
 
     fn copy_out(&mut self, from: Buffer, bytes: &mut [u8]) -> Result<()>;
 
-    /// Compiles `source`. From then on a kernel is known by the position of its name in `symbols`.
-    fn build(&mut self, source: &str, symbols: &[&str]) -> Result<()>;
+    /// Waits for every kernel.
+    fn finish(&mut self) -> Result<()>;
+}
+
+/// A device does what it is asked in order. Only a launch returns before its work is done.
+pub trait Device: Memory {
+    /// Compiles `source`, and gives the number of the first of its kernels. The rest of `symbols` follow that one.
+    fn build(&mut self, source: &str, symbols: &[&str]) -> Result<usize>;
 
     /// Starts a kernel. `arguments` are those that its source declares, and no extent of `grid` is zero.
     fn launch(&mut self, kernel: usize, arguments: &[Argument], grid: &Grid) -> Result<()>;
-
-    /// Waits for every kernel.
-    fn finish(&mut self) -> Result<()>;
 }

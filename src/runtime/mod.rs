@@ -2,6 +2,8 @@
 
 pub mod cuda;
 pub mod device;
+#[cfg(feature = "llvm")]
+pub mod host;
 mod nvrtc;
 pub mod opencl;
 pub mod pool;

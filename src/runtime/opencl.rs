@@ -3,7 +3,7 @@
 
 #![allow(unsafe_code)]
 
-use super::device::{Argument, Buffer, Description, Device, Error, Grid, Limits, Result};
+use super::device::{Argument, Buffer, Description, Device, Error, Grid, Limits, Memory, Result};
 use opencl3::command_queue::CommandQueue;
 use opencl3::context::Context;
 use opencl3::device::{self as cl, CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_GPU, CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT};
@@ -96,9 +96,9 @@ fn freed() -> Error {
     Error::Fault("an OpenCL buffer was used after it was freed".to_owned())
 }
 
-impl Device for OpenCl {
-    fn limits(&self) -> &Limits {
-        &self.limits
+impl Memory for OpenCl {
+    fn largest(&self) -> u64 {
+        self.limits.allocation
     }
 
     fn allocate(&mut self, size: usize) -> Result<Buffer> {
@@ -131,7 +131,13 @@ impl Device for OpenCl {
         Ok(())
     }
 
-    fn build(&mut self, source: &str, symbols: &[&str]) -> Result<()> {
+    fn finish(&mut self) -> Result<()> {
+        Ok(self.queue.finish()?)
+    }
+}
+
+impl Device for OpenCl {
+    fn build(&mut self, source: &str, symbols: &[&str]) -> Result<usize> {
         // Some drivers print a count of warnings on standard error, and none is about the user's own text.
         let mut options = "-w".to_owned();
         if self.device.single_fp_config()? & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0 {
@@ -147,8 +153,8 @@ impl Device for OpenCl {
             let shared = kernel.get_local_mem_size(id)?;
             Ok((kernel, shared))
         };
-        self.kernels = symbols.iter().map(kernel).collect::<Result<_>>()?;
-        Ok(())
+        self.kernels.extend(symbols.iter().map(kernel).collect::<Result<Vec<_>>>()?);
+        Ok(self.kernels.len() - symbols.len())
     }
 
     fn launch(&mut self, kernel: usize, arguments: &[Argument], grid: &Grid) -> Result<()> {
@@ -189,10 +195,6 @@ impl Device for OpenCl {
             }
             _ => error.into(),
         })
-    }
-
-    fn finish(&mut self) -> Result<()> {
-        Ok(self.queue.finish()?)
     }
 }
 

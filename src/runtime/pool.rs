@@ -1,6 +1,7 @@
 //! Keeps a device's memory for reuse, since a driver takes far longer to allocate than to launch.
 
-use super::device::{Buffer, Device, Error, Result};
+use super::device::{Buffer, Device, Error, Memory, Result};
+use crate::base::DType;
 use std::cell::RefCell;
 use std::rc::Rc;
 
@@ -10,28 +11,45 @@ const MAX_IDLE_BYTES: usize = 256 << 20;
 /// The buffers that nothing is using, each with its size.
 type Idle = Rc<RefCell<Vec<(Buffer, usize)>>>;
 
-pub struct Pool {
-    pub device: Box<dyn Device>,
+pub struct Pool<D: Memory + ?Sized = dyn Device> {
+    pub device: Box<D>,
     idle: Idle,
+    /// The bytes that are allocated, in use or idle.
+    pub held: usize,
 }
 
-/// A buffer that goes back to its pool when it is dropped. A kernel may still be using it then, which is
-/// safe because the device runs its next user afterwards.
+/// A buffer that goes back to its pool when the last clone is dropped. A kernel may still be using it then, which
+/// is safe because the device runs its next user afterwards.
+#[derive(Clone)]
 pub struct Lease {
     pub buffer: Buffer,
+    _holder: Rc<Holder>,
+}
+
+struct Holder {
+    buffer: Buffer,
     size: usize,
     idle: Idle,
 }
 
-impl Drop for Lease {
+impl Drop for Holder {
     fn drop(&mut self) {
         self.idle.borrow_mut().push((self.buffer, self.size));
     }
 }
 
-impl Pool {
-    pub fn new(device: Box<dyn Device>) -> Pool {
-        Pool { device, idle: Idle::default() }
+/// A tensor in the memory of one of several pools.
+pub struct Resident {
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+    /// The number that its owner has for the pool.
+    pub place: usize,
+    pub lease: Lease,
+}
+
+impl<D: Memory + ?Sized> Pool<D> {
+    pub fn new(device: Box<D>) -> Self {
+        Pool { device, idle: Idle::default(), held: 0 }
     }
 
     /// A buffer of at least `size` bytes, with undefined contents.
@@ -40,21 +58,22 @@ impl Pool {
         let size = size.max(1);
         let (buffer, size) = match self.reuse(size) {
             Some(found) => found,
-            None => (self.allocate(size)?, size),
+            None => (self.allocate(size).inspect(|_| self.held += size)?, size),
         };
-        Ok(Lease { buffer, size, idle: self.idle.clone() })
+        Ok(Lease { buffer, _holder: Rc::new(Holder { buffer, size, idle: self.idle.clone() }) })
     }
 
     /// The smallest idle buffer that is large enough, unless more than half of it would be wasted.
     fn reuse(&mut self, size: usize) -> Option<(Buffer, usize)> {
         let mut idle = self.idle.borrow_mut();
         let fitting = (0..idle.len()).filter(|&at| (size..=size.saturating_mul(2)).contains(&idle[at].1));
-        let best = fitting.min_by_key(|&at| idle[at].1)?;
-        Some(idle.swap_remove(best))
+        // The one that was freed last is the likeliest to be in a cache.
+        let best = fitting.rev().min_by_key(|&at| idle[at].1)?;
+        Some(idle.remove(best))
     }
 
     fn allocate(&mut self, size: usize) -> Result<Buffer> {
-        if size as u64 > self.device.limits().allocation {
+        if size as u64 > self.device.largest() {
             return Err(Error::OutOfMemory);
         }
         if self.idle.borrow().iter().map(|(_, size)| size).sum::<usize>() > MAX_IDLE_BYTES {
@@ -71,7 +90,10 @@ impl Pool {
 
     fn trim(&mut self) -> Result<()> {
         self.device.finish()?;
-        self.idle.take().into_iter().for_each(|(buffer, _)| self.device.free(buffer));
+        for (buffer, size) in self.idle.take() {
+            self.device.free(buffer);
+            self.held -= size;
+        }
         Ok(())
     }
 }

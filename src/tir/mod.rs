@@ -5,6 +5,7 @@ pub mod analysis;
 pub mod build;
 pub mod builtins;
 pub mod context;
+pub mod emit;
 pub mod equal;
 pub mod ir;
 pub mod parse;

@@ -10,6 +10,7 @@ const LAYERS: &[&[&str]] = &[
         "tir::abi",
         "tir::build",
         "tir::context",
+        "tir::emit",
         "tir::analysis::effects",
         "tir::visit",
         "tir::rewrite",
@@ -23,10 +24,10 @@ const LAYERS: &[&[&str]] = &[
     &["relay::ty", "relay::device", "relay::metadata", "relay::ops", "relay::ir", "relay::mod"],
     &["relay::schedule", "relay::unify", "relay::effects", "relay::infer", "relay::placement", "relay::equal"],
     &["relay::parse", "relay::print", "interp", "codegen"],
-    &["relay::passes"],
+    &["relay::passes", "relay::lower"],
     &["check", "fmt"],
     &["pipeline"],
-    &["ide"],
+    &["ide", "executor"],
     &["api", "cli", "lib", "main"],
 ];
 

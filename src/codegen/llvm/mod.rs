@@ -4,6 +4,7 @@
 //! its buffers leave open, then a pointer for its result if it has one. It returns a status: 0, or the
 //! negative number of a check that failed. One that an API pass has lowered keeps its own interface.
 
+mod arguments;
 mod arithmetic;
 mod emitter;
 mod exponential;
@@ -17,8 +18,9 @@ mod memory;
 mod parallel;
 mod stmt;
 
+pub use arguments::{Call, Words};
 pub use header::HEADER_START;
-pub use jit::with_compiled;
+pub use jit::Library;
 pub use machine::{Built, Format, build, host_cpu};
 
 use crate::base::Diagnostic;

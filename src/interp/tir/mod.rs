@@ -13,7 +13,7 @@ mod races;
 
 #[cfg(feature = "llvm")]
 pub use inputs::{Inputs, inputs};
-pub use offload::{Offloaded, Stop};
+pub use offload::{Offloaded, Stop, call_on_device};
 
 use crate::base::scalar::Scalar;
 use crate::base::{Diagnostic, Tensor};

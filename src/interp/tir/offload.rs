@@ -1,15 +1,15 @@
 //! Interprets host code, and sends the kernels that it launches to a device.
 
-use super::code::Value;
+use super::code::{Sharing, Value};
 use super::eval::{Outcome, int};
 use super::machine::{Frame, Machine};
 use super::memory::{self, Newest};
-use super::{AsWritten, Options, Prepared};
+use super::{AsWritten, Options, Prepared, packed};
 use crate::base::scalar::{self, Scalar};
 use crate::base::{Code, Diagnostic, Span, Tensor};
 use crate::codegen::c::{Kernel, Parameter, Source};
 use crate::runtime::device::{self, Argument, Buffer, Device, Error, Grid};
-use crate::runtime::pool::Pool;
+use crate::runtime::pool::{Pool, Resident};
 use crate::tir::ir::{self, Function, Module, THREAD_TAGS, key};
 use rustc_hash::FxHashMap;
 
@@ -20,8 +20,20 @@ pub enum Stop {
     Device(Error),
 }
 
+impl From<Diagnostic> for Stop {
+    fn from(error: Diagnostic) -> Stop {
+        Stop::Program(error)
+    }
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Stop {
+        Stop::Device(error)
+    }
+}
+
 pub(super) struct Offload<'m> {
-    pool: Pool,
+    pool: &'m mut Pool,
     /// By the position of its function in the module, each kernel and its number on the device.
     kernels: FxHashMap<usize, (usize, &'m Kernel)>,
     /// The last launch since the device was waited for.
@@ -30,7 +42,15 @@ pub(super) struct Offload<'m> {
     failure: Option<Error>,
 }
 
-impl Offload<'_> {
+impl<'m> Offload<'m> {
+    /// The kernels of `source` are numbered on the device from `first`.
+    fn new(module: &Module, (source, first): (&'m Source, usize), pool: &'m mut Pool) -> Self {
+        let positions: FxHashMap<_, _> = module.functions.iter().map(|function| &function.name).zip(0..).collect();
+        let numbered = (first..).zip(&source.kernels);
+        let kernels = numbered.filter_map(|kernel| Some((*positions.get(&kernel.1.function)?, kernel))).collect();
+        Offload { pool, kernels, running: None, failure: None }
+    }
+
     /// The diagnostic for what the device answered to the statement at `span`.
     fn blame(&mut self, error: Error, span: Span) -> Diagnostic {
         let message = error.to_string();
@@ -89,15 +109,12 @@ impl<'m> Offloaded<'m> {
         given: &[Option<Tensor>],
         seed: Option<u64>,
         source: &'m Source,
-        device: Box<dyn Device>,
+        pool: &'m mut Pool,
     ) -> Result<Self, Stop> {
         let options = Options { sanitize: false, as_written: AsWritten::default(), seed, fuel: u64::MAX };
         let mut machine = Machine::new(module, options);
         let call = Prepared::new(&mut machine, entry, signature, given).map_err(Stop::Program)?;
-        let positions: FxHashMap<_, _> = module.functions.iter().map(|function| &function.name).zip(0..).collect();
-        let numbered = source.kernels.iter().enumerate();
-        let kernels = numbered.filter_map(|kernel| Some((*positions.get(&kernel.1.function)?, kernel))).collect();
-        let mut offload = Offload { pool: Pool::new(device), kernels, running: None, failure: None };
+        let mut offload = Offload::new(module, (source, 0), pool);
         let symbols: Vec<&str> = source.kernels.iter().map(|kernel| &*kernel.symbol).collect();
         let mut start = || {
             if !symbols.is_empty() {
@@ -109,12 +126,7 @@ impl<'m> Offloaded<'m> {
         let started = start();
         machine.offload = Some(offload);
         let mut offloaded = Offloaded { machine, call, returned: None };
-        offloaded.sorted(started).map(|()| offloaded)
-    }
-
-    fn sorted<T>(&mut self, outcome: Outcome<T>) -> Result<T, Stop> {
-        let failure = self.machine.offload.as_mut().and_then(|offload| offload.failure.take());
-        outcome.map_err(|error| failure.map_or(Stop::Program(error), Stop::Device))
+        offloaded.machine.sorted(started).map(|()| offloaded)
     }
 
     /// Calls the function on what the buffers now hold, and waits for its kernels.
@@ -126,13 +138,13 @@ impl<'m> Offloaded<'m> {
             offload.running = None;
             Ok(())
         });
-        self.sorted(outcome)
+        self.machine.sorted(outcome)
     }
 
     /// Each buffer as the last run left it, and what the function returned.
     pub fn results(&mut self) -> Result<Vec<(String, Tensor)>, Stop> {
         let fetched = (0..self.machine.memories.len()).try_for_each(|memory| self.machine.fetch(memory));
-        self.sorted(fetched).map(|()| self.call.results(&self.machine, self.returned))
+        self.machine.sorted(fetched).map(|()| self.call.results(&self.machine, self.returned))
     }
 
     pub fn warnings(self) -> Vec<Diagnostic> {
@@ -140,7 +152,40 @@ impl<'m> Offloaded<'m> {
     }
 }
 
+/// Calls a host function on tensors that are on the device, and does not wait for its kernels. `built` is the
+/// module's source, and the number that the device has given to its first kernel.
+pub fn call_on_device(
+    module: &Module,
+    function: usize,
+    built: (&Source, usize),
+    pool: &mut Pool,
+    tensors: &[&Resident],
+) -> Result<(), Stop> {
+    let options = Options { sanitize: false, as_written: AsWritten::default(), seed: None, fuel: u64::MAX };
+    let (mut machine, callee) = (Machine::new(module, options), &module.functions[function]);
+    machine.offload = Some(Offload::new(module, built, pool));
+    let argument = |Resident { dtype, shape, lease, .. }: &Resident| {
+        let mut memory = memory::Memory::new(Vec::new(), Sharing::All, false, callee.span);
+        memory.size = shape.iter().product::<usize>() * dtype.bytes() as usize;
+        (memory.on_device, memory.newest, memory.is_argument) = (Some(lease.clone()), Newest::Device, true);
+        machine.memories.push(memory);
+        packed::Argument::Tensor {
+            pointer: memory::pointer(machine.memories.len() - 1),
+            dtype: *dtype,
+            shape: shape.clone(),
+        }
+    };
+    let arguments: Vec<_> = tensors.iter().copied().map(argument).collect();
+    let outcome = machine.call_lowered(function, &arguments, 0).map(drop);
+    machine.sorted(outcome)
+}
+
 impl<'m> Machine<'m> {
+    fn sorted<T>(&mut self, outcome: Outcome<T>) -> Result<T, Stop> {
+        let failure = self.offload.as_mut().and_then(|offload| offload.failure.take());
+        outcome.map_err(|error| failure.map_or(Stop::Program(error), Stop::Device))
+    }
+
     /// Brings the host's copy of a memory up to date.
     #[inline]
     pub(super) fn fetch(&mut self, memory: usize) -> Outcome<()> {

@@ -1,6 +1,6 @@
 //! The rows for Relay's passes.
 
-use crate::base::{Diagnostic, Target};
+use crate::base::{Code, Diagnostic, Span, Target};
 use crate::pipeline::request::Options;
 use crate::pipeline::table::{OptionKind, Pass, PassOption, Run, pass};
 use crate::relay::ir::Module;
@@ -29,6 +29,16 @@ pub(super) const PASSES: &[Pass] = &[
             },
         ],
         ..pass("PlanDevices", "Gives every value a device, and copies where devices meet.", Run::Relay(plan_devices))
+    },
+    Pass {
+        details: "It is the step between the two pipelines. `irc lower --print-after LowerTE` shows the TIR as it is scheduled, before any TIR pass.",
+        needs: "It runs only in `irc lower`, `irc build` and `irc run`.",
+        changes_floats: true,
+        ..pass(
+            "LowerTE",
+            "Makes each group of operators a TIR function, scheduled for its target.",
+            Run::Relay(lower_te),
+        )
     },
     Pass {
         level: 2,
@@ -112,6 +122,12 @@ pub(super) const PASSES: &[Pass] = &[
         )
     },
 ];
+
+fn lower_te(module: &mut Module, _: &Options, diagnostics: &mut Vec<Diagnostic>) {
+    let span = module.defs.first().map_or(Span::NONE, |def| def.span);
+    let error = Diagnostic::error(Code::Unsupported, span, "LowerTE changes the language, so it cannot run on its own");
+    diagnostics.push(error.help("`irc lower --print-after LowerTE` shows its result"));
+}
 
 fn plan_devices(module: &mut Module, options: &Options, diagnostics: &mut Vec<Diagnostic>) {
     let targets = options.targets("targets");

@@ -19,7 +19,7 @@ pub struct Call<'a> {
 
 impl<'a> Call<'a> {
     /// `predicate` is the rest of a sentence that starts with the operator's name.
-    pub(super) fn error(&self, code: Code, culprits: &[usize], predicate: impl Display) -> OpError {
+    pub fn error(&self, code: Code, culprits: &[usize], predicate: impl Display) -> OpError {
         OpError::new(code, culprits, format!("`{}` {predicate}", self.op.name()))
     }
 
@@ -27,7 +27,7 @@ impl<'a> Call<'a> {
         self.error(Code::TypeMismatch, culprits, predicate)
     }
 
-    pub(super) fn invalid(&self, culprits: &[usize], predicate: impl Display) -> OpError {
+    pub fn invalid(&self, culprits: &[usize], predicate: impl Display) -> OpError {
         self.error(Code::BadArgument, culprits, predicate)
     }
 
@@ -68,7 +68,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    pub(super) fn integers(&self, index: usize) -> Result<&'a TensorType> {
+    pub fn integers(&self, index: usize) -> Result<&'a TensorType> {
         match self.tensor(index)? {
             tensor if tensor.dtype.is_integer() => Ok(tensor),
             _ => Err(self.needs(index, "a tensor of integers").help("convert it with `cast(..., dtype=\"int32\")`")),

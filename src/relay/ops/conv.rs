@@ -116,7 +116,7 @@ impl Geometry {
     }
 
     /// Checks the weight, and gives the result's shape in the plain layout.
-    fn out_shape(&self, call: &Call) -> Result<Vec<Dim>> {
+    pub fn out_shape(&self, call: &Call) -> Result<Vec<Dim>> {
         let (data, groups) = (self.data_shape(call)?, Dim::from(self.groups));
         let mut weight = self.kernel.convert_shape(self.kernel.shape_of(call, 1)?, &self.plain_kernel)?;
         // A depthwise weight may also be written as (input channels, outputs for each, ...).

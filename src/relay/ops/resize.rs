@@ -2,7 +2,7 @@
 
 use super::call::{Call, Job, Result};
 use super::layout::image_axes;
-use super::{AttrValue, array, dims};
+use super::{AttrValue, Attrs, array, dims};
 use crate::base::Tensor;
 use crate::base::scalar::Scalar;
 use crate::relay::ty::TensorType;
@@ -41,45 +41,35 @@ impl Resize {
         }
     }
 
-    pub(super) fn eval(self, job: &Job) -> Result<Tensor> {
-        if job.inputs[0].count() == 0 {
-            return Err(job.needs(0, "an image with at least one element"));
+    /// For the height and for the width, between tensors of these shapes.
+    pub fn samplings<'a>(self, call: &Call<'a>, old: &[usize], new: &[usize]) -> Result<[Sampling<'a>; 2]> {
+        if old.contains(&0) {
+            return Err(call.needs(0, "an image with at least one element"));
         }
-        let (axes, mode, method) = (image_axes(job)?, self.coordinate_mode(job), job.attrs.str("method"));
-        let roi =
-            |index: usize| job.attrs.get("roi").items().get(index).and_then(AttrValue::float).unwrap_or(0.0) as f32;
-        let samplings = [0, 1].map(|side| {
-            let (old, new) = (job.inputs[0].shape()[axes[side]], job.shape[axes[side]]);
-            (axes[side], Sampling { mode, old, new, crop: [roi(side), roi(side + 2)] })
-        });
+        let (axes, mode, attrs) = (image_axes(call)?, self.coordinate_mode(call), call.attrs);
+        let roi = |index: usize| attrs.get("roi").items().get(index).and_then(AttrValue::float).unwrap_or(0.0) as f32;
+        Ok([0, 1].map(|side| {
+            let axis = axes[side];
+            Sampling { attrs, mode, axis, old: old[axis], new: new[axis], crop: [roi(side), roi(side + 2)] }
+        }))
+    }
 
+    pub(super) fn eval(self, job: &Job) -> Result<Tensor> {
         let mut image = job.inputs[0].clone();
-        for (axis, sampling) in &samplings {
-            image = match method {
-                "nearest_neighbor" => {
-                    let rounding = job.attrs.str("rounding_method");
-                    array::remap(&image, *axis, sampling.new, Scalar::Int(0), &|at| {
-                        Some(sampling.nearest(at, rounding))
-                    })?
-                }
-                "linear" | "bilinear" => sampling.blend(&image, *axis, &[0, 1], false, &|distance| 1.0 - distance)?,
-                _ => {
-                    let alpha = job.attrs.get("cubic_alpha").float().unwrap_or(-0.5);
-                    let inside_only = job.attrs.int("cubic_exclude") != 0;
-                    sampling.blend(&image, *axis, &[-1, 0, 1, 2], inside_only, &|distance| cubic(alpha, distance))?
+        let samplings = self.samplings(job, image.shape(), &job.shape)?;
+        for sampling in &samplings {
+            image = match sampling.width() {
+                Some(_) => sampling.blend(&image)?,
+                None => {
+                    array::remap(&image, sampling.axis, sampling.new, Scalar::Int(0), &|at| Some(sampling.nearest(at)))?
                 }
             };
         }
         image = array::cast(&image, job.dtype)?;
-        for (axis, sampling) in samplings.iter().filter(|_| mode == "tf_crop_and_resize") {
-            let inside = |at| (0.0..=(sampling.old - 1) as f32).contains(&sampling.coordinate(at)).then_some(at);
-            image = array::remap(
-                &image,
-                *axis,
-                sampling.new,
-                Scalar::Float(job.attrs.float("extrapolation_value")),
-                &inside,
-            )?;
+        for sampling in samplings.iter().filter(|sampling| sampling.crops()) {
+            let outside = Scalar::Float(job.attrs.float("extrapolation_value"));
+            image =
+                array::remap(&image, sampling.axis, sampling.new, outside, &|at| sampling.is_inside(at).then_some(at))?;
         }
         Ok(image)
     }
@@ -95,10 +85,12 @@ fn cubic(alpha: f64, distance: f64) -> f64 {
 }
 
 /// How the positions along one axis of the result map to those of the argument.
-struct Sampling<'a> {
+pub struct Sampling<'a> {
+    attrs: &'a Attrs,
     mode: &'a str,
-    old: usize,
-    new: usize,
+    pub axis: usize,
+    pub old: usize,
+    pub new: usize,
     crop: [f32; 2],
 }
 
@@ -117,11 +109,11 @@ impl Sampling<'_> {
         }
     }
 
-    fn nearest(&self, position: usize, rounding: &str) -> usize {
+    pub fn nearest(&self, position: usize) -> usize {
         // Keeps a coordinate that should be whole from falling to the wrong side.
         const SLACK: f32 = 1e-5;
         let at = self.coordinate(position);
-        let rounded = match (rounding, self.mode) {
+        let rounded = match (self.attrs.str("rounding_method"), self.mode) {
             ("round", _) | ("", "align_corners") => at.round(),
             ("round_prefer_floor", _) => (at - 0.5).ceil(),
             ("round_prefer_ceil", _) => (at + 0.5).floor(),
@@ -131,32 +123,51 @@ impl Sampling<'_> {
         (rounded as usize).min(self.old - 1)
     }
 
-    /// Sums the `neighbours` of each coordinate, weighted by their distance from it. Those past an edge
-    /// repeat the edge, or with `inside_only` are left out.
-    fn blend(
-        &self,
-        image: &Tensor,
-        axis: usize,
-        neighbours: &[i32],
-        inside_only: bool,
-        weight: &dyn Fn(f64) -> f64,
-    ) -> Result<Tensor> {
+    /// Whether positions outside the image get `extrapolation_value`.
+    pub fn crops(&self) -> bool {
+        self.mode == "tf_crop_and_resize"
+    }
+
+    pub fn is_inside(&self, position: usize) -> bool {
+        (0.0..=(self.old - 1) as f32).contains(&self.coordinate(position))
+    }
+
+    /// The most neighbours that are blended, unless only the nearest is taken.
+    pub fn width(&self) -> Option<usize> {
+        match self.attrs.str("method") {
+            "nearest_neighbor" => None,
+            "linear" | "bilinear" => Some(2),
+            _ => Some(4),
+        }
+    }
+
+    /// The neighbours of a position, with their weights. Those past an edge repeat the edge, or with
+    /// `cubic_exclude` are left out.
+    pub fn taps(&self, position: usize) -> Vec<(usize, f64)> {
+        let (at, is_cubic) = (f64::from(self.coordinate(position)), self.width() == Some(4));
+        let inside_only = is_cubic && self.attrs.int("cubic_exclude") != 0;
+        let alpha = self.attrs.get("cubic_alpha").float().unwrap_or(-0.5);
+        let weight = |distance: f64| if is_cubic { cubic(alpha, distance) } else { 1.0 - distance };
+        let places = if is_cubic { -1..3 } else { 0..2 }.map(|step| at.floor() + f64::from(step));
+        let places = places.filter(|place| !inside_only || (0.0..self.old as f64).contains(place));
+        let taps = places.map(|place| ((place as usize).min(self.old - 1), weight((place - at).abs())));
+        let total = if inside_only { taps.clone().map(|(_, weight)| weight).sum() } else { 1.0 };
+        taps.map(|(from, weight)| (from, weight / total)).collect()
+    }
+
+    fn blend(&self, image: &Tensor) -> Result<Tensor> {
+        let axis = self.axis;
         let image = array::cast(image, array::FLOAT64)?;
         let ([outer, _, inner], mut shape) = (array::around(image.shape(), axis), image.shape().to_vec());
         shape[axis] = self.new;
         let mut result = array::zeros(array::FLOAT64, &shape)?;
         let (source, out) = (image.elements::<f64>(), result.elements_mut::<f64>());
         for position in 0..self.new {
-            let at = f64::from(self.coordinate(position));
-            let places = neighbours.iter().map(|&step| at.floor() + f64::from(step));
-            let places = places.filter(|place| !inside_only || (0.0..self.old as f64).contains(place));
-            let taps = places.map(|place| ((place as usize).min(self.old - 1), weight((place - at).abs())));
-            let total = if inside_only { taps.clone().map(|(_, weight)| weight).sum() } else { 1.0 };
-            for (from, weight) in taps {
+            for (from, weight) in self.taps(position) {
                 for row in 0..outer {
                     let sums = &mut out[(row * self.new + position) * inner..][..inner];
                     let values = &source[(row * self.old + from) * inner..][..inner];
-                    sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += weight / total * value);
+                    sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += weight * value);
                 }
             }
         }

@@ -1,6 +1,5 @@
 //! LowerThreadAllreduce: replaces `T.tvm_thread_allreduce` with shuffles, shared memory and barriers.
 
-use super::emit::{self, int};
 use super::kernels::{launched, map_kernels, missing_target, warp_size};
 use super::reduction::{Reduction, Threads, Warp};
 use super::results::{self, Replacements};
@@ -12,6 +11,7 @@ use crate::tir::analysis::uniform::{Uniformity, block_shape, thread_axis};
 use crate::tir::build;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::context::{Context, Fact};
+use crate::tir::emit::{self, int};
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_stmt};
 use crate::tir::visit::for_each_expr;

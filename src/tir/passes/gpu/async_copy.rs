@@ -69,7 +69,7 @@ impl Injector {
             return None;
         }
         let places = self.place(to, span)?.into_iter().chain(self.place(from, source.span)?);
-        let args = places.chain([super::emit::int(bytes)]).chain(condition.cloned()).collect();
+        let args = places.chain([crate::tir::emit::int(bytes)]).chain(condition.cloned()).collect();
         Some(Expr::intrinsic(Intrinsic::PtxCpAsync, args, to.buffer.dtype, span))
     }
 }

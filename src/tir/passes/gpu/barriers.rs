@@ -3,7 +3,6 @@
 //! Each body is a list of steps, and a barrier goes just before the first step that clashes with an
 //! access made since the last one. Statements are numbered in the order of a walk.
 
-use super::emit::{self, barrier_scope};
 use super::hazards::{Pending, Policy, Summary, Use};
 use super::kernels::launched;
 use super::marks::{self, Mark};
@@ -15,6 +14,7 @@ use crate::tir::analysis::touches::{Collector, Definition, Touch};
 use crate::tir::analysis::uniform::{Uniformity, block_shape, thread_axis};
 use crate::tir::builtins::Intrinsic;
 use crate::tir::context::{Context, Fact};
+use crate::tir::emit::{self, barrier_scope};
 use crate::tir::ir::*;
 use crate::tir::visit::Visit;
 use rustc_hash::FxHashSet;

@@ -1,8 +1,8 @@
 //! Writes barriers at the places that were chosen for them.
 
-use super::emit;
 use crate::tir::analysis::effects::effect;
 use crate::tir::builtins::Effect;
+use crate::tir::emit;
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_stmt};
 use rustc_hash::FxHashSet;

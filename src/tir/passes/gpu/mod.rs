@@ -3,7 +3,6 @@
 pub mod all_reduce;
 pub mod async_copy;
 pub(super) mod barriers;
-pub(super) mod emit;
 pub(super) mod hazards;
 pub(super) mod kernels;
 mod marks;

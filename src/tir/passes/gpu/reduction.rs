@@ -1,9 +1,9 @@
 //! The code that combines values across threads, through shuffles or through shared memory.
 
-use super::emit::{self, element, int};
 use crate::base::{DType, Span};
 use crate::tir::build;
 use crate::tir::builtins::Intrinsic;
+use crate::tir::emit::{self, element, int};
 use crate::tir::ir::*;
 use crate::tir::rewrite::Rewrite;
 use crate::tir::substitute::Substitution;

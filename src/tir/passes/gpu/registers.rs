@@ -3,7 +3,6 @@
 //! The elements are dealt to the threads in runs. A thread may write only its own, and reads
 //! another's with a shuffle.
 
-use super::emit::int;
 use super::kernels::launched;
 use super::warp_memory::moved;
 use crate::arith::{Analyzer, Linear};
@@ -12,6 +11,7 @@ use crate::tir::analysis::uniform::{Uniformity, block_shape, thread_axis};
 use crate::tir::build;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::context::{Context, branch_of};
+use crate::tir::emit::int;
 use crate::tir::ir::*;
 use crate::tir::passes::storage::reindex::{is_flat, shifted};
 use crate::tir::rewrite::{BufferVersions, Rewrite, rewrite_expr, rewrite_stmt};

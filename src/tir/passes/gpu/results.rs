@@ -1,10 +1,10 @@
 //! Lets the memory in which a reduction leaves its total stand in for the user's, which saves a copy.
 
-use super::emit;
 use super::kernels::launched;
 use crate::base::{Span, with_stack};
 use crate::tir::analysis::all_reduce::AllReduce;
 use crate::tir::builtins::Intrinsic;
+use crate::tir::emit;
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_expr, rewrite_stmt};
 use crate::tir::visit::{Visit, walk_expr, walk_stmt};

@@ -1,6 +1,5 @@
 //! InjectVirtualThread: makes one thread do the work of its virtual threads, a statement at a time.
 
-use super::emit;
 use super::kernels::launched;
 use crate::base::{Code, Diagnostic, Span, with_stack};
 use crate::tir::analysis::effects::effect;
@@ -9,6 +8,7 @@ use crate::tir::analysis::size::Size;
 use crate::tir::analysis::uniform::Uniformity;
 use crate::tir::build;
 use crate::tir::builtins::{Effect, Intrinsic};
+use crate::tir::emit;
 use crate::tir::ir::*;
 use crate::tir::passes::convert_ssa;
 use crate::tir::passes::loops::replicate::{Layout, replicate};

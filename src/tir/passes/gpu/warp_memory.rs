@@ -3,11 +3,12 @@
 
 use super::hazards::Policy;
 use super::kernels::{launched, map_kernels, missing_target, warp_size};
-use super::{barriers, emit, registers};
+use super::{barriers, registers};
 use crate::base::{Code, Diagnostic, Span, Target};
 use crate::tir::analysis::memory::Origins;
 use crate::tir::analysis::uniform::{block_shape, thread_axis};
 use crate::tir::build;
+use crate::tir::emit;
 use crate::tir::ir::*;
 use crate::tir::passes::storage::reindex::{Reindex, is_flat, reindex_expr, reindex_stmt, shifted};
 use crate::tir::rewrite::{BufferVersions, Rewrite};

@@ -1,4 +1,8 @@
-//! Evaluates Relay. Devices make no difference here: every value is in the host's memory.
+//! Evaluates Relay. Unless it is given [`Devices`], every value is in the host's memory.
+
+mod value;
+
+pub use value::{Value, assemble, made_up, made_up_args};
 
 use crate::base::scalar::Scalar;
 use crate::base::{Code, Diagnostic, Span, Tensor, with_stack};
@@ -6,140 +10,34 @@ use crate::relay::infer::op_error;
 use crate::relay::ir::*;
 use crate::relay::ops::Data;
 use crate::relay::schedule::{Schedule, ScopeId, Step};
-use crate::relay::ty::{Name, TensorType, Type};
+use crate::relay::ty::Type;
+use crate::runtime::pool::Resident;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use value::{Closure, Record};
 
 /// The deepest that calls may nest.
 pub const MAX_CALL_DEPTH: usize = 100_000;
 
-#[derive(Clone)]
-pub enum Value {
-    Tensor(Tensor),
-    /// A tuple, or with a name what a constructor made.
-    Record(Rc<Record>),
-    Ref(Rc<RefCell<Value>>),
-    Closure(Rc<Closure>),
+/// The position of a definition in its module, and one of its nodes.
+pub type Site = (usize, Id);
+
+/// What computes operators in place of their evaluators, and keeps tensors out of the host's memory.
+pub trait Devices {
+    /// The result of the call at `site` to an operator or a primitive function, unless that is to be interpreted.
+    fn call(&self, site: Site, callee: Site, args: &[Value]) -> Result<Option<Value>, Diagnostic>;
+
+    /// The result of the `device_copy` at `site`.
+    fn copy(&self, site: Site, value: &Value) -> Result<Value, Diagnostic>;
+
+    fn fetch(&self, site: Site, resident: &Resident) -> Result<Tensor, Diagnostic>;
 }
 
-pub struct Record {
-    pub constructor: Option<Name>,
-    pub fields: Vec<Value>,
-}
-
-pub struct Closure {
-    def: usize,
-    function: Id,
-    captured: Vec<(Id, Value)>,
-    /// The variable by which it calls itself.
-    own_name: Cell<Option<Id>>,
-}
-
-// A long list, or a long chain of closures, is as deep as it is long.
-impl Drop for Record {
-    fn drop(&mut self) {
-        with_stack(|| self.fields.clear());
-    }
-}
-
-impl Drop for Closure {
-    fn drop(&mut self) {
-        with_stack(|| self.captured.clear());
-    }
-}
-
-impl Value {
-    pub fn tuple(fields: Vec<Value>) -> Value {
-        Value::Record(Rc::new(Record { constructor: None, fields }))
-    }
-
-    /// The first tensors in the value, each named after its number and the constructor that it is in.
-    pub fn tensors(&self) -> Vec<(String, Tensor)> {
-        const MAX_PARTS: usize = 1 << 16;
-        let (mut found, mut stack) = (Vec::new(), vec![(self, "")]);
-        for _ in 0..MAX_PARTS {
-            match stack.pop() {
-                Some((Value::Tensor(tensor), "")) => found.push((format!("output_{}", found.len()), tensor.clone())),
-                Some((Value::Tensor(tensor), owner)) => {
-                    found.push((format!("output_{} in {owner}", found.len()), tensor.clone()))
-                }
-                Some((Value::Record(record), owner)) => stack.extend(
-                    record.fields.iter().rev().map(|field| (field, record.constructor.as_deref().unwrap_or(owner))),
-                ),
-                Some(_) => {}
-                None => break,
-            }
-        }
-        found
-    }
-
-    fn to_data(&self) -> Option<Data> {
-        match self {
-            Value::Tensor(tensor) => Some(Data::Tensor(tensor.clone())),
-            Value::Record(record) if record.constructor.is_none() => {
-                record.fields.iter().map(Value::to_data).collect::<Option<_>>().map(Data::Tuple)
-            }
-            _ => None,
-        }
-    }
-}
-
-impl From<Data> for Value {
-    fn from(data: Data) -> Value {
-        match data {
-            Data::Tensor(tensor) => Value::Tensor(tensor),
-            Data::Tuple(fields) => Value::tuple(fields.into_iter().map(Value::from).collect()),
-        }
-    }
-}
-
-/// Calls the function `entry` of a well-formed module.
-/// It may make `fuel` calls.
+/// Calls the function `entry` of a well-formed module. It may make `fuel` calls.
 pub fn run(module: &Module, entry: &str, args: Vec<Value>, fuel: u64) -> Result<Value, Diagnostic> {
-    let plans = module.defs.iter().map(|def| Plan::of(&def.graph)).collect::<Result<_, _>>()?;
-    let machine = Machine {
-        plans,
-        globals: module.defs.iter().map(|def| &*def.name).zip(0..).collect(),
-        depth: Cell::new(0),
-        fuel: Cell::new(fuel),
-    };
+    let machine = Machine::new(module, None, fuel)?;
     machine.call(&machine.global(entry, Span::NONE)?, args, Span::NONE)
-}
-
-/// Builds a value of type `ty` from tensors. The fields of a tuple `t` are named `t.0`, `t.1` and so on.
-pub fn assemble(
-    name: &str,
-    ty: &Type,
-    span: Span,
-    leaf: &mut dyn FnMut(&str, &TensorType, Span) -> Result<Tensor, Diagnostic>,
-) -> Result<Value, Diagnostic> {
-    match ty {
-        Type::Tensor(ty) => leaf(name, ty, span).map(Value::Tensor),
-        Type::Tuple(fields) => fields
-            .iter()
-            .enumerate()
-            .map(|(index, field)| assemble(&format!("{name}.{index}"), field, span, leaf))
-            .collect::<Result<_, _>>()
-            .map(Value::tuple),
-        _ => Err(Diagnostic::error(Code::Unsupported, span, format!("an input of type `{ty}` is not supported"))
-            .help("call this from a `@main` that builds it")),
-    }
-}
-
-/// Seeded values for a function's parameters.
-pub fn made_up_args(def: &Def, seed: u64) -> Result<Vec<Value>, Diagnostic> {
-    let leaf = &mut |name: &str, ty: &TensorType, span: Span| {
-        let shape = ty.shape.iter().map(|dim| dim.known().map_or(super::OPEN_SIZE, |size| size as usize)).collect();
-        crate::runtime::random::tensor(ty.dtype, shape, seed, name)
-            .map_err(|why| Diagnostic::error(Code::LimitExceeded, span, why))
-    };
-    let params = def.function().map_or(&[][..], |function| &function.params).iter().map(|&param| &def.graph[param]);
-    params
-        .map(|node| {
-            assemble(if let Kind::Var { name, .. } = &node.kind { name } else { "" }, &node.ty, node.span, leaf)
-        })
-        .collect()
 }
 
 /// The error for needing the values of a constant that a dump left out.
@@ -182,14 +80,55 @@ impl<'m> Plan<'m> {
     }
 }
 
-struct Machine<'m> {
+pub struct Machine<'m> {
+    devices: Option<&'m dyn Devices>,
     plans: Vec<Plan<'m>>,
     globals: FxHashMap<&'m str, usize>,
     depth: Cell<usize>,
     fuel: Cell<u64>,
 }
 
-impl Machine<'_> {
+impl<'m> Machine<'m> {
+    /// The module must be well formed. The machine may make `fuel` calls.
+    pub fn new(module: &'m Module, devices: Option<&'m dyn Devices>, fuel: u64) -> Result<Self, Diagnostic> {
+        let plans = module.defs.iter().map(|def| Plan::of(&def.graph)).collect::<Result<_, _>>()?;
+        let globals = module.defs.iter().map(|def| &*def.name).zip(0..).collect();
+        Ok(Machine { devices, plans, globals, depth: Cell::new(0), fuel: Cell::new(fuel) })
+    }
+
+    /// Calls an operator, or a function that uses nothing from around it.
+    pub fn apply(&self, (def, id): Site, args: Vec<Value>) -> Result<Value, Diagnostic> {
+        if let Kind::Op { .. } = self.plans[def].graph[id].kind {
+            return self.operator((def, id), &args);
+        }
+        let closure = Closure { def, function: id, captured: Vec::new(), own_name: Cell::new(None) };
+        self.call(&Value::Closure(Rc::new(closure)), args, Span::NONE)
+    }
+
+    fn operator(&self, site: Site, values: &[Value]) -> Result<Value, Diagnostic> {
+        let (graph, node) = (self.plans[site.0].graph, &self.plans[site.0].graph[site.1]);
+        let Kind::Op { op, args, attrs } = &node.kind else { return Err(ill_typed(node.span)) };
+        if let Some(result) = self.devices.map(|devices| devices.call(site, site, values)).transpose()?.flatten() {
+            return Ok(result);
+        }
+        let data: Vec<Data> =
+            values.iter().map(Value::to_data).collect::<Option<_>>().ok_or_else(|| ill_typed(node.span))?;
+        let refused =
+            |error| op_error(graph, *op, args, &data.iter().map(Data::ty).collect::<Vec<_>>(), error, node.span);
+        Ok(op.eval(&data, attrs).map_err(refused)?.typed_as(&node.ty).into())
+    }
+
+    /// The call at `site`, which a device makes if it is to a primitive function.
+    fn call_at(&self, site: Site, callee: &Value, args: Vec<Value>) -> Result<Value, Diagnostic> {
+        if let (Some(devices), Value::Closure(closure)) = (self.devices, callee)
+            && self.plans[closure.def].graph[closure.function].as_function().is_some_and(Function::is_primitive)
+            && let Some(result) = devices.call(site, (closure.def, closure.function), &args)?
+        {
+            return Ok(result);
+        }
+        self.call(callee, args, self.plans[site.0].graph[site.1].span)
+    }
+
     fn global(&self, name: &str, span: Span) -> Result<Value, Diagnostic> {
         let &def = self
             .globals
@@ -243,20 +182,16 @@ fn ill_typed(span: Span) -> Diagnostic {
 
 /// A size that was `?` may turn out not to be the one that is declared.
 fn check_shape(value: &Value, ty: &Type, span: Span) -> Result<(), Diagnostic> {
-    let (Value::Tensor(tensor), Type::Tensor(declared)) = (value, ty) else { return Ok(()) };
-    if declared
-        .shape
-        .iter()
-        .zip(tensor.shape())
-        .all(|(dim, &size)| dim.known().is_none_or(|known| known == size as i64))
-    {
+    let (shape, declared) = match (value, ty) {
+        (Value::Tensor(tensor), Type::Tensor(declared)) => (tensor.shape(), declared),
+        (Value::Resident(resident), Type::Tensor(declared)) => (&resident.shape[..], declared),
+        _ => return Ok(()),
+    };
+    if declared.shape.iter().zip(shape).all(|(dim, &size)| dim.known().is_none_or(|known| known == size as i64)) {
         return Ok(());
     }
-    Err(Diagnostic::error(
-        Code::TypeMismatch,
-        span,
-        format!("this needs `{declared}`, but was given `{}`", TensorType::of(tensor)),
-    ))
+    let given = value.ty().unwrap_or_else(Type::unit);
+    Err(Diagnostic::error(Code::TypeMismatch, span, format!("this needs `{declared}`, but was given `{given}`")))
 }
 
 /// One call of a function.
@@ -318,26 +253,24 @@ impl Frame<'_> {
 
     fn compute(&mut self, id: Id) -> Result<Value, Diagnostic> {
         let Plan { graph, schedule, captures, .. } = self.plan;
-        let span = graph[id].span;
+        let (site, span, devices) = ((self.def, id), graph[id].span, self.machine.devices);
         Ok(match &graph[id].kind {
             Kind::Var { .. } => self.get(id)?,
             Kind::Global(name) => self.machine.global(name, span)?,
             Kind::Constant(_) => {
                 Value::Tensor(graph[id].as_tensor().ok_or_else(|| missing_values(span, "run the program"))?.clone())
             }
-            Kind::Op { op, args, attrs } => {
-                let data: Vec<Data> =
-                    self.all(args)?.iter().map(Value::to_data).collect::<Option<_>>().ok_or_else(|| ill_typed(span))?;
-                let refused =
-                    |error| op_error(graph, *op, args, &data.iter().map(Data::ty).collect::<Vec<_>>(), error, span);
-                op.eval(&data, attrs).map_err(refused)?.typed_as(&graph[id].ty).into()
-            }
-            Kind::Call { callee, args } => self.machine.call(&self.get(*callee)?, self.all(args)?, span)?,
+            Kind::Op { args, .. } => self.machine.operator(site, &self.all(args)?)?,
+            Kind::Call { callee, args } => self.machine.call_at(site, &self.get(*callee)?, self.all(args)?)?,
             Kind::Construct { name, args } => {
                 Value::Record(Rc::new(Record { constructor: Some(name.clone()), fields: self.all(args)? }))
             }
             Kind::Tuple(fields) => Value::tuple(self.all(fields)?),
-            Kind::OnDevice(value, _) | Kind::Copy { value, .. } => self.get(*value)?,
+            Kind::OnDevice(value, _) => self.get(*value)?,
+            Kind::Copy { value, .. } => match (self.get(*value)?, devices) {
+                (value, Some(devices)) => devices.copy(site, &value)?,
+                (value, None) => value,
+            },
             Kind::NewRef(value) => Value::Ref(Rc::new(RefCell::new(self.get(*value)?))),
             Kind::Field(operand, _)
             | Kind::ReadRef(operand)
@@ -349,10 +282,17 @@ impl Frame<'_> {
                     cell.replace(self.get(*value)?);
                     Value::tuple(Vec::new())
                 }
-                (Kind::If { then, otherwise, .. }, Value::Tensor(test)) => match test.get(0) {
-                    Scalar::Int(0) => self.scope(schedule.inner(id, 1), *otherwise)?,
-                    _ => self.scope(schedule.inner(id, 0), *then)?,
-                },
+                (Kind::If { then, otherwise, .. }, test) => {
+                    let test = match (test, devices) {
+                        (Value::Tensor(test), _) => test,
+                        (Value::Resident(test), Some(devices)) => devices.fetch(site, &test)?,
+                        _ => return Err(ill_typed(span)),
+                    };
+                    match test.get(0) {
+                        Scalar::Int(0) => self.scope(schedule.inner(id, 1), *otherwise)?,
+                        _ => self.scope(schedule.inner(id, 0), *then)?,
+                    }
+                }
                 _ => return Err(ill_typed(span)),
             },
             Kind::Let { body, .. } => self.scope(schedule.inner(id, 0), *body)?,

@@ -1,4 +1,4 @@
-//! Builds the statements that these passes add, at the span of the one that needs them.
+//! Builds the statements that passes add, at the span of the one that needs them.
 
 use crate::base::{DType, Span};
 use crate::tir::builtins::Intrinsic;

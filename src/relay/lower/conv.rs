@@ -1,0 +1,176 @@
+//! Convolutions, in any layout. They are written for the plain one, and the indices simplify to the real one.
+
+use super::Job;
+use super::formula::Formula;
+use super::matmul::{multiply_add, operand};
+use super::movement::{padded, relaid, whole_index, whole_size};
+use super::stages::{Stages, Tiling};
+use super::values::*;
+use crate::relay::ops::call::Result;
+use crate::relay::ops::conv::{Conv, Geometry};
+use crate::relay::ops::layout::{Axis, Layout};
+use crate::relay::ops::window::Window;
+use crate::tir::ir::{BinOp, Expr};
+
+/// The position in a layout of the channels that lie closest together.
+fn inner_channels(layout: &Layout, name: char) -> usize {
+    let is_block = layout.block(name).is_some();
+    layout.axes.iter().position(|axis| axis.name == name && axis.block.is_some() == is_block).unwrap_or(0)
+}
+
+fn ends_in(layout: &Layout, name: char) -> bool {
+    layout.axes.last().is_some_and(|axis| axis.name == name)
+}
+
+/// A tensor in the plain layout, read from memory that has it in another.
+fn stored_as(stages: &mut Stages, name: &str, tensor: &Formula, plain: &Layout, layout: &Layout) -> Formula {
+    let whole = relaid(&stages.stored(name, &relaid(tensor, plain, layout)), layout, plain);
+    Formula::new(tensor.shape(), |at| whole.at(at))
+}
+
+/// A convolution in the plain layouts, with no padding left to add.
+struct Plain {
+    data: Formula,
+    weight: Formula,
+    windows: Vec<Window>,
+}
+
+impl Plain {
+    fn forward(geometry: &Geometry, data: Formula, mut weight: Formula) -> Plain {
+        let (groups, mut shape) = (i128::from(geometry.groups), weight.shape().to_vec());
+        // A depthwise weight may also be written as (input channels, outputs for each, ...).
+        if groups > 1 && data.shape()[1] == groups && shape[0] == groups {
+            shape.splice(..2, [shape[0] * shape[1], 1]);
+            weight = weight.reshaped(&shape);
+        }
+        let sides =
+            || [(0, 0); 2].into_iter().chain(geometry.windows.iter().map(|window| (window.before, window.after)));
+        let shape: Vec<i128> =
+            data.shape().iter().zip(sides()).map(|(size, (before, after))| size + before + after).collect();
+        let before: Vec<i128> = sides().map(|(before, _)| before).collect();
+        Plain {
+            data: padded(&data, &shape, &before, number(0.0, data.dtype())),
+            weight,
+            windows: geometry.windows.clone(),
+        }
+    }
+
+    /// With zeros between the data's elements and the weight reversed, it is a convolution of stride 1.
+    fn transposed(geometry: &Geometry, data: &Formula, weight: &Formula, result: &[i128]) -> Plain {
+        let (windows, taps) = (&geometry.windows, &weight.shape()[2..]);
+        let overhang = |side: usize| windows[side].reach(taps[side]) - 1;
+        let sizes: Vec<i128> = (0..taps.len()).map(|side| result[2 + side] + overhang(side)).collect();
+        let spread = Formula::new(&[&data.shape()[..2], &sizes].concat(), |at| {
+            let (mut source, mut conditions) = (at.to_vec(), Vec::new());
+            for (side, window) in windows.iter().enumerate() {
+                let distance = at[2 + side].clone() + (window.before - overhang(side));
+                source[2 + side] = quotient(&distance, window.stride);
+                conditions.push(index(BinOp::Eq, &remainder(&distance, window.stride), 0));
+                conditions.push(is_within(&source[2 + side], data.shape()[2 + side]));
+            }
+            branch(all(conditions), data.at(&source), number(0.0, data.dtype()))
+        });
+        let (inputs, outputs) = (weight.shape()[0] / i128::from(geometry.groups), weight.shape()[1]);
+        let reversed = Formula::new(&[&[result[1], inputs], taps].concat(), |at| {
+            let channels = [quotient(&at[0], outputs) * inputs + at[1].clone(), remainder(&at[0], outputs)];
+            let taps = at[2..].iter().zip(taps).map(|(tap, size)| int(size - 1) - tap.clone());
+            weight.at(&channels.into_iter().chain(taps).collect::<Vec<_>>())
+        });
+        Plain {
+            data: spread,
+            weight: reversed,
+            windows: windows.iter().map(|&window| Window { stride: 1, ..window }).collect(),
+        }
+    }
+}
+
+pub fn lower(job: &mut Job, member: Conv) -> Result<Formula> {
+    let geometry = member.geometry(&job.call)?;
+    let (Conv::Forward(spatial) | Conv::Transposed(spatial)) = member;
+    let (plain_data, plain_kernel) = (&geometry.plain_data, &Layout::plain(&format!("OI{spatial}")));
+    let result: Vec<i128> =
+        geometry.out_shape(&job.call)?.iter().filter_map(|size| size.known()).map(i128::from).collect();
+    if job.inputs.iter().any(|input| input.count() == 0) {
+        return Ok(Formula::filled(&job.shape, number(0.0, job.dtype)));
+    }
+    let data = relaid(&job.stages.stored("data", &job.inputs[0]), &geometry.data, plain_data);
+    let weight = relaid(&job.stages.stored("weight", &job.inputs[1]), &geometry.kernel, &geometry.plain_kernel);
+    for (side, window) in geometry.windows.iter().enumerate() {
+        let reach = window.reach(weight.shape()[2 + side]);
+        job.limit_index(data.shape()[2 + side] + result[2 + side] + window.before + window.after + reach)?;
+    }
+    let Plain { mut data, mut weight, windows } = match geometry.transposed {
+        true => Plain::transposed(&geometry, &data, &weight, &result),
+        false => Plain::forward(&geometry, data, weight),
+    };
+
+    // A partial block is filled with zeros afterwards.
+    let is_whole = plain_data
+        .axes
+        .iter()
+        .zip(&result)
+        .all(|(axis, &size)| whole_size(&geometry.out, &job.shape, axis.name) == size);
+    let (out, shape) = if is_whole { (&geometry.out, &job.shape) } else { (plain_data, &result) };
+    let (inputs, outputs) = (weight.shape()[1], result[1] / i128::from(geometry.groups));
+    let (channels, width) = (inner_channels(out, 'C'), out.position('W').unwrap_or(0));
+    let stages = &mut *job.stages;
+    let mut tiling = Tiling::default();
+    if stages.is_gpu {
+        tiling.rows = Some(channels).filter(|_| outputs > 1);
+    } else if geometry.groups > 1 && outputs == 1 && ends_in(out, 'C') {
+        // So little is done with each element that a padded copy would double the time.
+        tiling = Tiling::along(Some(channels));
+    } else {
+        let is_padded = geometry.transposed || windows.iter().any(|window| window.before + window.after > 0);
+        if is_padded {
+            data = stored_as(stages, "padded", &data, plain_data, &geometry.data);
+        }
+        // A vector of channels must not straddle two groups.
+        let lanes =
+            [16, 8, 4].into_iter().find(|lanes| geometry.groups == 1 && outputs >= *lanes || outputs % lanes == 0);
+        tiling = match lanes {
+            Some(lanes) => {
+                if geometry.transposed || !ends_in(&geometry.kernel, 'O') {
+                    let mut panels = plain_kernel.clone();
+                    panels.axes.push(Axis { name: 'O', block: Some(lanes as u32) });
+                    weight = stored_as(stages, "packed", &weight, plain_kernel, &panels);
+                }
+                Tiling {
+                    lanes: Some((channels, lanes)),
+                    rows: Some(width),
+                    order: Some(order(out, weight.count() > data.count())),
+                }
+            }
+            None => Tiling::along(Some(width).filter(|_| ends_in(out, 'W'))),
+        };
+    }
+
+    // The channels that lie together in the data are the innermost steps.
+    let block = if ends_in(&geometry.data, 'C') { geometry.data.block('C').map_or(inputs, i128::from) } else { 1 };
+    let block = if inputs % block == 0 { block } else { 1 };
+    let over = [&[inputs / block], &weight.shape()[2..], &[block]].concat();
+    let (data, weight) = (operand(&data, job.dtype), operand(&weight, job.dtype));
+    let sums = stages.fold((shape, data.dtype()), &over, tiling, |at, step, total| {
+        let at: Vec<Expr> = plain_data.axes.iter().map(|axis| whole_index(out, at, axis.name)).collect();
+        let (input, taps) = (step[0].clone() * block + step[over.len() - 1].clone(), &step[1..over.len() - 1]);
+        let mut source = vec![at[0].clone(), quotient(&at[1], outputs) * inputs + input.clone()];
+        for ((window, position), tap) in windows.iter().zip(&at[2..]).zip(taps) {
+            source.push(position.clone() * window.stride + tap.clone() * window.dilation);
+        }
+        multiply_add(total, data.at(&source), weight.at(&[&[at[1].clone(), input], taps].concat()))
+    });
+    Ok(relaid(&sums.cast(job.dtype), out, &geometry.out))
+}
+
+/// The order of the loops over tiles. The larger operand changes in the outer ones, so that it is read from
+/// memory once while the smaller stays in the cache.
+fn order(out: &Layout, is_weight_larger: bool) -> Vec<usize> {
+    let mut order: Vec<usize> = (0..out.axes.len()).collect();
+    order.sort_by_key(|&axis| match out.axes[axis].name {
+        'C' if is_weight_larger => 0,
+        'C' => 2,
+        'W' => 3,
+        _ => 1,
+    });
+    order
+}

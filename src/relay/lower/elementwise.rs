@@ -1,0 +1,166 @@
+//! Operators that make each element from the elements at the same place, or from nothing.
+
+use super::Job;
+use super::formula::Formula;
+use super::reduce::require;
+use super::stages::Tiling;
+use super::values::*;
+use crate::base::{Code, DType};
+use crate::relay::ops::broadcast::Broadcast;
+use crate::relay::ops::call::Result;
+use crate::relay::ops::elementwise::{Elementwise, Math};
+use crate::relay::ops::fill::{Fill, Filler};
+use crate::tir::builtins::Intrinsic;
+use crate::tir::ir::{BinOp, Expr};
+
+fn math(function: Math, x: Expr) -> Expr {
+    let intrinsic = match function {
+        Math::Floor | Math::Ceil | Math::Trunc | Math::Round if x.dtype.is_integer() => return x,
+        Math::Exp => Intrinsic::Exp,
+        Math::Log => Intrinsic::Log,
+        Math::Sqrt => Intrinsic::Sqrt,
+        Math::Rsqrt => Intrinsic::Rsqrt,
+        Math::Sigmoid => Intrinsic::Sigmoid,
+        Math::Tanh => Intrinsic::Tanh,
+        Math::Erf => Intrinsic::Erf,
+        Math::Sin => Intrinsic::Sin,
+        Math::Cos => Intrinsic::Cos,
+        Math::Tan => Intrinsic::Tan,
+        Math::Atan => Intrinsic::Atan,
+        Math::Floor => Intrinsic::Floor,
+        Math::Ceil => Intrinsic::Ceil,
+        Math::Trunc => Intrinsic::Trunc,
+        Math::Round => Intrinsic::Round,
+    };
+    let dtype = x.dtype;
+    cast(call(intrinsic, vec![cast(x, real(dtype))]), dtype)
+}
+
+fn negated(x: Expr) -> Expr {
+    // Zero minus zero is not the negative zero.
+    if x.dtype.is_float() { against(BinOp::Mul, x, -1.0) } else { apply(BinOp::Sub, number(0.0, x.dtype), x) }
+}
+
+fn leaky(x: Expr, alpha: Expr) -> Expr {
+    select(against(BinOp::Gt, x.clone(), 0.0), x.clone(), apply(BinOp::Mul, x, alpha))
+}
+
+pub fn unary(job: &Job, member: Elementwise) -> Result<Formula> {
+    let (dtype, attrs) = (job.dtype, job.call.attrs);
+    if member == Elementwise::BitwiseNot {
+        job.call.integers(0)?;
+    }
+    Ok(job.inputs[0].map(|x| match member {
+        Elementwise::Math(function) => math(function, x),
+        Elementwise::Negative if dtype.is_bool() => x,
+        Elementwise::Negative => negated(x),
+        Elementwise::Abs if dtype.is_float() => call(Intrinsic::Fabs, vec![x]),
+        Elementwise::Abs => select(against(BinOp::Lt, x.clone(), 0.0), negated(x.clone()), x),
+        Elementwise::Sign => {
+            let is = |op| against(op, x.clone(), 0.0);
+            let unsigned = select(is(BinOp::Eq), number(0.0, dtype), x.clone());
+            select(is(BinOp::Gt), number(1.0, dtype), select(is(BinOp::Lt), number(-1.0, dtype), unsigned))
+        }
+        Elementwise::BitwiseNot if !dtype.is_bool() => call(Intrinsic::BitwiseNot, vec![x]),
+        Elementwise::BitwiseNot | Elementwise::LogicalNot => cast(against(BinOp::Eq, x, 0.0), dtype),
+        // A comparison with NaN gives its second operand, so NaN passes through.
+        Elementwise::Clip => {
+            let bound = |name| match dtype.is_integer().then(|| dtype.int_range()) {
+                Some(range) => Expr::int((attrs.float(name) as i128).clamp(*range.start(), *range.end()), dtype),
+                None => number(attrs.float(name), dtype),
+            };
+            let kept = |op, bound: Expr, x| {
+                if bound.as_scalar().is_some_and(|bound| bound.as_f64().is_nan()) { x } else { apply(op, bound, x) }
+            };
+            kept(BinOp::Max, bound("a_min"), kept(BinOp::Min, bound("a_max"), x))
+        }
+        Elementwise::Relu => against(BinOp::Max, x, 0.0),
+        Elementwise::LeakyRelu => leaky(x, number(attrs.float("alpha"), dtype)),
+        Elementwise::Cast | Elementwise::CastLike => cast(x, dtype),
+        Elementwise::Copy | Elementwise::StopFusion | Elementwise::Dropout => x,
+    }))
+}
+
+pub fn broadcast(job: &mut Job, member: Broadcast) -> Result<Formula> {
+    let (a, mut b, dtype) = (job.inputs[0].clone(), job.inputs[1].clone(), job.dtype);
+    match member {
+        Broadcast::BiasAdd | Broadcast::Prelu => {
+            let axis = job.call.data_axis()?;
+            b = b.reshaped(&with(&vec![1; job.shape.len()], axis, job.shape[axis]));
+        }
+        Broadcast::Arithmetic(op) if op.divides() && dtype.is_integer() && b.value.as_int().is_none_or(|b| b == 0) => {
+            let error = job.call.error(Code::DivisionByZero, &[1], "divides an integer by zero");
+            require(job.stages, &b.map(truth), error);
+            b = b.map(|b| select(truth(b.clone()), b, number(1.0, dtype)));
+        }
+        Broadcast::Power if dtype.is_integer() => return Ok(integer_power(job)),
+        Broadcast::ShiftLeft | Broadcast::ShiftRight | Broadcast::BitAnd | Broadcast::BitOr | Broadcast::BitXor => {
+            job.call.integers(0)?;
+        }
+        _ => {}
+    }
+    Ok(Formula::new(&job.shape, |at| {
+        let (a, b) = (a.stretched_at(at), b.stretched_at(at));
+        let bits = |intrinsic| call(intrinsic, vec![a.clone(), b.clone()]);
+        match member {
+            Broadcast::Arithmetic(op) if op.is_logical() => cast(apply(op, truth(a), truth(b)), dtype),
+            Broadcast::Arithmetic(op) => apply(op, a, b),
+            Broadcast::BiasAdd => apply(BinOp::Add, a, b),
+            Broadcast::Prelu => leaky(a, b),
+            Broadcast::Power => cast(call(Intrinsic::Pow, vec![cast(a, real(dtype)), cast(b, real(dtype))]), dtype),
+            Broadcast::ShiftLeft => bits(Intrinsic::ShiftLeft),
+            Broadcast::ShiftRight => bits(Intrinsic::ShiftRight),
+            Broadcast::BitAnd => bits(Intrinsic::BitwiseAnd),
+            Broadcast::BitOr => bits(Intrinsic::BitwiseOr),
+            Broadcast::BitXor => bits(Intrinsic::BitwiseXor),
+            Broadcast::Where => select(truth(a), b, job.inputs[2].stretched_at(at)),
+        }
+    }))
+}
+
+/// Squares and multiplies, from the exponent's highest bit. Overflow wraps, and a negative power rounds to zero.
+fn integer_power(job: &mut Job) -> Formula {
+    let (base, exponent, dtype) = (&job.inputs[0], &job.inputs[1], job.dtype);
+    let (bits, one) = (i128::from(dtype.bits), number(1.0, dtype));
+    let power = job.stages.fold((&job.shape, dtype), &[bits], Tiling::default(), |at, step, total| {
+        let distance = cast(int(bits - 1) - step[0].clone(), dtype);
+        let bit = call(
+            Intrinsic::BitwiseAnd,
+            vec![call(Intrinsic::ShiftRight, vec![exponent.stretched_at(at), distance]), one.clone()],
+        );
+        let factor = select(truth(bit), base.stretched_at(at), one.clone());
+        [one.clone(), apply(BinOp::Mul, apply(BinOp::Mul, total.clone(), total), factor)]
+    });
+    Formula::new(&job.shape, |at| {
+        // For 1 and -1 only the exponent's last bit counts, and a negative one has the same.
+        let is_not = |value| against(BinOp::Ne, base.stretched_at(at), value);
+        let vanishes = all([against(BinOp::Lt, exponent.stretched_at(at), 0.0), is_not(1.0), is_not(-1.0)]);
+        select(vanishes, number(0.0, dtype), power.at(at))
+    })
+}
+
+pub fn fill(job: &Job, member: Fill) -> Formula {
+    let (inputs, dtype) = (&job.inputs, job.dtype);
+    let size = |size: i128| cast(Expr::int(size, DType::INT64), dtype);
+    Formula::new(&job.shape, |at| match member {
+        Fill::Shaped(filler) | Fill::Like(filler) => match filler {
+            Filler::Zero => number(0.0, dtype),
+            Filler::One => number(1.0, dtype),
+            Filler::Argument => cast(inputs[inputs.len() - 1].scalar(), dtype),
+        },
+        Fill::ShapeOf => inputs[0]
+            .shape()
+            .iter()
+            .zip(0..)
+            .fold(size(0), |others, (&extent, axis)| select(index(BinOp::Eq, &at[0], axis), size(extent), others)),
+        Fill::Size => size(inputs[0].count()),
+        Fill::OneHot => {
+            let mut at = at.to_vec();
+            let place = at.remove(job.axis(at.len()));
+            let hot = inputs[0].at(&at);
+            let wide = if hot.dtype.is_float() { real(hot.dtype) } else { DType::INT64 };
+            let [on, off] = [1, 2].map(|input| cast(inputs[input].scalar(), dtype));
+            select(apply(BinOp::Eq, cast(hot, wide), cast(place, wide)), on, off)
+        }
+    })
+}

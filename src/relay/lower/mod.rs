@@ -1,0 +1,111 @@
+//! Makes one TIR function of a group of operators, scheduled for its target.
+//!
+//! Each operator becomes a formula for one element of its result, in terms of its arguments' formulas, so fusion
+//! is substitution. A reduction, and whatever it reads many times, becomes a stage with loops of its own.
+
+mod conv;
+mod custom;
+mod elementwise;
+mod formula;
+mod gather;
+mod group;
+mod matmul;
+mod movement;
+mod norm;
+mod pool;
+mod reduce;
+mod resize;
+mod schedule;
+mod stages;
+mod values;
+
+pub use custom::Custom;
+pub use group::Group;
+
+use crate::base::{Diagnostic, Span, Target, Tensor};
+use crate::relay::ops::call::{Call, Result};
+use crate::relay::ops::{Kind, OpError};
+use crate::relay::ty::Type;
+use crate::tir::ir::Function;
+use formula::Formula;
+use stages::Stages;
+
+/// A group as TIR. The function takes the tensors of the arguments, the constants, the tensors of the result, and
+/// a `bool` for each check.
+pub struct Kernel {
+    pub function: Function,
+    pub constants: Vec<Tensor>,
+    /// With every size known.
+    pub result: Type,
+    /// What is wrong if the function sets each flag. A GPU has no other way to say so.
+    pub checks: Vec<Diagnostic>,
+    /// The position of each of the user's kernels that it uses, with the call that it stands for.
+    pub customs: Vec<(usize, Span)>,
+    pub notes: Vec<Diagnostic>,
+}
+
+/// Lowers a group for arguments of these types, in which every size is known.
+pub fn lower(group: &Group, args: &[Type], target: &Target, customs: &[Custom]) -> Result<Kernel, Diagnostic> {
+    group::lower(group, args, target, customs)
+}
+
+/// One call, as its family's lowering sees it.
+struct Job<'j> {
+    call: Call<'j>,
+    /// The arguments, with the fields of a tuple in its place.
+    inputs: Vec<Formula>,
+    /// Of the result, or of its first field.
+    shape: Vec<i128>,
+    dtype: crate::base::DType,
+    stages: &'j mut Stages,
+}
+
+impl Job<'_> {
+    /// The result, or each of its fields.
+    fn lower(&mut self) -> Result<Vec<Formula>> {
+        use crate::relay::ops::{elementwise::Elementwise, join::Join, norm::Norm};
+        let first = match self.call.op.kind() {
+            Kind::Join(Join::Split) => return movement::split(self),
+            Kind::Memory(_) => return Err(self.refuse("belongs to TVM's virtual machine, and irc cannot compile it")),
+            _ if self.shape.contains(&0) => Formula::filled(&self.shape, values::number(0.0, self.dtype)),
+            Kind::Elementwise(member) => elementwise::unary(self, member)?,
+            Kind::Broadcast(member) => elementwise::broadcast(self, member)?,
+            Kind::Fill(member) => elementwise::fill(self, member),
+            Kind::Reshape(_) => self.inputs[0].reshaped(&self.shape),
+            Kind::Movement(member) => movement::lower(self, member)?,
+            Kind::Join(member) => movement::join(self, member),
+            Kind::Gather(member) => gather::lower(self, member)?,
+            Kind::Reduce(member) => reduce::lower(self, member)?,
+            Kind::Conv(member) => conv::lower(self, member)?,
+            Kind::Matmul(member) => matmul::lower(self, member),
+            Kind::Pool(member) => pool::lower(self, member)?,
+            Kind::Resize(member) => resize::lower(self, member)?,
+            Kind::Norm(member) => norm::lower(self, member)?,
+        };
+        Ok(match self.call.op.kind() {
+            Kind::Elementwise(Elementwise::Dropout) => {
+                vec![first, Formula::filled(&self.shape, values::number(1.0, self.dtype))]
+            }
+            Kind::Norm(Norm::Batch) => vec![first, self.inputs[3].clone(), self.inputs[4].clone()],
+            _ => vec![first],
+        })
+    }
+
+    fn refuse(&self, predicate: &str) -> OpError {
+        self.call.error(crate::base::Code::Unsupported, &[], predicate)
+    }
+
+    /// Refuses a call whose indices would reach `largest`, if that does not fit the type of an index.
+    fn limit_index(&self, largest: i128) -> Result<()> {
+        if largest > i32::MAX.into() {
+            let predicate = format!("would need the index {largest}, and a kernel counts in 32 bits");
+            return Err(self.call.error(crate::base::Code::LimitExceeded, &[], predicate));
+        }
+        Ok(())
+    }
+
+    /// The attribute `axis`, as one of `rank` positions. The type relation has checked it.
+    fn axis(&self, rank: usize) -> usize {
+        self.call.attrs.int("axis").rem_euclid(rank as i64) as usize
+    }
+}

@@ -1,0 +1,140 @@
+//! Operators that only move elements.
+
+use super::Job;
+use super::formula::Formula;
+use super::values::*;
+use crate::relay::ops::call::Result;
+use crate::relay::ops::join::{self, Join};
+use crate::relay::ops::layout::Layout;
+use crate::relay::ops::movement::{self, Movement, Slice};
+use crate::tir::ir::{BinOp, Expr};
+
+pub fn lower(job: &Job, member: Movement) -> Result<Formula> {
+    let (data, call) = (&job.inputs[0], &job.call);
+    let sizes = data.shape();
+    let moved = |source: &dyn Fn(&[Expr]) -> Vec<Expr>| Formula::new(&job.shape, |at| data.at(&source(at)));
+    Ok(match member {
+        Movement::Transpose => {
+            let order = movement::permutation(call)?;
+            moved(&|at| order.iter().zip(at).fold(at.to_vec(), |from, (&axis, index)| with(&from, axis, index.clone())))
+        }
+        Movement::StridedSlice => {
+            let slices = Slice::all(call)?;
+            let take = |at: Vec<Expr>, slice: &Slice| {
+                let (first, count) = slice.within(sizes[slice.axis]);
+                // A step that is never taken may be too large for an index.
+                let step = if count > 1 { slice.step.into() } else { 0 };
+                with(&at, slice.axis, at[slice.axis].clone() * step + first)
+            };
+            moved(&|at| slices.iter().fold(at.to_vec(), take))
+        }
+        Movement::SliceLike => moved(&<[Expr]>::to_vec),
+        Movement::Reverse => {
+            let axis = call.data_axis()?;
+            moved(&|at| with(at, axis, int(sizes[axis] - 1) - at[axis].clone()))
+        }
+        Movement::Repeat => {
+            let axis = call.data_axis()?;
+            moved(&|at| with(at, axis, quotient(&at[axis], call.attrs.int("repeats").into())))
+        }
+        Movement::Tile => moved(&|at| {
+            at[at.len() - sizes.len()..].iter().zip(sizes).map(|(index, &size)| remainder(index, size)).collect()
+        }),
+        Movement::BroadcastTo | Movement::BroadcastLike => Formula::new(&job.shape, |at| data.stretched_at(at)),
+        Movement::LayoutTransform => relaid(data, &Layout::of(call, "src_layout")?, &Layout::of(call, "dst_layout")?),
+        Movement::Pad => {
+            let widths = movement::pad_widths(call);
+            for (&[before, _], size) in widths.iter().zip(&job.shape) {
+                job.limit_index(2 * (i128::from(before).abs() + size))?;
+            }
+            let before: Vec<i128> = widths.iter().map(|pair| pair[0].into()).collect();
+            let inside = |axis: usize, index: &Expr| {
+                let (from, last) = (index.clone() - before[axis], sizes[axis] - 1);
+                let distance = |value: Expr| crate::tir::build::binary(BinOp::Max, int(0) - value.clone(), value);
+                let is_reflected = call.attrs.str("pad_mode") == "reflect" && widths[axis] != [0, 0];
+                clamp(&if is_reflected { int(last) - distance(int(last) - distance(from)) } else { from }, 0, last)
+            };
+            match call.attrs.str("pad_mode") {
+                "edge" | "reflect" => {
+                    moved(&|at| at.iter().enumerate().map(|(axis, index)| inside(axis, index)).collect())
+                }
+                _ => padded(data, &job.shape, &before, cast(job.inputs[1].scalar(), job.dtype)),
+            }
+        }
+    })
+}
+
+/// A tensor of `shape` that has `data` from the position `before`, and `filler` elsewhere.
+pub fn padded(data: &Formula, shape: &[i128], before: &[i128], filler: Expr) -> Formula {
+    Formula::new(shape, |at| {
+        let from: Vec<Expr> = at.iter().zip(before).map(|(index, &before)| index.clone() - before).collect();
+        branch(all(from.iter().zip(data.shape()).map(|(index, &size)| is_within(index, size))), data.at(&from), filler)
+    })
+}
+
+/// From indices or sizes in a layout, those along the whole axis `name`. `join` takes a block's size and part.
+fn whole<T: Clone>(layout: &Layout, parts: &[T], name: char, join: impl Fn(T, i128, T) -> T) -> Option<T> {
+    let outer = parts[layout.position(name)?].clone();
+    let block =
+        layout.axes.iter().zip(parts).find_map(|(axis, part)| Some((axis.block.filter(|_| axis.name == name)?, part)));
+    Some(block.map_or(outer.clone(), |(size, inner)| join(outer, size.into(), inner.clone())))
+}
+
+pub fn whole_index(layout: &Layout, at: &[Expr], name: char) -> Expr {
+    whole(layout, at, name, |outer, size, inner| outer * size + inner).unwrap_or(int(0))
+}
+
+pub fn whole_size(layout: &Layout, shape: &[i128], name: char) -> i128 {
+    whole(layout, shape, name, |outer, size, _| outer * size).unwrap_or(1)
+}
+
+/// The tensor in another layout with the same capitals. Zeros fill a partial block.
+pub fn relaid(data: &Formula, from: &Layout, to: &Layout) -> Formula {
+    if from == to {
+        return data.clone();
+    }
+    let size = |name| whole_size(from, data.shape(), name);
+    let block = |layout: &Layout, name| layout.block(name).map_or(1, i128::from);
+    let blocks = |name| (size(name) + block(to, name) - 1) / block(to, name);
+    let shape: Vec<i128> =
+        to.axes.iter().map(|axis| axis.block.map_or_else(|| blocks(axis.name), i128::from)).collect();
+    Formula::new(&shape, |at| {
+        let source = from.axes.iter().map(|axis| {
+            let split = if axis.block.is_some() { remainder } else { quotient };
+            split(&whole_index(to, at, axis.name), block(from, axis.name))
+        });
+        let partial = to.axes.iter().filter(|axis| axis.block.is_some() && size(axis.name) % block(to, axis.name) != 0);
+        let is_filled = all(partial.map(|axis| index(BinOp::Lt, &whole_index(to, at, axis.name), size(axis.name))));
+        branch(is_filled, data.at(&source.collect::<Vec<_>>()), number(0.0, data.dtype()))
+    })
+}
+
+pub fn join(job: &Job, member: Join) -> Formula {
+    let (axis, mut end) = (job.axis(job.shape.len()), 0);
+    let place = |input: &Formula| {
+        let part = if member == Join::Stack { input.reshaped(&with(&job.shape, axis, 1)) } else { input.clone() };
+        end += part.shape()[axis];
+        (end - part.shape()[axis], part)
+    };
+    let parts: Vec<(i128, Formula)> = job.inputs.iter().filter(|input| input.count() > 0).map(place).collect();
+    Formula::new(&job.shape, |at| search(&parts, axis, at))
+}
+
+/// Finds by halves the part that holds an element. Each comes with its first position along `axis`.
+fn search(parts: &[(i128, Formula)], axis: usize, at: &[Expr]) -> Expr {
+    if let [(first, part)] = parts {
+        return part.at(&with(at, axis, at[axis].clone() - *first));
+    }
+    let (early, late) = parts.split_at(parts.len() / 2);
+    branch(index(BinOp::Lt, &at[axis], late[0].0), search(early, axis, at), search(late, axis, at))
+}
+
+pub fn split(job: &Job) -> Result<Vec<Formula>> {
+    let (data, axis, mut end) = (&job.inputs[0], job.call.data_axis()?, 0);
+    let part = |size: i64| {
+        let first = end;
+        end += i128::from(size);
+        Formula::new(&with(data.shape(), axis, size.into()), |at| data.at(&with(at, axis, at[axis].clone() + first)))
+    };
+    Ok(join::part_sizes(&job.call)?.iter().filter_map(|size| size.known()).map(part).collect())
+}

@@ -1,0 +1,89 @@
+//! Operators that rescale a tensor by statistics along some of its axes.
+
+use super::Job;
+use super::formula::Formula;
+use super::reduce::{average, statistic};
+use super::stages::{Stages, Tiling};
+use super::values::*;
+use crate::relay::ops::call::Result;
+use crate::relay::ops::norm::Norm;
+use crate::tir::builtins::Intrinsic;
+use crate::tir::ir::{BinOp, Expr};
+
+/// `a op b`, where `b` is stretched to the shape of `a`.
+fn zip(op: BinOp, a: &Formula, b: &Formula) -> Formula {
+    Formula::new(a.shape(), |at| apply(op, a.at(at), b.stretched_at(at)))
+}
+
+fn root(value: Expr) -> Expr {
+    call(Intrinsic::Sqrt, vec![value])
+}
+
+pub fn lower(job: &mut Job, member: Norm) -> Result<Formula> {
+    let (mut axes, attrs, dtype) = (member.axes(&job.call)?, job.call.attrs, real(job.dtype));
+    let data = job.inputs[0].cast(dtype);
+    let deviation = |variance: Expr| root(against(BinOp::Add, variance, attrs.float("epsilon")));
+    let channel = if job.inputs.len() > 1 { job.call.data_axis()? } else { 0 };
+    let vector = |input: usize| {
+        job.inputs[input].cast(dtype).reshaped(&with(&vec![1; job.shape.len()], channel, job.shape[channel]))
+    };
+    let stages = &mut *job.stages;
+    let mut result = match member {
+        Norm::Softmax | Norm::LogSoftmax => {
+            // Subtracting the greatest keeps the exponentials from overflowing.
+            let shifted = zip(BinOp::Sub, &data, &statistic(stages, &data, &axes, BinOp::Max));
+            let powers = stages.stored("exp", &shifted.map(|x| call(Intrinsic::Exp, vec![x])));
+            let total = statistic(stages, &powers, &axes, BinOp::Add);
+            match member {
+                Norm::Softmax => zip(BinOp::Div, &powers, &total),
+                _ => zip(BinOp::Sub, &shifted, &total.map(|total| call(Intrinsic::Log, vec![total]))),
+            }
+        }
+        Norm::Batch => zip(BinOp::Div, &zip(BinOp::Sub, &data, &vector(3)), &vector(4).map(deviation)),
+        Norm::Layer | Norm::Instance | Norm::Group => {
+            let mut shape = job.shape.clone();
+            if member == Norm::Group {
+                let groups = attrs.int("num_groups").into();
+                shape.splice(channel..=channel, [groups, job.shape[channel] / groups]);
+                axes.iter_mut().for_each(|axis| *axis += 1);
+            }
+            let data = data.reshaped(&shape);
+            let count = int(axes.iter().map(|&axis| shape[axis]).product());
+            let mut mean =
+                |of: &Formula| statistic(stages, of, &axes, BinOp::Add).map(|total| average(total, count.clone()));
+            let centred = zip(BinOp::Sub, &data, &mean(&data));
+            zip(BinOp::Div, &centred, &mean(&centred.map(square)).map(deviation)).reshaped(&job.shape)
+        }
+        Norm::L2 => {
+            let squares = statistic(stages, &data.map(square), &axes, BinOp::Add);
+            zip(BinOp::Div, &data, &squares.map(|total| root(against(BinOp::Max, total, attrs.float("eps")))))
+        }
+        Norm::LocalResponse => {
+            let size = attrs.int("size");
+            let divisors = neighbours(stages, &data.map(square), axes[0], size.into()).map(|total| {
+                let scaled = against(BinOp::Div, against(BinOp::Mul, total, attrs.float("alpha")), size as f64);
+                let base = against(BinOp::Add, scaled, attrs.float("bias"));
+                call(Intrinsic::Pow, vec![base, number(attrs.float("beta"), dtype)])
+            });
+            zip(BinOp::Div, &data, &divisors)
+        }
+    };
+    for (flag, input, op) in [("scale", 1, BinOp::Mul), ("center", 2, BinOp::Add)] {
+        if job.inputs.len() > 1 && attrs.flag(flag) {
+            result = zip(op, &result, &vector(input));
+        }
+    }
+    Ok(result.cast(job.dtype))
+}
+
+/// For each element, the sum of the `size` that are around it along `axis`.
+fn neighbours(stages: &mut Stages, data: &Formula, axis: usize, size: i128) -> Formula {
+    let (extent, last) = (data.shape()[axis], data.shape().len() - 1);
+    let (before, after) = ((size / 2).min(extent), ((size + 1) / 2).min(extent));
+    let tiling = Tiling::along(Some(last).filter(|&last| last != axis));
+    stages.fold((data.shape(), data.dtype()), &[before + after], tiling, |at, step, total| {
+        let (near, zero) = (at[axis].clone() + step[0].clone() - before, number(0.0, data.dtype()));
+        let term = branch(is_within(&near, extent), data.at(&with(at, axis, near)), zero.clone());
+        [zero, apply(BinOp::Add, total, term)]
+    })
+}

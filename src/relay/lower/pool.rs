@@ -1,0 +1,94 @@
+//! Operators that summarise regions of each image.
+
+use super::Job;
+use super::formula::Formula;
+use super::reduce::average;
+use super::stages::Tiling;
+use super::values::*;
+use crate::relay::ops::call::Result;
+use crate::relay::ops::layout::image_axes;
+use crate::relay::ops::pool::{self, Pool, Region};
+use crate::relay::ops::window::Window;
+use crate::tir::build;
+use crate::tir::ir::{BinOp, Expr};
+
+/// The regions along the height or the width.
+struct Side {
+    axis: usize,
+    size: i128,
+    parts: i128,
+    /// The most elements that a region has.
+    taps: i128,
+    /// Without one, the regions share out the image.
+    window: Option<Window>,
+}
+
+impl Side {
+    fn first(&self, part: &Expr) -> Expr {
+        match self.window {
+            Some(window) => part.clone() * window.stride - window.before,
+            None => quotient(&(part.clone() * self.size), self.parts),
+        }
+    }
+
+    /// The position of one element of a region, and whether the region has it.
+    fn element(&self, part: &Expr, tap: &Expr) -> (Expr, Expr) {
+        let position = self.first(part) + tap.clone() * self.window.map_or(1, |window| window.dilation);
+        let is_there = match self.window {
+            Some(_) => is_within(&position, self.size),
+            None => build::binary(BinOp::Lt, tap.clone(), self.count(part, false)),
+        };
+        (position, is_there)
+    }
+
+    /// How many elements a region has. What `ceil_mode` lets hang over the padding never counts.
+    fn count(&self, part: &Expr, with_padding: bool) -> Expr {
+        let Some(Window { dilation, after, .. }) = self.window else {
+            return quotient(&((part.clone() + 1) * self.size + (self.parts - 1)), self.parts) - self.first(part);
+        };
+        let before =
+            |limit: i128| clamp(&quotient(&(int(limit + dilation - 1) - self.first(part)), dilation), 0, self.taps);
+        if with_padding { before(self.size + after) } else { before(self.size) - before(0) }
+    }
+}
+
+pub fn lower(job: &mut Job, member: Pool) -> Result<Formula> {
+    let (Pool::Max(region) | Pool::Average(region)) = member;
+    let windows = if region == Region::Sliding { pool::windows(&job.call)? } else { Vec::new() };
+    let mut sides = Vec::new();
+    for (side, axis) in image_axes(&job.call)?.into_iter().enumerate() {
+        let (size, parts) = (job.inputs[0].shape()[axis], job.shape[axis]);
+        let shared = size / parts + if size % parts == 0 { 0 } else { 2 };
+        let (window, taps) = windows.get(side).map_or((None, shared), |&(window, taps)| (Some(window), taps));
+        job.limit_index(window.map_or((size + 1) * parts, |window| {
+            size + window.before + window.after + window.stride + window.dilation
+        }))?;
+        sides.push(Side { axis, size, parts, taps, window });
+    }
+    job.limit_index(sides[0].taps * sides[1].taps)?;
+    let is_max = matches!(member, Pool::Max(_));
+    let data = job.stages.stored("image", &job.inputs[0]).cast(if is_max { job.dtype } else { accumulator(job.dtype) });
+    let (dtype, last) = (data.dtype(), job.shape.len() - 1);
+    let tiling = Tiling::along(Some(last).filter(|&last| sides.iter().all(|side| side.axis != last)));
+    let totals = job.stages.fold((&job.shape, dtype), &[sides[0].taps, sides[1].taps], tiling, |at, taps, total| {
+        let [(row, has_row), (column, has_column)] =
+            [0, 1].map(|side| sides[side].element(&at[sides[side].axis], &taps[side]));
+        let element = data.at(&with(&with(at, sides[0].axis, row), sides[1].axis, column));
+        let (start, op) = match member {
+            Pool::Max(_) => (far_end(BinOp::Max, dtype, false), BinOp::Max),
+            Pool::Average(_) => (number(0.0, dtype), if dtype.is_bool() { BinOp::Or } else { BinOp::Add }),
+        };
+        [start, branch(all([has_row, has_column]), apply(op, total.clone(), element), total)]
+    });
+    Ok(Formula::new(&job.shape, |at| {
+        let with_padding = job.call.attrs.flag("count_include_pad");
+        let [rows, columns] = [0, 1].map(|side| sides[side].count(&at[sides[side].axis], with_padding));
+        match member {
+            Pool::Max(_) => {
+                let has_any = all([rows, columns].map(|count| index(BinOp::Gt, &count, 0)));
+                select(has_any, totals.at(at), far_end(BinOp::Max, dtype, true))
+            }
+            Pool::Average(_) => cast(average(totals.at(at), index(BinOp::Max, &(rows * columns), 1)), job.dtype),
+        }
+    }))
+}
