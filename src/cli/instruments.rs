@@ -271,7 +271,7 @@ impl Observer for Watcher<'_> {
         if self.times.is_empty() {
             self.dump(program, "input");
         }
-        if self.plan.print_before.contains(&pass.name) {
+        if pass.is_among(&self.plan.print_before) {
             self.show(program, &format!("before {}", pass.name));
         }
         if self.plan.args.print_changed {
@@ -284,7 +284,7 @@ impl Observer for Watcher<'_> {
         self.language = Some(program.language());
         self.times.push((pass.name, took));
         self.dump(program, pass.name);
-        if self.plan.args.print_after_all || self.plan.print_after.contains(&pass.name) {
+        if self.plan.args.print_after_all || pass.is_among(&self.plan.print_after) {
             self.show(program, &format!("after {}", pass.name));
         }
         if let Some(before) = before.filter(|_| self.plan.args.print_changed) {

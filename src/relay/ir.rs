@@ -375,6 +375,14 @@ impl Graph {
         }
     }
 
+    /// [`Graph::push_merging`] for what `id` of `old` has become. A pair of annotations that the user wrote is kept.
+    pub fn push_from(&mut self, old: &Graph, id: Id, node: Node) -> Result<Id, Diagnostic> {
+        match old[id].kind {
+            Kind::OnDevice(body, _) if old.unplaced(body) != body => Ok(self.push(node)),
+            _ => self.push_merging(node),
+        }
+    }
+
     /// How many times each node is an operand.
     pub fn use_counts(&self) -> PerNode<u32> {
         let mut counts = self.per_node(0);

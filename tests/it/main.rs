@@ -7,6 +7,7 @@ mod devices;
 mod fmt;
 mod generate;
 mod layering;
+mod levels;
 mod limits;
 #[cfg(feature = "llvm")]
 mod llvm;

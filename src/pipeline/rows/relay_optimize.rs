@@ -26,11 +26,12 @@ const COMBINES: &str = "The calls must have static shapes and the same attribute
 pub(super) const PASSES: &[Pass] = &[
     Pass {
         details: "`nn.batch_norm` becomes a multiplication and an addition. `nn.layer_norm`, `nn.instance_norm`, `nn.group_norm` and `nn.l2_normalize` become reductions and arithmetic.",
+        options: &[KEEP],
         changes_floats: true,
         ..pass(
             "SimplifyInference",
             "Writes normalisations as arithmetic, and removes dropout.",
-            Run::Relay(|module, _, _| simplify_inference::run(module)),
+            Run::Relay(|module, options, _| simplify_inference::run(module, options.strings("keep"))),
         )
     },
     Pass {
@@ -158,10 +159,11 @@ pub(super) const PASSES: &[Pass] = &[
     },
     Pass {
         level: 3,
+        options: &[KEEP],
         ..pass(
             "CanonicalizeOps",
             "Writes `nn.bias_add` as `add`.",
-            Run::Relay(|module, _, _| canonicalize::ops(module)),
+            Run::Relay(|module, options, _| canonicalize::ops(module, options.strings("keep"))),
         )
     },
     Pass {
@@ -228,11 +230,12 @@ pub(super) const PASSES: &[Pass] = &[
     },
     Pass {
         level: 4,
+        options: &[KEEP],
         changes_floats: true,
         ..pass(
             "FastMath",
             "Uses the `fast_` forms of `exp`, `erf`, `tanh` and `nn.softmax`, which a back end may approximate.",
-            Run::Relay(|module, _, _| canonicalize::fast_math(module)),
+            Run::Relay(|module, options, _| canonicalize::fast_math(module, options.strings("keep"))),
         )
     },
     Pass {

@@ -25,7 +25,7 @@ pub fn run(def: &mut Def, values: &FxHashMap<Id, Tensor>) -> Result<(), Diagnost
                 .map(|&param| became[param])
                 .collect();
         }
-        new.push_merging(node)
+        new.push_from(old, id, node)
     })?;
     Ok(())
 }

@@ -36,6 +36,10 @@ impl Applied {
         self.op.name()
     }
 
+    pub fn is_among(&self, names: &[String]) -> bool {
+        names.iter().any(|name| name == self.name())
+    }
+
     /// The attribute `axis`, as a position among `rank`.
     pub fn axis(&self, rank: usize) -> usize {
         position(self.attrs.int("axis"), rank)
@@ -159,14 +163,25 @@ pub fn edit(module: &mut Module, change: impl Fn(&Graph, &PerNode<bool>, &mut Bu
     for (free, def) in changeable(module).iter().zip(&mut module.defs) {
         let mut graph = def.graph.clone();
         change(&def.graph, free, &mut Builder { graph: &mut graph, span: def.span });
-        def.graph = graph.ordered(def.graph.root());
+        def.graph = with_position_types(graph.ordered(def.graph.root()));
     }
 }
 
-/// Offers each changeable node to `rule`, with its operands already rewritten.
-pub fn rewrite(module: &mut Module, rule: impl Fn(&mut Builder, &Node) -> Option<Id>) {
+/// Offers `rule` each changeable call to an operator outside `keep`, with its operands already rewritten.
+/// A call that gives a tuple is offered again for each field that is taken from it, with the field's number.
+pub fn rewrite(
+    module: &mut Module,
+    keep: &[String],
+    rule: impl Fn(&mut Builder, &Applied, Option<usize>) -> Option<Id>,
+) {
     for (free, def) in changeable(module).iter().zip(&mut module.defs) {
-        def.graph = replacing(&def.graph, |build, _, id, node| if free[id] { rule(build, node) } else { None });
+        def.graph = replacing(&def.graph, |build, _, id, node| {
+            let (call, field) = match node.kind {
+                Kind::Field(tuple, index) => (Applied::of(&build.graph[tuple])?, Some(index)),
+                _ => (Applied::of(node)?, None),
+            };
+            (free[id] && !call.is_among(keep)).then(|| rule(build, &call, field))?
+        });
     }
 }
 
@@ -177,6 +192,35 @@ pub fn replacing(old: &Graph, mut rule: impl FnMut(&mut Builder, &PerNode<Id>, I
         // An annotation that came to the top could land directly inside another.
         let new = new.filter(|&new| graph[new].ty == node.ty && graph.unplaced(new) == new);
         Ok::<_, std::convert::Infallible>(new.unwrap_or_else(|| graph.push(node)))
+    });
+    with_position_types(graph)
+}
+
+/// Keeps the type of each `argmax` and `argmin`. It follows whether a size is spelled `4i64`, which a rewrite may change.
+pub fn with_position_types(graph: Graph) -> Graph {
+    let gives_positions =
+        |node: &Node| matches!(node.kind, Kind::Op { op, .. } if matches!(op.name(), "argmax" | "argmin"));
+    if !graph.nodes().iter().any(gives_positions) {
+        return graph;
+    }
+    let Ok(graph) = graph.rebuild(|graph, _, _, node| {
+        let mut build = Builder { graph, span: node.span };
+        let typed = match &node.kind {
+            Kind::Op { op, args, attrs } => build.apply(*op, args, attrs.clone()),
+            Kind::Tuple(fields) => Some(build.tuple(fields.clone())),
+            Kind::Field(tuple, index) => build.field(*tuple, *index),
+            Kind::OnDevice(value, _) | Kind::Copy { value, .. } | Kind::Let { body: value, .. } => {
+                Some(build.graph.push(Node { ty: build.graph[*value].ty.clone(), ..node.clone() }))
+            }
+            _ => None,
+        };
+        let kept = typed.and_then(|id| match (build.tensor(id), node.ty.as_tensor()) {
+            (Some(new), Some(old)) if new.dtype != old.dtype => {
+                build.call("cast", &[id], &[("dtype", text(old.dtype))])
+            }
+            _ => Some(id),
+        });
+        Ok::<_, std::convert::Infallible>(kept.unwrap_or_else(|| graph.push(node)))
     });
     graph
 }

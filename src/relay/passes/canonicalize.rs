@@ -4,10 +4,9 @@ use super::build::{self, Applied, Builder};
 use crate::relay::ir::*;
 use crate::relay::ops::Pattern;
 
-pub fn ops(module: &mut Module) {
-    build::rewrite(module, |build, node| {
-        let call = Applied::of(node).filter(|call| call.name() == "nn.bias_add")?;
-        let bias = broadcast_bias(build, &call)?;
+pub fn ops(module: &mut Module, keep: &[String]) {
+    build::rewrite(module, keep, |build, call, _| {
+        let bias = (call.name() == "nn.bias_add").then(|| broadcast_bias(build, call))??;
         build.binary("add", call.args[0], bias)
     });
 }
@@ -39,9 +38,8 @@ pub fn casts(module: &mut Module) {
     });
 }
 
-pub fn fast_math(module: &mut Module) {
-    build::rewrite(module, |build, node| {
-        let call = Applied::of(node)?;
+pub fn fast_math(module: &mut Module, keep: &[String]) {
+    build::rewrite(module, keep, |build, call, _| {
         let fast = match call.name() {
             "exp" => "fast_exp",
             "erf" => "fast_erf",
@@ -49,7 +47,7 @@ pub fn fast_math(module: &mut Module) {
             "nn.softmax" => "nn.fast_softmax",
             _ => return None,
         };
-        node.ty.as_tensor().filter(|tensor| tensor.dtype.is_float())?;
-        build.changed(fast, &call, &call.args, &[])
+        build.tensor(call.args[0]).filter(|tensor| tensor.dtype.is_float())?;
+        build.changed(fast, call, &call.args, &[])
     });
 }

@@ -49,9 +49,7 @@ pub fn run(module: &mut Module, inline: Inline) -> Result<(), Diagnostic> {
                     node.span,
                 ))
             }
-            // A pair of annotations that the user wrote is theirs to keep.
-            (Kind::OnDevice(body, _), _) if old.unplaced(*body) != *body => Ok(new.push(node)),
-            _ => new.push_merging(node),
+            _ => new.push_from(old, id, node),
         })?;
     }
     Ok(())

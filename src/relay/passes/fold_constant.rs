@@ -28,6 +28,7 @@ pub fn run(module: &mut Module) -> Result<(), Diagnostic> {
                 _ => folder.fold(new, id, node),
             }
         })?;
+        def.graph = super::build::with_position_types(std::mem::take(&mut def.graph));
     }
     Ok(())
 }

@@ -45,6 +45,8 @@ struct Groups<'g> {
     /// A later node of the same group, or the node itself if it is the last.
     leaders: PerNode<Id>,
     sizes: PerNode<usize>,
+    /// Whether a search has found that its uses do not meet in time, which no later round changes.
+    is_result: PerNode<bool>,
 }
 
 fn is_stop(node: &Node) -> bool {
@@ -98,7 +100,7 @@ impl<'g> Groups<'g> {
                 users[operand].push((id, how));
             }
         }
-        Groups { graph, max_size, patterns, users, leaders, sizes: graph.per_node(1) }
+        Groups { graph, max_size, patterns, users, leaders, sizes: graph.per_node(1), is_result: graph.per_node(false) }
     }
 
     fn leader(&mut self, mut id: Id) -> Id {
@@ -144,7 +146,7 @@ impl<'g> Groups<'g> {
         use Pattern::*;
         // How it may be read, and the worst group that may lie on the way and at the end.
         let (reading, on_the_way, at_the_end) = match (self.patterns[source], round) {
-            _ if self.leaders[source] != source => return,
+            _ if self.leaders[source] != source || self.is_result[source] => return,
             (Some(Elementwise | Broadcast | Injective), Round::Tuples) if !self.is_tuple(source) => {
                 (Injective, Injective, Injective)
             }
@@ -153,7 +155,10 @@ impl<'g> Groups<'g> {
             (Some(Injective), Round::Injective) => (Injective, Injective, Injective),
             _ => return,
         };
-        let Some((passed, sink, worst)) = self.paths(source) else { return };
+        let Some((passed, sink, worst)) = self.paths(source) else {
+            self.is_result[source] = true;
+            return;
+        };
         if worst > reading
             || self.is_tuple(sink) != (round == Round::Tuples)
             || self.group_pattern(sink) > at_the_end

@@ -25,7 +25,7 @@ pub fn run(module: &mut Module) -> Result<(), Diagnostic> {
                 }
                 _ => (inlined(id), None),
             };
-            let Some(callee) = callee else { return new.push_merging(node) };
+            let Some(callee) = callee else { return new.push_from(old, id, node) };
             let too_large =
                 || Diagnostic::error(Code::LimitExceeded, node.span, "inlining this would make the program too large");
             budget = budget.checked_sub(callee.nodes().len()).ok_or_else(too_large)?;

@@ -5,24 +5,13 @@ use crate::relay::ir::*;
 use crate::relay::ops::AttrValue;
 use crate::relay::ty::TensorType;
 
-pub fn run(module: &mut Module) {
-    build::rewrite(module, |build, node| match node.kind {
-        Kind::Field(tuple, index) => {
-            let call = Applied::of(&build.graph[tuple])?;
-            match (call.name(), index) {
-                ("nn.dropout", 0) => Some(call.args[0]),
-                ("nn.batch_norm", 0) => batch_norm(build, &call),
-                _ => None,
-            }
-        }
-        _ => {
-            let call = Applied::of(node)?;
-            match call.name() {
-                "nn.layer_norm" | "nn.instance_norm" | "nn.group_norm" => standard_norm(build, &call),
-                "nn.l2_normalize" => l2_normalize(build, &call),
-                _ => None,
-            }
-        }
+pub fn run(module: &mut Module, keep: &[String]) {
+    build::rewrite(module, keep, |build, call, field| match (call.name(), field) {
+        ("nn.dropout", Some(0)) => Some(call.args[0]),
+        ("nn.batch_norm", Some(0)) => batch_norm(build, call),
+        ("nn.layer_norm" | "nn.instance_norm" | "nn.group_norm", _) => standard_norm(build, call),
+        ("nn.l2_normalize", _) => l2_normalize(build, call),
+        _ => None,
     });
 }
 

@@ -194,7 +194,7 @@ fn propagate(
         if let Kind::Field(tuple, index) = node.kind {
             return sinking.contains(&tuple).then(|| build.graph[tuple].kind.operands()[index]);
         }
-        let call = Applied::of(node).filter(|call| free[id] && !keep.iter().any(|name| name == call.name()))?;
+        let call = Applied::of(node).filter(|call| free[id] && !call.is_among(keep))?;
         let mut engine = Engine { build, converted: &mut converted, sinking: &mut sinking };
         match choose(id, &call) {
             Some(wanted) => engine.give(&call, &wanted),

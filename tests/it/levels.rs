@@ -1,0 +1,54 @@
+use crate::support::{assert_has, irc};
+
+/// The Relay passes that run, each with its reason.
+fn listed(args: &[&str]) -> Vec<(String, String)> {
+    let ran = irc(&[&["pipeline", "--lang", "relay"], args].concat());
+    assert_eq!(ran.status, 0, "{}", ran.err);
+    let step = |line: &str| line[4..].split_once("  ").map(|(pass, why)| (pass.to_owned(), why.trim().to_owned()));
+    ran.out.lines().take_while(|line| !line.is_empty()).filter_map(step).collect()
+}
+
+fn reasons(args: &[&str], pass: &str) -> Vec<String> {
+    listed(args).into_iter().filter(|(name, _)| name == pass).map(|(_, why)| why).collect()
+}
+
+#[test]
+fn every_level_keeps_the_values_of_the_examples() {
+    for (level, example) in
+        ["-O0", "-O1", "-O2", "-O3", "-O4"].iter().flat_map(|level| [(level, "small_network"), (level, "two_devices")])
+    {
+        let passes: Vec<String> = listed(&[level]).into_iter().map(|(pass, _)| pass).collect();
+        let ran = irc(&["run-pass", &format!("examples/{example}.relay"), "--validate", "--pass", &passes.join(",")]);
+        assert_eq!((ran.status, &*ran.err), (0, ""));
+        assert_has(&ran.out, "Primitive=1");
+    }
+}
+
+#[test]
+fn each_pass_is_listed_with_why_it_runs() {
+    let required = ["-O0", "--require-pass", "FoldScaleAxis"];
+    assert_eq!(reasons(&required, "ForwardFoldScaleAxis"), ["required"]);
+    assert_eq!(reasons(&required, "FoldConstant"), ["needed by BackwardFoldScaleAxis"; 2]);
+    assert_eq!(reasons(&["-O2"], "FoldConstant"), ["level 2"]);
+    assert_eq!(reasons(&["-O3", "--disable-pass", "FoldConstant"], "FoldConstant"), [""; 0]);
+    assert_eq!(reasons(&["-O3", "--disable-pass", "FoldScaleAxis"], "BackwardFoldScaleAxis"), [""; 0]);
+    assert_eq!(reasons(&["-O3", "--target", "opencl"], "AlterOpLayout"), [""; 0]);
+    assert_has(&reasons(&["-O0"], "FuseOps(fuse_opt_level=0)")[0], "needed for code generation");
+    assert_eq!(reasons(&["-O0", "--require-pass", "OpFusion,HoistIfThenElse"], "FuseOps(fuse_opt_level=1)").len(), 1);
+}
+
+#[test]
+fn a_relay_request_that_cannot_be_met_is_refused_with_the_reason() {
+    for (flag, reason) in [
+        ("--disable-pass=OpFusion", "fuse_opt_level=0"),
+        ("--disable-pass=PlanDevices", "every value must have a device"),
+        ("--disable-pass=FlattenBuffer", "each access must have one index"),
+        ("--require-pass=AlterOpLayout", "only for CPUs"),
+        ("--require-pass=ConvertLayout", "desired_layouts"),
+        ("--require-pass=ToANormalForm", "not in this pipeline"),
+    ] {
+        let ran = irc(&["pipeline", "--lang", "relay", "--target", "opencl", flag]);
+        assert_eq!(ran.status, 2);
+        assert_has(&ran.err, reason);
+    }
+}
