@@ -2,6 +2,7 @@
 //!
 //! It exists for `irc-toolchain` and makes no promise of stability to anyone else.
 
+mod name;
 pub mod python;
 pub mod relay;
 

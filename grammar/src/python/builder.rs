@@ -36,6 +36,8 @@ impl Pending {
 
 pub struct Builder<'s> {
     pub tree: Tree<'s>,
+    /// How many statements there were at the end of each line.
+    pub line_ends: Vec<usize>,
     open_items: Vec<ExprId>,
     operators: Vec<Pending>,
 }
@@ -43,7 +45,7 @@ pub struct Builder<'s> {
 impl<'s> Builder<'s> {
     pub fn new(source: &'s str) -> Self {
         let tree = Tree { source, exprs: Vec::new(), items: Vec::new(), stmts: Vec::new() };
-        Builder { tree, open_items: Vec::new(), operators: Vec::new() }
+        Builder { tree, line_ends: Vec::new(), open_items: Vec::new(), operators: Vec::new() }
     }
 
     pub fn expr(&mut self, start: u32, kind: ExprKind, end: u32) -> ExprId {
@@ -53,6 +55,10 @@ impl<'s> Builder<'s> {
 
     pub fn stmt(&mut self, start: u32, kind: StmtKind, end: u32) {
         self.tree.stmts.push(Stmt { kind, range: Range::new(start, end), nested: 0 });
+    }
+
+    pub fn end_line(&mut self) {
+        self.line_ends.push(self.tree.stmts.len());
     }
 
     pub fn open_list(&mut self, first: ExprId) -> Mark {
@@ -108,9 +114,9 @@ impl<'s> Builder<'s> {
         operand
     }
 
-    /// Discards what a failed line built, from statement `first` on.
-    pub fn replace_with_broken(&mut self, first: usize, range: Range, names: &[Range]) {
-        self.tree.stmts.truncate(first);
+    /// Discards what a failed line built.
+    pub fn replace_with_broken(&mut self, range: Range, names: &[Range]) {
+        self.tree.stmts.truncate(self.line_ends.last().copied().unwrap_or(0));
         self.operators.clear();
         self.open_items.clear();
         for name in names {
@@ -119,5 +125,6 @@ impl<'s> Builder<'s> {
         }
         let names = self.close_list(Mark(0));
         self.stmt(range.start, StmtKind::Broken { names }, range.end);
+        self.end_line();
     }
 }

@@ -1,7 +1,7 @@
 //! Cuts the token stream into logical lines, and finds the next line after a mistake.
 
 use super::errors;
-use super::token::Token;
+use super::token::{self, Token};
 use crate::{MAX_NESTING, Range, SyntaxError};
 use lalrpop_util::ParseError;
 use logos::{Lexer, Logos};
@@ -20,54 +20,44 @@ pub struct BrokenLine {
     pub names: Vec<Range>,
 }
 
-/// As an iterator, gives the tokens of the current logical line.
+/// As an iterator, gives the tokens of each logical line, and then a [`Token::Newline`].
 pub struct Lines<'s> {
     source: &'s str,
     lexer: Lexer<'s, Token>,
     /// Where in the source the lexer's input begins.
     base: u32,
-    start: LineStart,
-    peeked: Option<(Token, Range)>,
+    /// Of every line so far.
+    pub starts: Vec<LineStart>,
     depth: usize,
     ended: bool,
 }
 
 impl<'s> Lines<'s> {
     pub fn new(source: &'s str) -> Self {
-        let (lexer, start) = (Token::lexer(source), LineStart::default());
-        Lines { source, lexer, base: 0, start, peeked: None, depth: 0, ended: true }
+        Lines { source, lexer: Token::lexer(source), base: 0, starts: Vec::new(), depth: 0, ended: true }
     }
 
     fn seek(&mut self, offset: u32) {
         self.lexer = Token::lexer(&self.source[offset as usize..]);
         self.base = offset;
-        self.peeked = None;
     }
 
     #[inline]
     fn token(&mut self) -> Option<(Token, Range)> {
-        let token = self.lexer.next()?.unwrap_or(Token::Stray);
+        let token = token::next(&mut self.lexer)?;
         let span = self.lexer.span();
         Some((token, Range::new(self.base + span.start as u32, self.base + span.end as u32)))
     }
 
-    /// Moves past blank lines and comments to the next line that says something.
-    pub fn start_line(&mut self) -> Option<LineStart> {
-        let (token, first) = loop {
-            match self.token()? {
-                (Token::Newline | Token::Comment, _) => {}
-                found => break found,
-            }
-        };
-        self.start = LineStart { indent: indent_at(self.source, first.start), first };
-        (self.peeked, self.depth, self.ended) = (Some((token, first)), 0, false);
-        Some(self.start)
+    fn start(&self) -> LineStart {
+        self.starts.last().copied().unwrap_or_default()
     }
 
     /// Explains why the current line failed, and moves to where the next one most likely begins.
     pub fn recover(&mut self, error: ParseError<u32, Token, &'static str>) -> BrokenLine {
         let mut line = errors::Scan::default();
-        self.seek(self.start.first.start);
+        self.ended = true;
+        self.seek(self.start().first.start);
         let mut after_newline = false;
         while let Some((token, range)) = self.token() {
             match token {
@@ -89,7 +79,7 @@ impl<'s> Lines<'s> {
             }
             previous = token;
         }
-        let range = self.start.first.to(line.last());
+        let range = self.start().first.to(line.last());
         BrokenLine { error: errors::explain(self.source, &line, error), range, names }
     }
 
@@ -98,7 +88,7 @@ impl<'s> Lines<'s> {
         let closes = matches!(token, Token::RParen | Token::RBracket | Token::RBrace);
         let in_dict = line.open.last().is_some_and(|&(open, _)| open == Token::LBrace);
         let after_colon = line.tokens.last().is_some_and(|&(last, _)| last == Token::Colon);
-        let dedented = indent_at(self.source, range.start) <= self.start.indent;
+        let dedented = indent_at(self.source, range.start) <= self.start().indent;
         !closes && (dedented || after_colon && !in_dict)
     }
 }
@@ -108,28 +98,33 @@ impl Iterator for Lines<'_> {
 
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
-        while !self.ended {
-            let (mut token, range) = self.peeked.take().or_else(|| self.token())?;
+        loop {
+            let Some((mut token, range)) = self.token() else {
+                let end = self.source.len() as u32;
+                return (!std::mem::replace(&mut self.ended, true)).then_some((end, Token::Newline, end));
+            };
             match token {
                 Token::Comment => continue,
-                Token::Newline => {
-                    self.ended = self.depth == 0;
-                    continue;
+                Token::Newline if self.ended || self.depth > 0 => continue,
+                Token::Newline => self.ended = true,
+                _ if self.ended => {
+                    self.starts.push(LineStart { indent: indent_at(self.source, range.start), first: range });
+                    (self.depth, self.ended) = (0, false);
                 }
+                _ => {}
+            }
+            match token {
                 Token::LParen | Token::LBracket | Token::LBrace => {
                     self.depth += 1;
                     if self.depth > MAX_NESTING {
                         token = Token::TooDeep;
                     }
                 }
-                Token::RParen | Token::RBracket | Token::RBrace => {
-                    self.depth = self.depth.saturating_sub(1);
-                }
+                Token::RParen | Token::RBracket | Token::RBrace => self.depth = self.depth.saturating_sub(1),
                 _ => {}
             }
             return Some((range.start, token, range.end));
         }
-        None
     }
 }
 

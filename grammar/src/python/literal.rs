@@ -8,6 +8,9 @@ fn without_underscores(text: &str) -> Cow<'_, str> {
 
 /// The value of an integer token, or `None` if it has no digits or does not fit.
 pub fn int(text: &str) -> Option<i128> {
+    if let Ok(usual) = text.parse::<u64>() {
+        return Some(usual.into());
+    }
     let (radix, digits) = match text.as_bytes() {
         [b'0', b'x' | b'X', ..] => (16, &text[2..]),
         [b'0', b'o' | b'O', ..] => (8, &text[2..]),
@@ -28,7 +31,7 @@ pub fn string(text: &str) -> Result<Cow<'_, str>, String> {
     let triple = quoted.len() >= 6 && (quoted.starts_with("\"\"\"") || quoted.starts_with("'''"));
     let quotes = if triple { 3 } else { 1 };
     let inner = &quoted[quotes..quoted.len() - quotes];
-    if !inner.contains(['\\', '\r']) {
+    if !inner.bytes().any(|byte| matches!(byte, b'\\' | b'\r')) {
         return Ok(inner.into());
     }
     let inner = inner.replace("\r\n", "\n").replace('\r', "\n");

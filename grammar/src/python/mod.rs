@@ -1,7 +1,7 @@
 //! The subset of Python that TVMScript is written in.
 //!
-//! The grammar describes one logical line. [`parse`] runs it on each line in turn and nests the
-//! lines by indentation, so a mistake costs one line and never the rest of the file.
+//! The grammar describes logical lines. [`parse`] starts it again after each that fails, and nests the
+//! lines by indentation afterwards, so a mistake costs one line and never the rest of the file.
 
 mod builder;
 mod errors;
@@ -23,37 +23,45 @@ pub use tree::*;
 
 use crate::{ErrorKind, MAX_ERRORS, Range, SyntaxError};
 use logos::Logos;
+use std::collections::VecDeque;
 
 /// The tokens of `source`, with its comments and the line ends that no backslash escapes.
 pub fn tokens(source: &str) -> impl Iterator<Item = (Token, Range)> {
-    let spanned = Token::lexer(source).spanned();
-    spanned.map(|(token, span)| (token.unwrap_or(Token::Stray), Range::new(span.start as u32, span.end as u32)))
+    let mut lexer = Token::lexer(source);
+    std::iter::from_fn(move || {
+        Some((token::next(&mut lexer)?, Range::new(lexer.span().start as u32, lexer.span().end as u32)))
+    })
 }
 
 /// Parses a whole file. There is always a tree; a line with a mistake is [`StmtKind::Broken`].
 pub fn parse(source: &str) -> (Tree<'_>, Vec<SyntaxError>) {
     let mut builder = builder::Builder::new(source);
     let mut lines = lines::Lines::new(source);
-    let mut layout = layout::Layout::default();
-    let mut errors = Vec::new();
-    let parser = grammar::LineParser::new();
+    let mut broken = VecDeque::new();
+    while broken.len() <= MAX_ERRORS
+        && let Err(error) = grammar::LinesParser::new().parse(&mut builder, &mut lines)
+    {
+        let line = lines.recover(error);
+        broken.push_back((builder.line_ends.len(), line.error));
+        builder.replace_with_broken(line.range, &line.names);
+    }
 
-    while let Some(start) = lines.start_line() {
+    let (mut tree, mut layout, mut errors, mut first) = (builder.tree, layout::Layout::default(), Vec::new(), 0);
+    for (number, (start, end)) in lines.starts.into_iter().zip(builder.line_ends).enumerate() {
         if errors.len() >= MAX_ERRORS {
             let message = format!("reading stopped here, after {MAX_ERRORS} syntax errors");
             errors.push(SyntaxError::new(ErrorKind::Limit, start.first, message));
+            tree.stmts.truncate(first);
             break;
         }
-        let first = builder.tree.stmts.len();
-        if let Err(error) = parser.parse(&mut builder, &mut lines) {
-            let broken = lines.recover(error);
-            errors.push(broken.error);
-            builder.replace_with_broken(first, broken.range, &broken.names);
+        if broken.front().is_some_and(|(line, _)| *line == number) {
+            errors.extend(broken.pop_front().map(|(_, error)| error));
         }
-        layout.place(&mut builder.tree.stmts, first, start, &mut errors);
+        layout.place(&mut tree.stmts[..end], first, start, &mut errors);
+        first = end;
     }
-    layout.finish(&mut builder.tree.stmts, &mut errors);
-    (builder.tree, errors)
+    layout.finish(&mut tree.stmts, &mut errors);
+    (tree, errors)
 }
 
 #[cfg(test)]

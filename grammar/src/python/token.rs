@@ -1,5 +1,6 @@
 //! The lexer.
 
+use crate::name;
 use logos::{Lexer, Logos};
 
 #[derive(Logos, Clone, Copy, Debug, PartialEq, Eq)]
@@ -9,7 +10,7 @@ use logos::{Lexer, Logos};
 pub enum Token {
     #[regex(r"\r\n|\r|\n")] Newline,
     #[token("#", skip_comment)] Comment,
-    #[regex(r"[_\p{XID_Start}]\p{XID_Continue}*")] Name,
+    #[regex(r"[_a-zA-Z][_a-zA-Z0-9]*")] Name,
     #[regex(r"[0-9][0-9_]*|0[xX][0-9a-fA-F_]+|0[oO][0-7_]+|0[bB][01_]+")] Int,
     #[regex(r"([0-9][0-9_]*\.([0-9][0-9_]*)?|\.[0-9][0-9_]*)([eE][+-]?[0-9][0-9_]*)?")]
     #[regex(r"[0-9][0-9_]*[eE][+-]?[0-9][0-9_]*")] Float,
@@ -52,11 +53,19 @@ pub enum Token {
     TooDeep,
 }
 
+/// The next token, whose place is then the lexer's span.
+#[inline]
+pub fn next(lexer: &mut Lexer<Token>) -> Option<Token> {
+    let token = lexer.next()?.unwrap_or(Token::Stray);
+    let may_go_on = token == Token::Stray || lexer.source().as_bytes().get(lexer.span().end) > Some(&0x7F);
+    Some(if may_go_on && name::take_over(lexer, name::identifier) { Token::Name } else { token })
+}
+
 /// Whether `word` is spelled like a name but cannot be one.
 pub fn is_keyword(word: &str) -> bool {
     let mut lexer = Token::lexer(word);
     word.starts_with(|c: char| c.is_ascii_alphabetic())
-        && lexer.next().is_some_and(|token| token != Ok(Token::Name))
+        && next(&mut lexer).is_some_and(|token| token != Token::Name)
         && lexer.remainder().is_empty()
 }
 

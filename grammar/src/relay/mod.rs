@@ -21,15 +21,12 @@ use logos::Logos;
 
 /// The tokens in `range` of `source`, comments included, up to and with [`Token::Metadata`].
 pub fn tokens(source: &str, range: Range) -> impl Iterator<Item = (Token, Range)> {
-    let mut lexer = Token::lexer(range.of(source)).spanned();
+    let mut lexer = Token::lexer(range.of(source));
     let mut ended = false;
     std::iter::from_fn(move || {
-        let (token, span) = if ended { None } else { lexer.next() }?;
-        ended = token == Ok(Token::Metadata);
-        Some((
-            token.unwrap_or(Token::Stray),
-            Range::new(range.start + span.start as u32, range.start + span.end as u32),
-        ))
+        let (token, span) = (if ended { None } else { token::next(&mut lexer) }?, lexer.span());
+        ended = token == Token::Metadata;
+        Some((token, Range::new(range.start + span.start as u32, range.start + span.end as u32)))
     })
 }
 

@@ -1,5 +1,6 @@
 //! The lexer.
 
+use crate::name;
 use logos::{Lexer, Logos};
 
 #[derive(Logos, Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,9 +14,10 @@ pub enum Token {
     #[token("#[metadata]")] Metadata,
 
     /// With any projections that follow it, since a name may have dots too.
-    #[regex(r"%/?\p{XID_Continue}+(([./]|::)\p{XID_Continue}+)*")] Local,
-    #[regex(r"@\p{XID_Continue}+([./]\p{XID_Continue}+)*")] Global,
-    #[regex(r"[_\p{XID_Start}]\p{XID_Continue}*(\.[_\p{XID_Start}]\p{XID_Continue}*)*")] Name,
+    #[regex("%/?", |lexer| after_sigil(lexer, &[".", "/", "::"]))] Local,
+    #[token("@", |lexer| after_sigil(lexer, &[".", "/"]))] Global,
+    /// Identifiers joined by dots.
+    #[regex(r"[_a-zA-Z][_a-zA-Z0-9]*")] Name,
     #[regex(r"[0-9]+(\.[0-9]*)?([eE][+-]?[0-9]+)?([fiuh][0-9]*)?")] Number,
     #[regex(r"\.[0-9]+")] Field,
     #[token("\"", |lexer| string(lexer, '"'))]
@@ -39,6 +41,22 @@ pub enum Token {
     Stray,
     /// Never in the text: it tells the parser to read a type.
     StartType,
+}
+
+/// The next token, whose place is then the lexer's span.
+#[inline]
+pub fn next(lexer: &mut Lexer<Token>) -> Option<Token> {
+    let token = lexer.next()?.unwrap_or(Token::Stray);
+    let may_go_on = token == Token::Stray || matches!(lexer.remainder().as_bytes(), [b'.' | 0x80.., ..]);
+    let dotted = |text: &str| name::path(text, &["."], name::identifier);
+    Some(if may_go_on && name::take_over(lexer, dotted) { Token::Name } else { token })
+}
+
+/// Passes over the name of a local or a global, and says whether there is one.
+fn after_sigil(lexer: &mut Lexer<Token>, separators: &[&str]) -> bool {
+    let length = name::path(lexer.remainder(), separators, name::word);
+    lexer.bump(length);
+    length > 0
 }
 
 fn line_comment(lexer: &mut Lexer<Token>) {

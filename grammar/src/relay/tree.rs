@@ -14,6 +14,15 @@ pub struct Tree<'s> {
     pub metadata: Option<Range>,
     pub(super) nodes: Vec<Node>,
     pub(super) lists: Vec<NodeId>,
+    /// The items of the lists that are still being read.
+    pub(super) open: Vec<NodeId>,
+}
+
+/// Where a list that is being read is in [`Tree::open`]. What a syntax error abandons may follow it there.
+#[derive(Clone, Copy)]
+pub struct OpenRun {
+    start: usize,
+    end: usize,
 }
 
 impl<'s> Tree<'s> {
@@ -24,6 +33,24 @@ impl<'s> Tree<'s> {
     pub(super) fn add(&mut self, start: u32, kind: Kind, end: u32) -> NodeId {
         self.nodes.push(Node { kind, range: Range::new(start, end.max(start)) });
         NodeId(self.nodes.len() as u32 - 1)
+    }
+
+    pub(super) fn open_run(&mut self, first: NodeId) -> OpenRun {
+        self.extend_run(OpenRun { start: self.open.len(), end: self.open.len() }, first)
+    }
+
+    pub(super) fn extend_run(&mut self, run: OpenRun, item: NodeId) -> OpenRun {
+        self.open.truncate(run.end);
+        self.open.push(item);
+        OpenRun { start: run.start, end: run.end + 1 }
+    }
+
+    pub(super) fn close_run(&mut self, before: Option<NodeId>, run: OpenRun) -> List {
+        let start = self.lists.len() as u32;
+        self.lists.extend(before);
+        self.lists.extend_from_slice(&self.open[run.start..run.end]);
+        self.open.truncate(run.start);
+        List { start, end: self.lists.len() as u32 }
     }
 
     pub(super) fn list(&mut self, items: impl IntoIterator<Item = NodeId>) -> List {
