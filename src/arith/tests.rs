@@ -9,19 +9,10 @@ use crate::base::{DType, Span};
 use crate::tir::context::{Context, Fact};
 use crate::tir::ir::BinOp::{self, *};
 use crate::tir::ir::{Expr, ExprKind, Range, Type, Var};
+use random::Random;
 
-struct Random(u64);
-
-impl Random {
-    fn below(&mut self, limit: usize) -> usize {
-        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        (self.0 >> 33) as usize % limit
-    }
-
-    fn pick<T: Clone>(&mut self, items: &[T]) -> T {
-        items[self.below(items.len())].clone()
-    }
-}
+#[path = "../../tests/it/random.rs"]
+mod random;
 
 /// Variables with ranges, and an analyzer that knows them.
 struct World {

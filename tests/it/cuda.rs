@@ -102,7 +102,7 @@ fn nests_agree(environment: Environment) {
     for seed in seeds().step_by(4) {
         let mut nests = Nests::new(seed);
         nests.function(true);
-        let variation = nests.pick(&["-O0", "-O2", "--config=tir.merge_static_smem=True"]);
+        let variation = nests.random.pick(&["-O0", "-O2", "--config=tir.merge_static_smem=True"]);
         assert_agrees(&nests.text, "cuda", environment, &[variation]);
     }
 }

@@ -1,4 +1,5 @@
 use crate::generate;
+use crate::random::Random;
 use crate::support::*;
 use irc::Program;
 use irc_grammar::{Range, python, relay};
@@ -6,19 +7,6 @@ use std::path::Path;
 
 const MESSY: &str = "@T.prim_func\ndef f( n:T.int32 ):\n\tT.evaluate(n+1) # one\n";
 const TIDY: &str = "@T.prim_func\ndef f(n: T.int32):\n    T.evaluate(n + 1)  # one\n";
-
-struct Random(u64);
-
-impl Random {
-    fn next(&mut self) -> u16 {
-        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        (self.0 >> 40) as u16
-    }
-
-    fn pick<'a>(&mut self, choices: &[&'a str]) -> &'a str {
-        choices[usize::from(self.next()) % choices.len()]
-    }
-}
 
 fn relay_tokens(text: &str) -> impl Iterator<Item = (relay::Token, Range)> {
     relay::tokens(text, Range::new(0, text.len() as u32))
@@ -82,7 +70,7 @@ fn programs() -> Vec<(String, String)> {
     }
     let mut random = Random(19);
     for index in 0..60 {
-        let choices: Vec<u16> = (0..index * 10).map(|_| random.next()).collect();
+        let choices: Vec<u16> = (0..index * 10).map(|_| random.below(1 << 16) as u16).collect();
         all.push((format!("generated-{index}.tir"), generate::program(&choices)));
     }
     all

@@ -38,7 +38,7 @@ fn seeded_loop_nests_agree_with_the_interpreter() {
     for seed in seeds().step_by(2) {
         let mut nests = Nests::new(seed);
         nests.function(false);
-        let variation = nests.pick(&["-O0", "-O2", "-O2", "--require-pass=MakePackedAPI"]);
+        let variation = nests.random.pick(&["-O0", "-O2", "-O2", "--require-pass=MakePackedAPI"]);
         assert_agrees(&nests.text, &[variation]);
     }
 }

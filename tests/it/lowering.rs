@@ -31,9 +31,9 @@ fn seeded_loop_nests_keep_their_values_through_the_pipeline() {
     ];
     for seed in seeds() {
         let mut nests = Nests::new(seed);
-        let target = nests.pick(&["llvm", "llvm", "cuda", "opencl"]);
+        let target = nests.random.pick(&["llvm", "llvm", "cuda", "opencl"]);
         nests.function(target != "llvm");
-        let variation = nests.pick(&VARIATIONS);
+        let variation = nests.random.pick(&VARIATIONS);
         assert_validated(&nests.text, &["lower", "--target", target, variation]);
     }
 }

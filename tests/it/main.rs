@@ -18,6 +18,7 @@ mod nests;
 mod opencl;
 mod operations;
 mod properties;
+mod random;
 mod relay;
 mod snapshots;
 mod support;

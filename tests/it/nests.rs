@@ -1,7 +1,9 @@
 //! Writes scheduled loop nests that can be run: every access is in bounds, and no threads race.
 
+use crate::random::Random;
+
 pub struct Nests {
-    state: u64,
+    pub random: Random,
     pub text: String,
     depth: usize,
 }
@@ -12,16 +14,7 @@ struct Shape(usize, usize);
 
 impl Nests {
     pub fn new(seed: u64) -> Nests {
-        Nests { state: seed.wrapping_mul(0x9E37_79B9_7F4A_7C15), text: String::new(), depth: 0 }
-    }
-
-    pub fn below(&mut self, limit: usize) -> usize {
-        self.state = self.state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        (self.state >> 33) as usize % limit
-    }
-
-    pub fn pick<T: Copy>(&mut self, items: &[T]) -> T {
-        items[self.below(items.len())]
+        Nests { random: Random(seed.wrapping_mul(0x9E37_79B9_7F4A_7C15)), text: String::new(), depth: 0 }
     }
 
     fn line(&mut self, text: impl AsRef<str>) {
@@ -31,47 +24,48 @@ impl Nests {
 
     /// An integer made from `i` and `j`, which may be negative.
     fn index(&mut self, depth: usize) -> String {
-        let (inner, constant) = (depth.saturating_sub(1), self.pick(&[2, 3, 4, 5, 8, -3]));
-        match self.below(if depth == 0 { 3 } else { 10 }) {
+        let (inner, constant) = (depth.saturating_sub(1), self.random.pick(&[2, 3, 4, 5, 8, -3]));
+        match self.random.below(if depth == 0 { 3 } else { 10 }) {
             0 => "i".to_owned(),
             1 => "j".to_owned(),
-            2 => format!("({} + {constant})", self.pick(&["i", "j", "k"])),
-            3..6 => format!("({} {} {})", self.index(inner), self.pick(&["+", "+", "-"]), self.index(inner)),
-            6..9 => format!("({} {} {constant})", self.index(inner), self.pick(&["*", "*", "//", "%"])),
-            _ => format!("T.{}({}, {})", self.pick(&["min", "max"]), self.index(inner), self.index(inner)),
+            2 => format!("({} + {constant})", self.random.pick(&["i", "j", "k"])),
+            3..6 => format!("({} {} {})", self.index(inner), self.random.pick(&["+", "+", "-"]), self.index(inner)),
+            6..9 => format!("({} {} {constant})", self.index(inner), self.random.pick(&["*", "*", "//", "%"])),
+            _ => format!("T.{}({}, {})", self.random.pick(&["min", "max"]), self.index(inner), self.index(inner)),
         }
     }
 
     fn condition(&mut self) -> String {
-        let test = format!("{} {} {}", self.index(1), self.pick(&["<", "<=", ">", "==", "!="]), self.below(9));
-        match self.below(5) {
+        let test =
+            format!("{} {} {}", self.index(1), self.random.pick(&["<", "<=", ">", "==", "!="]), self.random.below(9));
+        match self.random.below(5) {
             0 => format!("T.likely({test})"),
-            1 => format!("{test} {} {} < k", self.pick(&["and", "or"]), self.index(0)),
+            1 => format!("{test} {} {} < k", self.random.pick(&["and", "or"]), self.index(0)),
             2 => "k > 2".to_owned(),
             _ => test,
         }
     }
 
     fn value(&mut self, sources: &[String], shape @ Shape(rows, columns): Shape, depth: usize) -> String {
-        let (source, inner) = (sources[self.below(sources.len())].clone(), depth.saturating_sub(1));
-        match self.below(if depth == 0 { 5 } else { 10 }) {
+        let (source, inner) = (sources[self.random.below(sources.len())].clone(), depth.saturating_sub(1));
+        match self.random.below(if depth == 0 { 5 } else { 10 }) {
             0 | 1 => format!("{source}[i, j]"),
             2 => format!("{source}[{} % {rows}, {} % {columns}]", self.index(2), self.index(2)),
             3 => format!("T.if_then_else(0 < j and i + 1 < {rows}, {source}[i + 1, j - 1], 0)"),
             4 => self.index(3),
             5 => {
-                let choice = self.pick(&["Select", "if_then_else"]);
+                let choice = self.random.pick(&["Select", "if_then_else"]);
                 let (then, otherwise) = (self.value(sources, shape, inner), self.value(sources, shape, inner));
                 format!("T.{choice}({}, {then}, {otherwise})", self.condition())
             }
             6 => format!(
                 "({} {} {})",
                 self.value(sources, shape, inner),
-                self.pick(&["//", "%"]),
-                self.pick(&[3, 4, -5])
+                self.random.pick(&["//", "%"]),
+                self.random.pick(&[3, 4, -5])
             ),
             _ => {
-                let op = self.pick(&["+", "-", "*"]);
+                let op = self.random.pick(&["+", "-", "*"]);
                 format!("({} {op} {})", self.value(sources, shape, inner), self.value(sources, shape, inner))
             }
         }
@@ -79,21 +73,21 @@ impl Nests {
 
     /// Opens loops over a shape, and gives the row, the column and the guard.
     fn loops(&mut self, Shape(rows, columns): Shape, is_gpu: bool) -> (String, String, String) {
-        let factor = self.pick(&[2, 3, 4, 8]);
-        let is_fused = self.below(2) == 0;
+        let factor = self.random.pick(&[2, 3, 4, 8]);
+        let is_fused = self.random.below(2) == 0;
         let extent = if is_fused { rows * columns } else { columns };
         let bound = |extent: usize, tag: &str| format!("T.thread_binding({extent}, thread=\"{tag}\")");
         let (outer, inner) = match is_gpu {
             true => (bound(extent.div_ceil(factor), "blockIdx.x"), bound(factor, "threadIdx.x")),
             false => (
-                format!("{}({})", self.pick(&["range", "range", "T.parallel"]), extent.div_ceil(factor)),
-                format!("{}({factor})", self.pick(&["range", "T.unroll", "T.vectorized", "T.vectorized"])),
+                format!("{}({})", self.random.pick(&["range", "range", "T.parallel"]), extent.div_ceil(factor)),
+                format!("{}({factor})", self.random.pick(&["range", "T.unroll", "T.vectorized", "T.vectorized"])),
             ),
         };
         self.line(format!("for a in {outer}:"));
         if !is_fused {
-            let middle = if is_gpu && self.below(2) == 0 {
-                bound(rows, self.pick(&["vthread.x", "threadIdx.y"]))
+            let middle = if is_gpu && self.random.below(2) == 0 {
+                bound(rows, self.random.pick(&["vthread.x", "threadIdx.y"]))
             } else {
                 format!("range({rows})")
             };
@@ -119,7 +113,7 @@ impl Nests {
         let place = self.loops(shape, is_gpu);
         self.block(shape, &place);
         let [first, second] = [2, 1].map(|depth| self.value(sources, shape, depth));
-        match self.below(4) {
+        match self.random.below(4) {
             0 => {
                 let condition = self.condition();
                 self.line(format!("if {condition}:"));
@@ -138,8 +132,8 @@ impl Nests {
 
     /// A sum along rows, in one thread or across several.
     fn reduction(&mut self, target: &str, source: &str, shape @ Shape(rows, columns): Shape, is_gpu: bool) {
-        let (place, step) = if is_gpu && self.below(2) == 0 {
-            let threads = self.pick(&[2, 4, 5, 32]);
+        let (place, step) = if is_gpu && self.random.below(2) == 0 {
+            let threads = self.random.pick(&[2, 4, 5, 32]);
             self.line(format!("for a in T.thread_binding({}, thread=\"blockIdx.x\"):", rows * columns));
             self.line(format!("for c in range({}):", columns.div_ceil(threads)));
             self.line(format!("for b in T.thread_binding({threads}, thread=\"threadIdx.x\"):"));
@@ -147,7 +141,7 @@ impl Nests {
             ((format!("a // {columns}"), format!("a % {columns}"), format!("{step} < {columns}")), step)
         } else {
             let place = self.loops(shape, is_gpu);
-            let kind = self.pick(&["range", "T.unroll"]);
+            let kind = self.random.pick(&["range", "T.unroll"]);
             self.line(format!("for c in {kind}({columns}):"));
             (place, "c".to_owned())
         };
@@ -166,7 +160,7 @@ impl Nests {
             false => format!("range({extent})"),
         };
         self.line(format!("for a in {}:", each(rows, "blockIdx.x")));
-        let (depth, shift) = (self.depth, self.below(columns));
+        let (depth, shift) = (self.depth, self.random.below(columns));
         for store in [
             format!("{stage}[i, j] = {source}[i, j] + j"),
             format!("{target}[i, j] = {stage}[i, (j + {shift}) % {columns}]"),
@@ -180,17 +174,22 @@ impl Nests {
 
     /// Writes a function of a few stages, each of which may read those before it.
     pub fn function(&mut self, is_gpu: bool) {
-        let shape @ Shape(rows, columns) = Shape(self.pick(&[1, 2, 3, 4, 6]), self.pick(&[1, 4, 5, 8, 12]));
-        let (stages, size) = (1 + self.below(3), format!("({rows}, {columns}), \"int32\""));
+        let shape @ Shape(rows, columns) =
+            Shape(self.random.pick(&[1, 2, 3, 4, 6]), self.random.pick(&[1, 4, 5, 8, 12]));
+        let (stages, size) = (1 + self.random.below(3), format!("({rows}, {columns}), \"int32\""));
         self.line("@T.prim_func");
         self.line(format!("def main(X: T.Buffer({size}), Y: T.Buffer({size}), k: T.int32):"));
-        let kinds: Vec<usize> = (0..stages).map(|_| self.below(4)).collect();
+        let kinds: Vec<usize> = (0..stages).map(|_| self.random.below(4)).collect();
         for (stage, kind) in kinds.iter().enumerate() {
             if stage + 1 < stages {
                 self.line(format!("U{stage} = T.alloc_buffer({size})"));
             }
             if *kind == 0 {
-                let scope = if is_gpu { self.pick(&["shared", "shared.dyn"]) } else { self.pick(&["global", "local"]) };
+                let scope = if is_gpu {
+                    self.random.pick(&["shared", "shared.dyn"])
+                } else {
+                    self.random.pick(&["global", "local"])
+                };
                 self.line(format!("S{stage} = T.alloc_buffer({size}, scope=\"{scope}\")"));
             }
         }

@@ -51,7 +51,7 @@ fn seeded_loop_nests_agree_with_the_interpreter() {
     for seed in seeds().step_by(15) {
         let mut nests = Nests::new(seed);
         nests.function(true);
-        let variation = nests.pick(&["-O0", "-O2", "--config=tir.merge_static_smem=True"]);
+        let variation = nests.random.pick(&["-O0", "-O2", "--config=tir.merge_static_smem=True"]);
         assert_agrees(&nests.text, &[variation]);
     }
 }

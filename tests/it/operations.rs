@@ -1,6 +1,6 @@
 //! Every operation on every type, with awkward operands, in a back end and in the interpreter.
 
-use crate::nests::Nests;
+use crate::random::Random;
 use crate::support::{Folder, command};
 use half::{bf16, f16};
 use safetensors::tensor::TensorView;
@@ -99,7 +99,7 @@ impl Type {
     }
 
     /// The bits of the awkward value at `index`, or else of a seeded one.
-    fn value(self, index: Option<usize>, random: &mut Nests) -> u64 {
+    fn value(self, index: Option<usize>, random: &mut Random) -> u64 {
         let (bits, infinity) = (self.bytes() as i64 * 8, f64::INFINITY);
         let (least, noise) = (-1 << (bits - 1), (0..4).fold(0, |all, _| all << 16 | random.below(1 << 16) as u64));
         #[rustfmt::skip]
@@ -181,7 +181,7 @@ fn program(rows: &[Row], lanes: usize, is_gpu: bool) -> String {
     )
 }
 
-fn inputs(random: &mut Nests) -> Vec<u8> {
+fn inputs(random: &mut Random) -> Vec<u8> {
     let mut tensors = Vec::new();
     for (ty, name) in TYPES.into_iter().flat_map(|ty| ["a", "b", "d"].map(|name| (ty, name))) {
         let element = |at: usize| {
@@ -210,7 +210,7 @@ fn disagreements(
     lanes: usize,
     target: &str,
     environment: Environment,
-    random: &mut Nests,
+    random: &mut Random,
 ) -> Vec<String> {
     let folder = Folder::with(&[("main.tir", &program(rows, lanes, target != "llvm"))]);
     std::fs::write(folder.path("in.safetensors"), inputs(random)).unwrap();
@@ -239,7 +239,7 @@ fn disagreements(
 /// Tries every operation on scalars, and a seeded sample of them on vectors of several widths.
 /// With `PROPTEST_CASES` set, it tries all of them at every width.
 pub fn assert_all_agree(target: &str, environment: Environment) {
-    let (mut random, mut wrong) = (Nests::new(1), Vec::new());
+    let (mut random, mut wrong) = (Random(0x9E37_79B9_7F4A_7C15), Vec::new());
     let is_thorough = std::env::var_os("PROPTEST_CASES").is_some();
     for (lanes, one_in) in [(1, 1), (2, 16), (3, 24), (4, 12), (16, 48)] {
         let chosen = TYPES.into_iter().flat_map(rows).filter(|_| is_thorough || random.below(one_in) == 0);
