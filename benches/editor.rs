@@ -1,4 +1,6 @@
 //! How soon `irc-lsp` answers a keystroke, and whether it grows. docs/performance.md has the method.
+//!
+//! `cargo bench --bench editor -- 500` makes 500 edits in each file.
 
 #[path = "../tests/it/lsp_client.rs"]
 mod lsp_client;
@@ -46,10 +48,11 @@ fn measure(name: &str, text: &str, line: usize, edits: usize) {
 }
 
 fn main() {
+    let edits = std::env::args().skip(1).find_map(|arg| arg.parse::<usize>().ok()).map(|edits| edits.max(5));
     let kernel = include_str!("kernel.tir");
     let copies = (0..LINES.div_ceil(kernel.lines().count()))
         .map(|number| kernel.replace("def kernel", &format!("def kernel_{number}")));
-    measure("kernels.tir", &copies.collect::<String>(), 9, 10_000);
+    measure("kernels.tir", &copies.collect::<String>(), 9, edits.unwrap_or(10_000));
 
     let layer = |n: usize| {
         format!(
@@ -64,6 +67,6 @@ fn main() {
         "network.relay",
         &format!("def @main(%0: Tensor[(1, 8, 32, 32), float32], %w) {{\n{layers}  %{LINES}\n}}\n"),
         LINES / 2,
-        1_000,
+        edits.unwrap_or(1_000),
     );
 }

@@ -59,6 +59,12 @@ impl Analyzer {
     /// What follows from the bounds of the variables alone.
     pub(super) fn measure(&self, expr: &Expr) -> Measure {
         let all = Interval::of_type(expr.dtype);
+        if let ExprKind::Int(value) = expr.kind
+            && expr.dtype.is_integer()
+            && (all.min..=all.max).contains(&value)
+        {
+            return Measure { interval: Interval::new(value, value), origin: Origin::Constant, is_exact: true };
+        }
         let mut origin = Origin::Constant;
         let interval = if expr.dtype.is_integer() && expr.size <= MAX_SIZE {
             expr.descend(|| self.unbounded(expr, &mut origin))

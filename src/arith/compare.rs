@@ -1,8 +1,8 @@
 //! The canonical form of a comparison of simplified integers.
 
-use super::modular::gcd;
 use super::sum::{by_constant, write};
 use super::{Analyzer, Linear};
+use crate::base::scalar::gcd;
 use crate::base::{DType, Span};
 use crate::tir::ir::{BinOp, Expr};
 

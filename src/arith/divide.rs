@@ -1,8 +1,8 @@
 //! Floor division and remainder of simplified integers.
 
-use super::modular::gcd;
 use super::sum::{Digit, by_constant, write};
 use super::{Analyzer, Interval, Linear};
+use crate::base::scalar::gcd;
 use crate::base::{DType, Span, with_stack};
 use crate::tir::ir::{BinOp, Expr, ExprKind};
 

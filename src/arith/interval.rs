@@ -52,8 +52,11 @@ impl Interval {
 /// The results of `op` in unbounded integers.
 pub(super) fn binary(op: BinOp, a: Interval, b: Interval) -> Option<Interval> {
     Some(match op {
-        BinOp::Add => a.corners(b, i128::saturating_add),
-        BinOp::Sub => a.corners(b, i128::saturating_sub),
+        BinOp::Add => Interval::new(a.min.saturating_add(b.min), a.max.saturating_add(b.max)),
+        BinOp::Sub => Interval::new(a.min.saturating_sub(b.max), a.max.saturating_sub(b.min)),
+        BinOp::Mul if a.min >= 0 && b.min >= 0 => {
+            Interval::new(a.min.saturating_mul(b.min), a.max.saturating_mul(b.max))
+        }
         BinOp::Mul => a.corners(b, i128::saturating_mul),
         BinOp::Min => a.corners(b, i128::min),
         BinOp::Max => a.corners(b, i128::max),

@@ -1,6 +1,7 @@
 //! Sums of terms with constant coefficients.
 
 use crate::base::scalar::Scalar;
+use crate::base::scalar::gcd;
 use crate::base::{DType, Span, with_stack};
 use crate::tir::build;
 use crate::tir::ir::{BinOp, Expr, ExprKind};
@@ -74,7 +75,7 @@ impl Linear {
 
     /// A sum with the least coefficients that is negative exactly when this one is.
     pub(super) fn reduced(mut self) -> Linear {
-        let factor = self.terms.iter().fold(0, |factor, term| super::modular::gcd(factor, term.1)).max(1);
+        let factor = self.terms.iter().fold(0, |factor, term| gcd(factor, term.1)).max(1);
         self.terms.iter_mut().for_each(|term| term.1 /= factor);
         Linear { constant: self.constant.div_euclid(factor), ..self }
     }

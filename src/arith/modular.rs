@@ -2,6 +2,7 @@
 
 use super::analyzer::MAX_SIZE;
 use super::{Analyzer, Linear};
+use crate::base::scalar::gcd;
 use crate::tir::ir::{BinOp, Expr, ExprKind};
 
 /// The integers `residue + modulus * k`. A modulus of zero leaves one integer.
@@ -9,10 +10,6 @@ use crate::tir::ir::{BinOp, Expr, ExprKind};
 pub(super) struct Modular {
     pub modulus: i128,
     pub residue: i128,
-}
-
-pub(super) fn gcd(a: i128, b: i128) -> i128 {
-    if b == 0 { a.abs() } else { gcd(b, a % b) }
 }
 
 impl Modular {

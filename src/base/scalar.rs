@@ -48,9 +48,15 @@ impl BinOp {
 }
 
 impl Scalar {
+    #[inline]
     pub fn as_f64(self) -> f64 {
+        // Inline, this slow conversion would be made ahead of the test, for floats too.
+        #[inline(never)]
+        fn convert(value: i128) -> f64 {
+            value as f64
+        }
         match self {
-            Scalar::Int(value) => value as f64,
+            Scalar::Int(value) => convert(value),
             Scalar::Float(value) => value,
         }
     }
@@ -73,6 +79,10 @@ impl From<bool> for Scalar {
 
 /// Integer division that rounds down. The divisor must not be zero.
 pub fn floor_div(a: i128, b: i128) -> i128 {
+    // The processor can do the usual case itself.
+    if let (Ok(a), Ok(b)) = (u64::try_from(a), u64::try_from(b)) {
+        return (a / b).into();
+    }
     let quotient = a.wrapping_div(b);
     quotient - i128::from(a.wrapping_rem(b) != 0 && (a < 0) != (b < 0))
 }
@@ -82,26 +92,36 @@ pub fn floor_mod(a: i128, b: i128) -> i128 {
     a.wrapping_sub(floor_div(a, b).wrapping_mul(b))
 }
 
+pub fn gcd(a: i128, b: i128) -> i128 {
+    if b == 0 { a.abs() } else { gcd(b, a % b) }
+}
+
 /// `value` in the integer type `dtype`: overflow wraps around.
 #[inline]
 pub fn wrap(value: i128, dtype: DType) -> i128 {
-    let spare = 128 - u32::from(dtype.bits);
+    let spare = 64 - u32::from(dtype.bits);
     match dtype.class {
-        Class::Int => (value << spare) >> spare,
-        _ => ((value as u128) << spare >> spare) as i128,
+        Class::Int => ((value as i64) << spare >> spare).into(),
+        _ => ((value as u64) << spare >> spare).into(),
     }
 }
 
 /// The value of the float type `dtype` that is nearest to `value`, with ties going to even.
 #[inline]
 pub fn round(value: f64, dtype: DType) -> f64 {
+    match (dtype.class, dtype.bits) {
+        (Class::Float, 32) => f64::from(value as f32),
+        (Class::Float, 64) => value,
+        _ => round_narrow(value, dtype),
+    }
+}
+
+fn round_narrow(value: f64, dtype: DType) -> f64 {
     // The bits of the fraction, and the exponent of the least normal value.
-    let (fraction, least) = match (dtype.class, dtype.bits) {
-        (Class::Float, 64) => return value,
-        (Class::Float, 32) => return f64::from(value as f32),
-        (Class::BFloat, _) => (7, -126),
-        (Class::FloatE4M3, _) => (3, -6),
-        (Class::FloatE5M2, _) => (2, -14),
+    let (fraction, least) = match dtype.class {
+        Class::BFloat => (7, -126),
+        Class::FloatE4M3 => (3, -6),
+        Class::FloatE5M2 => (2, -14),
         _ => (10, -14),
     };
     let exponent = ((value.to_bits() >> 52 & 0x7FF) as i32 - 1023).max(least);
@@ -131,7 +151,7 @@ pub fn cast(value: Scalar, to: DType) -> Scalar {
 }
 
 /// Applies `op` to two values of type `dtype`. An integer division by zero gives `None`.
-#[inline]
+#[inline(always)]
 pub fn binary(op: BinOp, dtype: DType, a: Scalar, b: Scalar) -> Option<Scalar> {
     let (Scalar::Int(a), Scalar::Int(b)) = (a, b) else {
         return Some(float_binary(op, dtype, round(a.as_f64(), dtype), round(b.as_f64(), dtype)));
@@ -159,17 +179,16 @@ pub fn binary(op: BinOp, dtype: DType, a: Scalar, b: Scalar) -> Option<Scalar> {
     Some(Scalar::Int(wrap(exact, dtype)))
 }
 
-#[inline]
+#[inline(always)]
 fn float_binary(op: BinOp, dtype: DType, a: f64, b: f64) -> Scalar {
-    let floor_div = || round(a / b, dtype).floor();
     let exact = match op {
         BinOp::Add => a + b,
         BinOp::Sub => a - b,
         BinOp::Mul => a * b,
         BinOp::Div => a / b,
         BinOp::Mod => a % b,
-        BinOp::FloorDiv => floor_div(),
-        BinOp::FloorMod => a - round(floor_div() * b, dtype),
+        BinOp::FloorDiv => round(a / b, dtype).floor(),
+        BinOp::FloorMod => a - round(round(a / b, dtype).floor() * b, dtype),
         // A comparison and a select, as TVM generates them: with a NaN the result is `b`.
         BinOp::Min => [b, a][usize::from(a < b)],
         BinOp::Max => [b, a][usize::from(a > b)],

@@ -7,8 +7,9 @@ use crate::base::{Code, Diagnostic, Span, Target};
 use crate::tir::analysis::device::{enters_device, marked_target, threads};
 use crate::tir::ir::*;
 use crate::tir::passes::lower_device_kernel_launch::two_extents;
-use crate::tir::visit::{Visit, walk_stmt};
+use crate::tir::visit::{Visit, walk_expr, walk_stmt};
 use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
 
 /// A limit, and whether the target itself says so.
 struct Limit {
@@ -74,14 +75,14 @@ struct Shared {
 struct Kernel<'d> {
     /// The constant extents, each with where it is first given.
     threads: IndexMap<Name, (Expr, Span)>,
-    shared: IndexMap<Var, Shared>,
+    shared: IndexMap<Var, Shared, FxBuildHasher>,
     statements: usize,
     diagnostics: &'d mut Vec<Diagnostic>,
 }
 
 impl Kernel<'_> {
     fn check(stmts: &[Stmt], target: Option<&Target>, diagnostics: &mut Vec<Diagnostic>) {
-        let mut kernel = Kernel { threads: IndexMap::new(), shared: IndexMap::new(), statements: 0, diagnostics };
+        let mut kernel = Kernel { threads: IndexMap::new(), shared: IndexMap::default(), statements: 0, diagnostics };
         stmts.iter().for_each(|stmt| kernel.stmt(stmt));
         if let Some(target) = target.filter(|target| target.device().is_gpu()) {
             kernel.check_threads(target);
@@ -187,6 +188,12 @@ impl Visit for Kernel<'_> {
             }
             StmtKind::DeclBuffer(_) => {}
             _ => walk_stmt(self, stmt),
+        }
+    }
+
+    fn expr(&mut self, expr: &Expr) {
+        if !self.shared.is_empty() {
+            walk_expr(self, expr);
         }
     }
 

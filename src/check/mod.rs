@@ -43,7 +43,8 @@ pub struct Placed<'m> {
 }
 
 pub fn place<'m>(module: &'m Module, default: Option<&'m Target>) -> impl Iterator<Item = Placed<'m>> {
-    let called = calls::called(module);
+    // Few modules need this, and it takes a walk over all of one.
+    let called = std::cell::LazyCell::new(|| calls::called(module));
     module.functions.iter().map(move |function| {
         let target = function.target().or(default.filter(|_| !function.flag(key::IS_HOST_FUNC)));
         let has_host = function.target().map_or(function.global_symbol().is_some(), |target| target.host().is_some());

@@ -3,12 +3,12 @@
 use super::witness::{Choice, Reach, Step, Trial, loops_behind};
 use crate::arith::{Analyzer, Linear};
 use crate::base::{Diagnostic, Span};
-use crate::tir::analysis::effects::may_divide_by_zero;
+use crate::tir::analysis::effects::can_move;
 use crate::tir::build;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::context::{Context, Fact};
 use crate::tir::ir::*;
-use crate::tir::visit::{Visit, any_part, walk_expr, walk_function, walk_given, walk_stmt};
+use crate::tir::visit::{Visit, walk_expr, walk_function, walk_given, walk_stmt};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// How many steps of paths it may follow in one function, which bounds the time that a keystroke costs.
@@ -144,11 +144,7 @@ impl Walker<'_> {
         }
         self.sized.extend(block.allocs.iter().map(|buffer| (buffer.data.clone(), buffer.clone())));
         if let Some(init) = &block.init {
-            let reduced = block.axes.iter().filter(|axis| axis.kind == AxisKind::Reduce);
-            let is_first =
-                reduced.map(|axis| build::binary(BinOp::Eq, Expr::var(&axis.var, Span::NONE), axis.domain.min.clone()));
-            let is_first = is_first.fold(Expr::bool(true), |all, next| build::binary(BinOp::And, all, next));
-            walk_given(self, Fact::Holds(&is_first), |this| this.body(init));
+            walk_given(self, Fact::Holds(&block.is_first_step(Span::NONE)), |this| this.body(init));
         }
         self.body(&block.body);
         Context::leave(self);
@@ -229,7 +225,7 @@ impl Visit for Walker<'_> {
                 walk_given(self, Fact::Holds(condition), |this| this.expr(then));
                 walk_given(self, Fact::Fails(condition), |this| this.expr(otherwise));
             }
-            ExprKind::Binary(op, a, b) if op.is_logical() && expr.size <= 256 && may_fail(b) => {
+            ExprKind::Binary(op, a, b) if op.is_logical() && expr.size <= 256 && !can_move(b) => {
                 self.expr(a);
                 walk_given(self, if *op == BinOp::And { Fact::Holds(a) } else { Fact::Fails(a) }, |this| this.expr(b));
             }
@@ -250,10 +246,6 @@ impl Visit for Walker<'_> {
     fn context(&mut self) -> Option<&mut dyn Context> {
         Some(self)
     }
-}
-
-fn may_fail(expr: &Expr) -> bool {
-    any_part(expr, |part| matches!(part.kind, ExprKind::Load(_)) || may_divide_by_zero(part))
 }
 
 /// The value of each lane that is worth a look: all of a short vector's, or else its ends.

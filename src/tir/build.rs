@@ -83,20 +83,24 @@ pub fn fold(op: BinOp, a: &Expr, b: &Expr, span: Span) -> Option<Expr> {
         let result = scalar::binary(op, dtype, left, right).filter(|_| !keeps)?;
         return Some(Expr::scalar(result, result_type, span));
     }
-    let is = |value: Option<Scalar>, number: f64| value.is_some_and(|value| value.as_f64() == number);
+    let is = |value: Option<Scalar>, number: u8| match value {
+        Some(Scalar::Int(value)) => value == i128::from(number),
+        Some(Scalar::Float(value)) => value == f64::from(number),
+        None => false,
+    };
     let integer = dtype.is_integer();
     match op {
-        BinOp::Add if is(left, 0.0) => Some(b.clone()),
-        BinOp::Add | BinOp::Sub if is(right, 0.0) => Some(a.clone()),
-        BinOp::Mul if is(left, 1.0) || is(right, 0.0) => Some(b.clone()),
-        BinOp::Mul | BinOp::Div if is(left, 0.0) || is(right, 1.0) => Some(a.clone()),
-        BinOp::FloorDiv if is(left, 0.0) || integer && is(right, 1.0) => Some(a.clone()),
-        BinOp::Mod | BinOp::FloorMod if integer && is(left, 0.0) => Some(a.clone()),
-        BinOp::Mod | BinOp::FloorMod if integer && is(right, 1.0) => Some(Expr::int(0, dtype).at(span)),
-        BinOp::And if is(left, 1.0) || is(right, 0.0) => Some(b.clone()),
-        BinOp::And if is(left, 0.0) || is(right, 1.0) => Some(a.clone()),
-        BinOp::Or if is(left, 0.0) || is(right, 1.0) => Some(b.clone()),
-        BinOp::Or if is(left, 1.0) || is(right, 0.0) => Some(a.clone()),
+        BinOp::Add if is(left, 0) => Some(b.clone()),
+        BinOp::Add | BinOp::Sub if is(right, 0) => Some(a.clone()),
+        BinOp::Mul if is(left, 1) || is(right, 0) => Some(b.clone()),
+        BinOp::Mul | BinOp::Div if is(left, 0) || is(right, 1) => Some(a.clone()),
+        BinOp::FloorDiv if is(left, 0) || integer && is(right, 1) => Some(a.clone()),
+        BinOp::Mod | BinOp::FloorMod if integer && is(left, 0) => Some(a.clone()),
+        BinOp::Mod | BinOp::FloorMod if integer && is(right, 1) => Some(Expr::int(0, dtype).at(span)),
+        BinOp::And if is(left, 1) || is(right, 0) => Some(b.clone()),
+        BinOp::And if is(left, 0) || is(right, 1) => Some(a.clone()),
+        BinOp::Or if is(left, 0) || is(right, 1) => Some(b.clone()),
+        BinOp::Or if is(left, 1) || is(right, 0) => Some(a.clone()),
         _ => None,
     }
 }

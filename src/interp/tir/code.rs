@@ -18,6 +18,8 @@ pub struct Value {
     pub is_deep: bool,
 }
 
+// With a tag of its own, an `Op` is quicker to match than with one folded into a field.
+#[repr(u8)]
 #[rustfmt::skip]
 pub enum Op {
     Constant(crate::base::scalar::Scalar),
@@ -44,11 +46,22 @@ pub enum Op {
 pub struct Place {
     pub buffer: Buffer,
     pub data: Slot,
-    /// For each dimension: the index, the size, and the stride if the buffer is not compact.
-    pub dims: Vec<(Value, Value, Option<Value>)>,
+    /// Whether memory can hold the buffer's type, and the bytes of one lane of that.
+    pub is_storable: bool,
+    pub bytes: u8,
+    pub dims: Vec<Dimension>,
+    /// If it is a scalar of a compact buffer, and each index a variable, as in most blocks: each one's slot and size.
+    pub plain: Option<Box<[(Slot, u32)]>>,
     pub offset: Option<Value>,
     pub predicate: Option<Value>,
     pub span: Span,
+}
+
+pub struct Dimension {
+    pub index: Value,
+    pub size: Value,
+    /// Unless the buffer is compact.
+    pub stride: Option<Value>,
 }
 
 pub struct Step {
@@ -56,6 +69,7 @@ pub struct Step {
     pub span: Span,
 }
 
+#[repr(u8)]
 #[rustfmt::skip]
 pub enum StepKind {
     Let(Slot, Value),

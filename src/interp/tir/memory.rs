@@ -96,6 +96,10 @@ impl Memory {
             (Sharing::Warp, Some(thread)) => thread / WARP_SIZE,
             (Sharing::Thread, Some(thread)) => thread,
         };
+        self.own_copy(owner, offset)
+    }
+
+    fn own_copy(&mut self, owner: usize, offset: usize) -> usize {
         let page = *self.pages.entry((owner, offset / PAGE)).or_insert_with(|| {
             let start = self.bytes.len();
             self.bytes.resize(start + PAGE.min(self.size), 0);
@@ -111,7 +115,7 @@ pub fn is_storable(dtype: DType) -> bool {
     dtype.is_handle() || crate::base::Tensor::can_hold(dtype.element())
 }
 
-#[inline]
+#[inline(always)]
 pub fn read(bytes: &[u8], dtype: DType) -> Scalar {
     with_element!(dtype, T => bytemuck::pod_read_unaligned::<T>(&bytes[..size_of::<T>()]).to_scalar())
 }

@@ -1,5 +1,6 @@
 //! Which memory each pointer points into.
 
+use crate::tir::abi::Field;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::ir::*;
 use crate::tir::visit::{Visit, walk_stmt};
@@ -30,8 +31,6 @@ impl Origins {
 
 /// The pointer that `value` is computed from.
 pub fn base_pointer(mut value: &Expr) -> Option<&Var> {
-    /// The field of a `DLTensor` that holds its memory.
-    const DATA_FIELD: i128 = 1;
     loop {
         value = match &value.kind {
             ExprKind::Var(var) => return Some(var),
@@ -41,7 +40,7 @@ pub fn base_pointer(mut value: &Expr) -> Option<&Var> {
                     return if let ExprKind::Load(access) = &element.kind { Some(&access.buffer.data) } else { None };
                 }
                 (Intrinsic::AccessPtr, [_, inner, ..]) | (Intrinsic::Reinterpret, [inner]) => inner,
-                (Intrinsic::StructGet, [inner, _, field]) if field.as_int() == Some(DATA_FIELD) => inner,
+                (Intrinsic::StructGet, [inner, _, field]) if field.as_int() == Some(Field::Data as i128) => inner,
                 _ => return None,
             },
             _ => return None,

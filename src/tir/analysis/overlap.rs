@@ -7,7 +7,7 @@ use super::effects::effect;
 use super::touches::{Place, Surroundings, Touch};
 use super::uniform::Uniformity;
 use crate::arith::{Interval, Linear};
-use crate::base::scalar::{self, Scalar};
+use crate::base::scalar::{self, Scalar, gcd};
 use crate::tir::builtins::{Effect, Intrinsic};
 use crate::tir::ir::*;
 use crate::tir::visit::{for_each_var, uses_var};
@@ -88,10 +88,6 @@ fn add(vars: &mut Vec<Var>, more: impl IntoIterator<Item = Var>) {
             vars.push(var);
         }
     }
-}
-
-pub fn gcd(a: i128, b: i128) -> i128 {
-    if b == 0 { a.abs() } else { gcd(b, a % b) }
 }
 
 /// One of the two accesses.

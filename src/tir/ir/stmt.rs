@@ -1,7 +1,8 @@
 //! Statements.
 
-use super::{Access, Attrs, Body, Buffer, Expr, Name, Range, Region, Value, Var};
+use super::{Access, Attrs, BinOp, Body, Buffer, Expr, Name, Range, Region, Value, Var};
 use crate::base::{DType, Span, with_stack};
+use crate::tir::build;
 use std::sync::Arc;
 
 #[derive(Clone, Debug)]
@@ -147,6 +148,16 @@ pub struct Match {
 }
 
 impl Block {
+    pub fn reduced_axes(&self) -> impl Iterator<Item = &Axis> {
+        self.axes.iter().filter(|axis| axis.kind == AxisKind::Reduce)
+    }
+
+    /// The condition under which `init` runs.
+    pub fn is_first_step(&self, span: Span) -> Expr {
+        let is_first = |axis: &Axis| build::binary(BinOp::Eq, Expr::var(&axis.var, span), axis.domain.min.clone());
+        self.reduced_axes().map(is_first).fold(Expr::bool(true), |all, next| build::binary(BinOp::And, all, next))
+    }
+
     /// Whether the block does no more than allocate buffers, as a function's root block does.
     pub fn only_allocates(&self) -> bool {
         (self.axes.is_empty() && self.predicate.is_none() && self.init.is_none())

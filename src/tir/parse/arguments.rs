@@ -61,7 +61,9 @@ impl std::ops::Index<usize> for Args {
 impl<'t> Reader<'t> {
     pub(super) fn arguments(&mut self, args: List, callee: Span, span: Span) -> Outcome<Given<'t>> {
         let args = &self.tree[args];
-        let mut given = Given { positional: Vec::with_capacity(args.len()), keywords: Vec::new(), callee, span };
+        // With room for the optional parameters of any builtin, it need not grow when they are filled in.
+        let mut given =
+            Given { positional: Vec::with_capacity(args.len().max(12)), keywords: Vec::new(), callee, span };
         let mut outcome = Ok(());
         for &id in args {
             if let ExprKind::Keyword { name, value } = self.tree[id].kind {
@@ -94,9 +96,9 @@ impl<'t> Reader<'t> {
             return Err(self.report(wrong(extra.span, message)));
         }
         if values.len() < params.len() {
-            values.resize(params.len(), Arg { val: Val::None, span: Span::NONE });
+            values.resize_with(params.len(), || Arg { val: Val::None, span: Span::NONE });
         }
-        let names = params.iter().map(|param| param.trim_end_matches('?'));
+        let names = params.iter().map(|param| param.strip_suffix('?').unwrap_or(param));
         for keyword in keywords {
             let Some(index) = names.clone().position(|param| param == keyword.name) else {
                 let error = wrong(keyword.span, format!("`{name}` has no parameter `{}`", keyword.name));

@@ -42,13 +42,10 @@ impl Reader<'_> {
         let span = arg.span;
         Ok(match &arg.val {
             Val::Expr(expr) => expr.clone(),
-            Val::Int(value) => {
-                let fitting = [DType::INT32, DType::INT64].into_iter().find(|dtype| dtype.int_range().contains(value));
-                self.constant(
-                    Scalar::Int(*value),
-                    fitting.unwrap_or(if *value < 0 { DType::INT64 } else { DType::UINT64 }),
-                    span,
-                )?
+            &Val::Int(value) if i32::try_from(value).is_ok() => Expr::new(ExprKind::Int(value), DType::INT32, span),
+            &Val::Int(value) => {
+                let dtype = if value <= i64::MAX.into() { DType::INT64 } else { DType::UINT64 };
+                self.constant(Scalar::Int(value), dtype, span)?
             }
             Val::Bool(value) => Expr::scalar((*value).into(), DType::BOOL, span),
             Val::Float(value) => Expr::scalar(Scalar::Float(*value), DType::FLOAT32, span),

@@ -16,7 +16,11 @@ impl<'t> Reader<'t> {
             _ if self.expr_depth >= MAX_NESTING => Err(self.too_deep(span)),
             _ => {
                 self.expr_depth += 1;
-                let outcome = with_stack(|| self.compound(id, span));
+                // The stack keeps room for many more levels than this.
+                let outcome = match self.expr_depth % 4 {
+                    0 => with_stack(|| self.compound(id, span)),
+                    _ => self.compound(id, span),
+                };
                 self.expr_depth -= 1;
                 outcome.and_then(|val| self.within_limits(val, span))
             }

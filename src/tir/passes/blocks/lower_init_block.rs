@@ -1,6 +1,6 @@
 //! LowerInitBlock: turns each `T.init` into a test for the first step of its reduction.
 
-use super::conditions::{all, guarded, is_first};
+use super::conditions::{all, guarded};
 use super::{needs_pass, thread_index};
 use crate::base::Diagnostic;
 use crate::tir::ir::*;
@@ -25,13 +25,13 @@ impl Rewrite for Lowerer<'_> {
         self.threads.truncate(outer);
         let StmtKind::Block(block) = &stmt.kind else { return out.push(stmt) };
         let Some(init) = &block.init else { return out.push(stmt) };
-        let reduced = block.axes.iter().filter(|axis| axis.kind == AxisKind::Reduce);
-        let is_across_threads = reduced.clone().any(|axis| uses_var(&axis.value, |var| self.threads.contains(var)));
+        let is_across_threads =
+            block.reduced_axes().any(|axis| uses_var(&axis.value, |var| self.threads.contains(var)));
         if is_across_threads && block.writes.iter().any(|region| region.buffer.scope() == "local") {
             let problem = "without its `T.init`, this reduction would leave each thread only its own part";
             self.diagnostics.push(needs_pass(stmt.span, problem, "LowerCrossThreadReduction"));
         }
-        let condition = all(reduced.map(|axis| is_first(&axis.var, &axis.domain, stmt.span)));
+        let condition = all([block.is_first_step(stmt.span)]);
         let mut body = BodyBuilder::default();
         body.splice(&guarded(condition, init.clone(), stmt.span));
         body.splice(&block.body);

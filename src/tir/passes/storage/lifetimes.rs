@@ -4,10 +4,10 @@
 //! lives for the whole loop. Every variable must have one definition.
 
 use crate::arith::Analyzer;
+use crate::base::scalar::gcd;
 use crate::base::{Span, with_stack};
 use crate::tir::analysis::device::{enters_device, marked_target, threads};
 use crate::tir::analysis::effects::effect;
-use crate::tir::analysis::overlap::gcd;
 use crate::tir::analysis::uniform::Uniformity;
 use crate::tir::build;
 use crate::tir::builtins::{Effect, Intrinsic};

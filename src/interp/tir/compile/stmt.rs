@@ -1,0 +1,154 @@
+//! Statements.
+
+use super::Compiler;
+use super::threads::axis_of;
+use crate::base::scalar::Scalar;
+use crate::base::{DType, Span, with_stack};
+use crate::interp::tir::code::{Allocation, Op, Sharing, Step, StepKind, Value};
+use crate::tir::analysis::device::threads;
+use crate::tir::analysis::effects::effect;
+use crate::tir::build;
+use crate::tir::builtins::{Effect, Intrinsic};
+use crate::tir::ir::{self, *};
+use crate::tir::rewrite::Rewrite;
+
+fn refused(what: String, span: Span) -> Value {
+    Value { op: Op::Refused(what), dtype: DType::INT32, span, is_deep: false }
+}
+
+/// A `T.ptx_cp_async` as a copy that is done at once. Each offset counts its own pointer's elements.
+fn as_copy(call: &Expr) -> Option<Vec<Stmt>> {
+    let [to, to_offset, from, from_offset, bytes, condition @ ..] = call.as_call_to(Intrinsic::PtxCpAsync)? else {
+        return None;
+    };
+    let (span, element) = (call.span, call.dtype.element());
+    let count = u16::try_from(bytes.as_int()?.checked_div(element.bytes())?).ok().filter(|&count| count > 0)?;
+    let lanes = crate::base::dtype::Lanes { count, scalable: false };
+    let mut stmts = Vec::new();
+    let mut place = |pointer: &Expr, offset: &Expr| {
+        let (base, int) = (pointer.as_var()?, |value: i128| Expr::int(value, DType::INT32));
+        let Type::Pointer { element: unit, .. } = base.ty else { return None };
+        let unit = Expr::intrinsic(Intrinsic::TypeAnnotation, Vec::new(), unit, span);
+        let value =
+            Expr::intrinsic(Intrinsic::AccessPtr, vec![unit, pointer.clone(), offset.clone()], DType::HANDLE, span);
+        let var = base.fresh();
+        stmts.push(Stmt::new(StmtKind::Let { var: var.clone(), value }, span));
+        let buffer = BufferData::new(var.name.clone(), var, element, vec![int(count.into())], span).into();
+        let all = Expr::new(ExprKind::Ramp { base: int(0), stride: int(1) }, DType::INT32.with_lanes(lanes), span);
+        Some(Access { buffer, indices: [all].into(), predicate: None })
+    };
+    let (access, source) = (place(to, to_offset)?, place(from, from_offset)?);
+    let dtype = element.with_lanes(lanes);
+    let mut value = Expr::new(ExprKind::Load(source), dtype, span);
+    if let [condition] = condition {
+        let zero = build::constant(Scalar::Int(0), dtype, span);
+        value = Expr::intrinsic(Intrinsic::IfThenElse, vec![condition.clone(), value, zero], dtype, span);
+    }
+    stmts.push(Stmt::new(StmtKind::Store { access, value, target: span }, span));
+    Some(stmts)
+}
+
+impl Compiler<'_> {
+    pub(super) fn body(&mut self, body: &[Stmt]) -> Vec<Step> {
+        let mut steps = Vec::new();
+        with_stack(|| body.iter().for_each(|stmt| self.stmt(stmt, &mut steps)));
+        steps
+    }
+
+    pub(super) fn bind(&mut self, var: &Var, value: &Expr) -> StepKind {
+        self.axes.insert(var.clone(), self.axes_of(value));
+        if let Some(kernel) = self.kernel.as_mut().filter(|_| var.dtype().is_integer() && effect(value) == Effect::Pure)
+        {
+            let outside = build::cast(kernel.lets.expr(value), var.dtype());
+            if outside.size < 1000 {
+                kernel.lets.insert(var.clone(), outside);
+            }
+        }
+        StepKind::Let(
+            self.slot(var),
+            self.value(&if var.dtype().is_number() { build::cast(value.clone(), var.dtype()) } else { value.clone() }),
+        )
+    }
+
+    pub(super) fn allocate(&mut self, var: &Var, dtype: DType, extents: &[Expr], values: &[Expr]) -> StepKind {
+        let sharing = match (var.scope(), &self.kernel) {
+            _ if !values.is_empty() => Sharing::All,
+            ("global", None) => Sharing::All,
+            ("global", Some(kernel)) if kernel.used & !kernel.bound != 0 => Sharing::Block,
+            ("warp", _) => Sharing::Warp,
+            (scope, _) if scope.starts_with("shared") => Sharing::Block,
+            (scope, None) if scope.starts_with("global") => Sharing::All,
+            _ => Sharing::Thread,
+        };
+        self.sites += 1;
+        let values = values.iter().filter_map(Expr::as_scalar).collect();
+        StepKind::Allocate(Allocation {
+            var: self.slot(var),
+            site: self.sites - 1,
+            sharing,
+            is_dynamic: var.scope() == "shared.dyn",
+            dtype,
+            extents: self.values(extents),
+            values,
+        })
+    }
+
+    fn stmt(&mut self, stmt: &Stmt, steps: &mut Vec<Step>) {
+        let span = stmt.span;
+        let kind = match &stmt.kind {
+            _ if self.kernel.is_none() && threads(stmt).is_some_and(|(tag, _)| axis_of(tag).is_some()) => {
+                self.kernel(stmt)
+            }
+            StmtKind::Let { var, value } => self.bind(var, value),
+            StmtKind::Assert { condition, message } => StepKind::Assert(
+                self.value(condition),
+                if let ExprKind::Str(text) = &message.kind { text.clone() } else { "".into() },
+            ),
+            StmtKind::Allocate(node) => self.allocate(&node.var, node.dtype, &node.extents, &[]),
+            StmtKind::AllocateConst { var, dtype, extents, values, .. } => self.allocate(var, *dtype, extents, values),
+            StmtKind::DeclBuffer(_) | StmtKind::Prefetch(_) => return,
+            StmtKind::Scope(body) => return steps.extend(self.body(body)),
+            StmtKind::Attr(attr) => {
+                let own = if let ir::Value::Reducer(reducer) = &attr.node {
+                    Some(reducer.clone())
+                } else {
+                    self.reducer.clone()
+                };
+                let outer = std::mem::replace(&mut self.reducer, own);
+                steps.extend(self.body(&attr.body));
+                self.reducer = outer;
+                return;
+            }
+            StmtKind::Store { access, value, target } => {
+                StepKind::Store(self.place(access, *target), self.value(value))
+            }
+            StmtKind::Evaluate(call) if call.as_call_to(Intrinsic::StorageSync).is_some() => StepKind::Barrier,
+            StmtKind::Evaluate(call) if call.as_call_to(Intrinsic::PtxCpAsync).is_some() => match as_copy(call) {
+                Some(copy) => return steps.extend(self.body(&copy)),
+                None => StepKind::Evaluate(refused("this form of `T.ptx_cp_async`".to_owned(), span)),
+            },
+            StmtKind::Evaluate(value) => match value.as_call_to(Intrinsic::ThreadAllreduce) {
+                Some(args) => self.all_reduce(args).unwrap_or_else(|| {
+                    StepKind::Evaluate(refused("this form of `T.tvm_thread_allreduce`".to_owned(), span))
+                }),
+                None => StepKind::Evaluate(self.value(value)),
+            },
+            StmtKind::Return(value) => StepKind::Return(self.value(value)),
+            StmtKind::For(For { var, range, kind, body, .. }) => {
+                self.for_loop(var, range, if let ForKind::Thread(tag) = kind { tag } else { "" }, body)
+            }
+            StmtKind::Launch(node) => {
+                self.for_loop(&node.var, &Range::from_extent(node.extent.clone()), &node.tag, &node.body)
+            }
+            StmtKind::While { condition, body } => StepKind::While(self.value(condition), self.body(body)),
+            StmtKind::If { condition, then, otherwise } => StepKind::If(
+                self.value(condition),
+                self.body(then),
+                otherwise.as_ref().map_or(Vec::new(), |body| self.body(body)),
+            ),
+            StmtKind::Block(block) => return self.block(block, span, steps),
+            StmtKind::Realize { .. } => StepKind::Evaluate(refused("`T.realize`".to_owned(), span)),
+        };
+        steps.push(Step { kind, span });
+    }
+}

@@ -1,0 +1,121 @@
+//! The state of a run. The threads of a block go in lock-step: each statement is run by all that reach
+//! it, and all of them read before any writes.
+
+mod access;
+mod allocate;
+mod call;
+mod sanitize;
+mod steps;
+mod threads;
+
+use super::Options;
+use super::code::{self, Slot};
+use super::compile::compile;
+use super::memory::{DEFINED, Memory, Taint};
+use super::offload::Offload;
+use crate::base::scalar::Scalar;
+use crate::base::{Diagnostic, Span, Tensor};
+use crate::tir::ir::Module;
+use access::Cell;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::rc::Rc;
+use threads::Kernel;
+
+/// The most bytes that all allocations, or the registers of a block, may take.
+const MAX_BYTES: usize = Tensor::MAX_BYTES;
+
+/// One call of a function.
+#[derive(Clone)]
+pub struct Frame {
+    registers: Vec<(Scalar, Taint)>,
+    /// How far apart two threads' registers are. It is 0 where there is one thread.
+    stride: usize,
+    /// The memory of each allocation that has been reached.
+    sites: Vec<Option<usize>>,
+    /// What each thread has returned.
+    results: Vec<Option<Scalar>>,
+    has_returned: bool,
+    /// The sizes that the caller launched it with.
+    launched: [Option<i128>; 6],
+}
+
+impl Frame {
+    pub fn new(code: &code::Code) -> Frame {
+        Frame {
+            registers: vec![(Scalar::Int(0), DEFINED); code.slots],
+            stride: 0,
+            sites: vec![None; code.sites],
+            results: vec![None],
+            has_returned: false,
+            launched: [None; 6],
+        }
+    }
+
+    #[inline]
+    pub fn register(&mut self, thread: usize, slot: Slot) -> &mut (Scalar, Taint) {
+        &mut self.registers[thread * self.stride + slot]
+    }
+
+    /// How many threads have registers here. In a function that one thread called, none has its own.
+    pub fn threads(&self) -> usize {
+        if self.stride == 0 { 0 } else { self.results.len() }
+    }
+
+    pub fn result(&mut self, thread: usize) -> &mut Option<Scalar> {
+        &mut self.results[if self.stride == 0 { 0 } else { thread }]
+    }
+}
+
+pub struct Machine<'m> {
+    pub module: &'m Module,
+    code: FxHashMap<usize, Rc<code::Code>>,
+    pub options: Options,
+    pub memories: Vec<Memory>,
+    kernel: Option<Kernel>,
+    /// The device that runs the kernels, unless they are interpreted too.
+    pub(super) offload: Option<Offload<'m>>,
+    /// That of the value being computed.
+    pub taint: Taint,
+    /// The reads of memory that was never written. Each is reported only if its value comes to matter.
+    undefined: Vec<(Span, Option<Diagnostic>)>,
+    reported: FxHashSet<[Span; 2]>,
+    pub findings: Vec<Diagnostic>,
+    launches: u32,
+    depth: usize,
+    /// Where the stores of one statement wait until every thread has read.
+    pending: Vec<(usize, Cell, (Scalar, Taint))>,
+}
+
+impl<'m> Machine<'m> {
+    pub fn new(module: &'m Module, options: Options) -> Self {
+        let (memories, undefined, findings, pending) = Default::default();
+        Machine {
+            module,
+            code: FxHashMap::default(),
+            options,
+            memories,
+            kernel: None,
+            offload: None,
+            taint: DEFINED,
+            undefined,
+            reported: FxHashSet::default(),
+            findings,
+            launches: 0,
+            depth: 0,
+            pending,
+        }
+    }
+
+    pub fn code(&mut self, function: usize) -> Rc<code::Code> {
+        self.code
+            .entry(function)
+            .or_insert_with(|| Rc::new(compile(self.module, &self.module.functions[function])))
+            .clone()
+    }
+
+    pub fn in_thread(&self, error: Diagnostic, thread: usize) -> Diagnostic {
+        let Some(kernel) = &self.kernel else { return error };
+        let ([x, y, z], [a, b, c]) = (kernel.coordinates(thread), kernel.block);
+        error.note(format!("in thread ({x}, {y}, {z}) of block ({a}, {b}, {c})"))
+    }
+}
