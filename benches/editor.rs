@@ -52,7 +52,10 @@ fn main() {
     let kernel = include_str!("kernel.tir");
     let copies = (0..LINES.div_ceil(kernel.lines().count()))
         .map(|number| kernel.replace("def kernel", &format!("def kernel_{number}")));
-    measure("kernels.tir", &copies.collect::<String>(), 9, edits.unwrap_or(10_000));
+    let kernels: String = copies.collect();
+    measure("kernels.tir", &kernels, 9, edits.unwrap_or(10_000));
+    // After an edit outside the functions, all of them are checked again.
+    measure("decorator.tir", &kernels, 0, edits.unwrap_or(1_000));
 
     let layer = |n: usize| {
         format!(

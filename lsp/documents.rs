@@ -97,7 +97,7 @@ impl State {
                 .range
                 .map_or(0..old.len(), |range| Lines { file: &document.file, in_bytes: self.in_bytes }.bytes(range));
             let text = [&old[..replaced.start], &change.text, &old[replaced.end..]].concat();
-            *document = Arc::new(Document::new(&document.file.name, text, document.language, self.target.clone()));
+            *document = Arc::new(document.revised(text));
         }
         *version = id.version;
     }

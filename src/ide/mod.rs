@@ -6,6 +6,7 @@ mod describe;
 mod hover;
 mod navigation;
 mod outline;
+mod recheck;
 
 pub use call::Signature;
 pub use completion::Completion;
@@ -15,8 +16,9 @@ use crate::base::{Diagnostic, Index, SourceFile, Sources, Span, Target, render};
 use crate::pipeline::{Invocation, Language, Program, Purpose, Runner, Settings, Stop, Validation};
 use crate::relay::placement::{Placements, Plan};
 use crate::{relay, tir};
+use recheck::Settled;
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 /// One version of a file. Each thing is worked out when it is first asked for.
 pub struct Document {
@@ -25,6 +27,8 @@ pub struct Document {
     /// For the functions that name none.
     pub target: Option<Target>,
     sources: Sources,
+    /// Shared with the file's other versions.
+    settled: Arc<Mutex<Settled>>,
     diagnostics: OnceLock<Vec<Diagnostic>>,
     names: OnceLock<Names>,
     plan: OnceLock<Option<Plan>>,
@@ -100,10 +104,17 @@ impl Document {
             language,
             target,
             sources,
+            settled: Arc::default(),
             diagnostics: OnceLock::new(),
             names: OnceLock::new(),
             plan: OnceLock::new(),
         }
+    }
+
+    /// The next version of this document.
+    pub fn revised(&self, text: String) -> Document {
+        let next = Document::new(&self.file.name, text, self.language, self.target.clone());
+        Document { settled: self.settled.clone(), ..next }
     }
 
     /// This document with `text` in place of each of `ranges`, which are in order.
@@ -118,7 +129,17 @@ impl Document {
 
     /// The same as `irc check` gives.
     pub fn diagnostics(&self) -> &[Diagnostic] {
-        self.diagnostics.get_or_init(|| Program::check(&self.file, self.language, self.target.as_ref()))
+        self.diagnostics.get_or_init(|| {
+            if self.language != Language::Tir {
+                return Program::check(&self.file, self.language, self.target.as_ref());
+            }
+            // Taken out, so that no request waits for another, and a panic leaves nothing half done.
+            let shared = || self.settled.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut settled = std::mem::take(&mut *shared());
+            let diagnostics = settled.check(&self.file, self.target.as_ref());
+            *shared() = settled;
+            diagnostics
+        })
     }
 
     fn names(&self) -> &Names {

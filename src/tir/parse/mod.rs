@@ -38,16 +38,37 @@ use val::Val;
 /// TVM's passes see `global` in a pointer type that names no scope, and so with `for_passes` do ours.
 /// Otherwise it is left out, so that a dump prints as it was.
 pub fn read(file: &SourceFile, for_passes: bool) -> (Module, Vec<Diagnostic>) {
-    read_noting(file, for_passes, None)
+    read_noting(file, for_passes, None, None)
+}
+
+/// Where a function is written, without its decorator.
+#[derive(Clone, Copy)]
+pub struct Extent {
+    pub whole: Span,
+    pub name: Span,
+    pub returns: Option<Span>,
+}
+
+/// Given a file's functions in order, says of each whether to read it.
+pub type Choose<'c> = &'c mut dyn FnMut(&[Extent]) -> Vec<bool>;
+
+/// As [`read`], but the functions that are not chosen are left out, and calls to them are not verified.
+pub fn read_chosen(file: &SourceFile, choose: Choose) -> (Module, Vec<Diagnostic>) {
+    read_noting(file, false, None, Some(choose))
 }
 
 /// As much of the module as can be read, and what each name in it stands for.
 pub fn index(file: &SourceFile, probe: Option<u32>) -> (Module, Index<Meaning>) {
     let mut index = Index::new(probe);
-    (read_noting(file, false, Some(&mut index)).0, index)
+    (read_noting(file, false, Some(&mut index), None).0, index)
 }
 
-fn read_noting(file: &SourceFile, for_passes: bool, index: Option<&mut Index<Meaning>>) -> (Module, Vec<Diagnostic>) {
+fn read_noting(
+    file: &SourceFile,
+    for_passes: bool,
+    index: Option<&mut Index<Meaning>>,
+    choose: Option<Choose>,
+) -> (Module, Vec<Diagnostic>) {
     if let Some(refusal) = module::other_language(file) {
         return (Module::default(), vec![refusal]);
     }
@@ -64,7 +85,7 @@ fn read_noting(file: &SourceFile, for_passes: bool, index: Option<&mut Index<Mea
         index,
         definitions: ScopedMap::default(),
     };
-    let module = reader.module();
+    let module = reader.module(choose);
     diagnostic::sort(&mut reader.diagnostics);
     (module, reader.diagnostics)
 }

@@ -4,7 +4,7 @@ use super::function::{Definition, name_after_symbol};
 use super::names::Binding;
 use super::pending::Pending;
 use super::val::{Arg, Namespace, Val};
-use super::{Outcome, Reader, Reported};
+use super::{Choose, Extent, Outcome, Reader, Reported};
 use crate::base::diagnostic::has_errors;
 use crate::base::{Code, Diagnostic, SourceFile, Span};
 use crate::tir::analysis::calls::callees;
@@ -40,6 +40,7 @@ pub fn other_language(file: &SourceFile) -> Option<Diagnostic> {
 #[derive(Default)]
 struct Found<'t> {
     definitions: Vec<Definition<'t>>,
+    extents: Vec<Extent>,
     /// The bodies of lines that could not be read.
     broken: Vec<(List, Suite<'t>, Span)>,
     class: Option<Span>,
@@ -48,7 +49,7 @@ struct Found<'t> {
 }
 
 impl<'t> Reader<'t> {
-    pub(super) fn module(&mut self) -> Module {
+    pub(super) fn module(&mut self, choose: Option<Choose>) -> Module {
         let mut found = Found::default();
         self.declarations(self.tree.top_level(), false, &mut found);
         if let (Some(class), Some(outside)) = (found.class, found.outside) {
@@ -57,7 +58,8 @@ impl<'t> Reader<'t> {
         }
         let mut module = Module { attrs: std::mem::take(&mut self.function.attrs), ..Module::default() };
         let (mut verifier, mut complete) = (Verifier::default(), Vec::new());
-        for definition in found.definitions {
+        let chosen = choose.map_or_else(|| vec![true; found.extents.len()], |choose| choose(&found.extents));
+        for (definition, _) in found.definitions.into_iter().zip(chosen).filter(|(_, is_chosen)| *is_chosen) {
             let (function, is_complete) = self.function(definition);
             // Now, while it is still in the cache.
             if is_complete {
@@ -73,7 +75,7 @@ impl<'t> Reader<'t> {
                 this.body(body, span);
             });
         }
-        if module.functions.is_empty() && found.class.is_none() && !has_errors(&self.diagnostics) {
+        if found.extents.is_empty() && found.class.is_none() && !has_errors(&self.diagnostics) {
             let error = Diagnostic::error(
                 Code::SyntaxError,
                 Span { file: self.file, start: 0, end: 0 },
@@ -84,7 +86,7 @@ impl<'t> Reader<'t> {
         let verified = module.functions.iter().zip(complete).filter(|(_, is_complete)| *is_complete);
         self.diagnostics.extend(verifier.finish(verified.map(|(function, _)| function), false));
 
-        if let ([function], None) = (&mut module.functions[..], found.class) {
+        if let ([function], [_], None) = (&mut module.functions[..], &found.extents[..], found.class) {
             module.is_lone_function = true;
             if function.global_symbol() != Some(&function.name) && callees(function).is_empty() {
                 name_after_symbol(function);
@@ -111,10 +113,15 @@ impl<'t> Reader<'t> {
                 py::StmtKind::Decorator(id) => decorator = Some(self.eval(id)),
                 py::StmtKind::Def { name, params, returns } => {
                     let name = Binding { name: name.of(self.tree.source), span: Span::new(self.file, name) };
+                    let last = body.flattened().last().unwrap_or(stmt);
+                    let whole = Span::new(self.file, stmt.range.to(last.range));
                     if self.definition(name, above, params, returns, body, found).is_err() {
                         self.names.insert(name.name, Val::Poison);
                         self.functions.entry(name.name).or_default();
-                    } else if !in_class {
+                        continue;
+                    }
+                    found.extents.push(Extent { whole, name: name.span, returns: returns.map(|id| self.span(id)) });
+                    if !in_class {
                         found.outside.get_or_insert(name.span);
                     }
                 }
