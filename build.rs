@@ -7,6 +7,11 @@ use std::process::Command;
 /// The libraries that LLVM needs and Rust does not. Loading them would cost every command.
 const ARCHIVES: [&str; 3] = ["libstdc++.a", "libz.a", "libzstd.a"];
 
+/// Takes the constructors of LLVM, which is the only C++ here, off the list that is run when a program starts.
+/// `src/codegen/llvm/start.rs` runs them.
+const SCRIPT: &str =
+    "SECTIONS { llvm_constructors : { KEEP(*(llvm_constructors)) KEEP(*.cpp.o(.init_array)) } } INSERT AFTER .data;";
+
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     if env::var_os("CARGO_FEATURE_LLVM").is_none() || variable("CARGO_CFG_TARGET_OS") != "linux" {
@@ -17,6 +22,8 @@ fn main() {
     // The shared libraries come earlier on the command line, and only a whole archive overrides one. An OpenCL
     // driver loads its own, so nothing is exported.
     wanted.extend(ARCHIVES.map(|name| format!("-Wl,--whole-archive,-l:{name},--no-whole-archive,--exclude-libs,ALL")));
+    let script = PathBuf::from(variable("OUT_DIR")).join("constructors.ld");
+    wanted.extend(std::fs::write(&script, SCRIPT).map(|()| format!("-T{}", script.display())));
     let mut accepted = Vec::new();
     for arg in wanted {
         if links(accepted.iter().chain([&arg])) {

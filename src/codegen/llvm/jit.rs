@@ -5,7 +5,7 @@ use super::arguments::Words;
 use super::emitter::Emitter;
 use super::function::{Interface, passed};
 use super::memory::ALIGNMENT;
-use super::{Error, Outcome, machine};
+use super::{Error, Outcome, machine, start};
 use crate::base::{Code, DType, Diagnostic, Span, Target};
 use crate::tir::abi::Tag;
 use crate::tir::analysis::signature::is_packed;
@@ -80,7 +80,7 @@ pub struct Library {
 impl Library {
     /// Compiles the functions of a lowered module that are at these positions, and what they call.
     pub fn compile(source: &Module, positions: &[usize], target: &Target) -> Outcome<Library> {
-        let (owner, machine) = (Box::new(Context::create()), machine::machine(target, true)?);
+        let (owner, machine) = (Box::new(start::context()), machine::machine(target, true)?);
         // SAFETY: the box does not move its contents, and outlives all that is made from this, here and in the library.
         let context: &'static Context = unsafe { &*std::ptr::from_ref(&*owner) };
         let module = context.create_module("irc");

@@ -1,7 +1,7 @@
 //! Chooses the CPU, optimises a module for it, and writes the result.
 
 use super::emitter::{Emitter, Frame};
-use super::{Error, Outcome, header};
+use super::{Error, Outcome, header, start};
 use crate::arith::Analyzer;
 use crate::base::Target;
 use crate::tir::ir;
@@ -11,7 +11,7 @@ use inkwell::context::Context;
 use inkwell::memory_buffer::MemoryBuffer;
 use inkwell::module::Module;
 use inkwell::passes::PassBuilderOptions;
-use inkwell::targets::{self, CodeModel, FileType, InitializationConfig, RelocMode, TargetMachine, TargetTriple};
+use inkwell::targets::{self, CodeModel, FileType, RelocMode, TargetMachine, TargetTriple};
 
 #[derive(Clone, Copy)]
 pub enum Format {
@@ -28,6 +28,7 @@ pub struct Built {
 }
 
 pub fn host_cpu() -> String {
+    start::start();
     TargetMachine::get_host_cpu_name().to_string()
 }
 
@@ -40,11 +41,7 @@ fn architecture(triple: &str) -> &str {
 
 /// Without `-mcpu`, code for this machine's architecture is for this machine's CPU.
 pub(super) fn machine(target: &Target, will_run_here: bool) -> Outcome<TargetMachine> {
-    static START: std::sync::Once = std::sync::Once::new();
-    START.call_once(|| {
-        targets::Target::initialize_x86(&InitializationConfig::default());
-        targets::Target::initialize_aarch64(&InitializationConfig::default());
-    });
+    start::start();
     let option =
         |wanted: &str| target.options().find(|(name, _)| *name == wanted).map(|(_, value)| value.replace('\0', ""));
     let own = TargetMachine::get_default_triple().as_str().to_string_lossy().into_owned();
@@ -127,7 +124,7 @@ pub(super) fn optimize(emitter: &Emitter, machine: &TargetMachine) -> Outcome<()
 
 /// Compiles a lowered module, to be linked into another program.
 pub fn build(source: &ir::Module, target: &Target, format: Format) -> Outcome<Built> {
-    let (context, machine) = (Context::create(), machine(target, false)?);
+    let (context, machine) = (start::context(), machine(target, false)?);
     let module = context.create_module("irc");
     let emitter = generate(&context, &module, source, &machine, true)?;
     let libraries =

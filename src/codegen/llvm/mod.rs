@@ -16,6 +16,7 @@ mod jit;
 mod machine;
 mod memory;
 mod parallel;
+mod start;
 mod stmt;
 
 pub use arguments::{Call, Words};
