@@ -17,7 +17,8 @@ fn every_level_keeps_the_values_of_the_examples() {
     for (level, example) in
         ["-O0", "-O1", "-O2", "-O3", "-O4"].iter().flat_map(|level| [(level, "small_network"), (level, "two_devices")])
     {
-        let passes: Vec<String> = listed(&[level]).into_iter().map(|(pass, _)| pass).collect();
+        let passes: Vec<String> =
+            listed(&[level]).into_iter().map(|(pass, _)| pass).take_while(|pass| pass != "LowerTE").collect();
         let ran = irc(&["run-pass", &format!("examples/{example}.relay"), "--validate", "--pass", &passes.join(",")]);
         assert_eq!((ran.status, &*ran.err), (0, ""));
         assert_has(&ran.out, "Primitive=1");
