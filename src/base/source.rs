@@ -99,7 +99,7 @@ impl SourceFile {
 }
 
 /// The files that spans point into.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Sources {
     files: Vec<Arc<SourceFile>>,
 }

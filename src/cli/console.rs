@@ -61,9 +61,10 @@ impl Style {
     }
 }
 
-/// What a command did in a snapshot test, in which it writes no file.
+/// What a command did in a snapshot test, or in a trial of `irc bisect`. It writes no file in either.
 #[derive(Default)]
 pub struct Capture {
+    pub is_trial: bool,
     pub output: String,
     /// Each with its file, its line and its text for people.
     pub diagnostics: Vec<(String, usize, Diagnostic, String)>,

@@ -4,7 +4,7 @@ use super::tensors::Inputs;
 use super::{Console, Failure, Outcome, Verdict};
 use crate::base::{Diagnostic, Sources, Target};
 use crate::pipeline::{
-    Fault, Invocation, Language, Observer, Pass, Program, Request, Runner, Settings, Stop, Validation,
+    Cut, Fault, Invocation, LOWERING, Language, Observer, Pass, Program, Request, Runner, Settings, Stop, Validation,
 };
 use crate::relay::ir::{Kind, Node};
 use crate::relay::passes::bind_params;
@@ -32,10 +32,11 @@ pub struct Selection {
 
 /// A [`Selection`], with every name checked.
 pub struct Choices {
-    level: u8,
+    pub level: u8,
     settings: Settings,
     pub required: Vec<&'static str>,
     disabled: Vec<&'static str>,
+    pub cut: Option<Cut>,
 }
 
 fn names(written: &[String]) -> Result<Vec<&'static str>, String> {
@@ -50,16 +51,27 @@ impl Selection {
         if let Some(name) = required.iter().find(|name| disabled.contains(name)) {
             return Err(Failure::usage(format!("{name} is both required and disabled")));
         }
-        Ok(Choices { level: self.level, settings, required, disabled })
+        Ok(Choices { level: self.level, settings, required, disabled, cut: None })
     }
 }
 
 impl Choices {
     /// The request for a program in `language`, with `@main` as its entry, that is not for a back end.
     pub fn request<'r>(&'r self, language: Language, target: Option<&'r Target>) -> Request<'r> {
-        let Choices { level, settings, required, disabled } = self;
+        let Choices { level, settings, required, disabled, cut } = self;
         let (is_for_back_end, entry, kept_ops) = (false, "main", &[][..]);
-        Request { language, target, level: *level, required, disabled, settings, is_for_back_end, entry, kept_ops }
+        Request {
+            language,
+            target,
+            level: *level,
+            required,
+            disabled,
+            settings,
+            is_for_back_end,
+            entry,
+            kept_ops,
+            cut: *cut,
+        }
     }
 }
 
@@ -103,6 +115,8 @@ pub struct Plan<'a> {
     pub choices: Choices,
     print_before: Vec<&'static str>,
     print_after: Vec<&'static str>,
+    /// A pass whose diff is shown, and how many times it runs before that in its pipeline.
+    pub suspect: Option<(&'static str, usize)>,
 }
 
 impl PassArgs {
@@ -112,6 +126,7 @@ impl PassArgs {
             choices: self.selection.checked()?,
             print_before: names(&self.print_before)?,
             print_after: names(&self.print_after)?,
+            suspect: None,
         })
     }
 }
@@ -203,7 +218,7 @@ impl Plan<'_> {
         }
         let validation = match (self.args.validate, &console.capture) {
             (true, _) => Validation::On,
-            (_, Some(_)) => Validation::IfRunnable,
+            (_, Some(capture)) if !capture.is_trial => Validation::IfRunnable,
             _ => Validation::Off,
         };
         let mut diagnostics = Vec::new();
@@ -241,6 +256,13 @@ impl Watcher<'_> {
         self.text.get_or_insert_with(|| program.print(self.console.style.inline_constants))
     }
 
+    /// For the pass that is running.
+    fn shows_diff(&self, pass: &Pass) -> bool {
+        let pipeline = self.times.iter().rev().take_while(|(name, _)| *name != LOWERING);
+        let earlier = || pipeline.filter(|(name, _)| *name == pass.name).count();
+        self.plan.args.print_changed || self.plan.suspect.is_some_and(|suspect| suspect == (pass.name, earlier()))
+    }
+
     fn heading(&mut self, program: &Program, title: &str) {
         let comment = if program.language() == Language::Tir { "#" } else { "//" };
         self.console.log(&format!("{comment} ---- {title} ----\n"));
@@ -274,7 +296,7 @@ impl Observer for Watcher<'_> {
         if pass.is_among(&self.plan.print_before) {
             self.show(program, &format!("before {}", pass.name));
         }
-        if self.plan.args.print_changed {
+        if self.shows_diff(pass) {
             self.text(program);
         }
     }
@@ -282,14 +304,20 @@ impl Observer for Watcher<'_> {
     fn after(&mut self, pass: &'static Pass, program: &Program, took: Duration) {
         let before = self.text.take();
         self.language = Some(program.language());
+        let shows_diff = self.shows_diff(pass);
         self.times.push((pass.name, took));
         self.dump(program, pass.name);
         if self.plan.args.print_after_all || pass.is_among(&self.plan.print_after) {
             self.show(program, &format!("after {}", pass.name));
         }
-        if let Some(before) = before.filter(|_| self.plan.args.print_changed) {
+        if let Some(before) = before.filter(|_| shows_diff) {
             let color = self.console.has_color();
-            let changes = unified_diff(&before, self.text(program), color);
+            // The weights in a Relay program's metadata would bury the change.
+            let code = |text: &str| text.split("\n#[metadata]").next().unwrap_or_default().to_owned();
+            let changes = match self.plan.suspect {
+                Some(_) => unified_diff(&code(&before), &code(self.text(program)), color),
+                None => unified_diff(&before, self.text(program), color),
+            };
             self.heading(
                 program,
                 &format!("{} {}", pass.name, if changes.is_empty() { "changed nothing" } else { "changed" }),

@@ -1,5 +1,6 @@
 //! The `irc` program. This is the only part of the library that reads or writes files.
 
+mod bisect;
 mod build;
 mod check;
 mod console;
@@ -7,6 +8,7 @@ mod console;
 mod cpu;
 mod devices;
 mod diff;
+mod execute;
 mod failure;
 mod files;
 mod fmt;
@@ -65,6 +67,8 @@ enum Command {
     Build(build::Args),
     /// Run a program on inputs
     Run(run::Args),
+    /// Name the pass that makes a program fail, or give other values, at one level and not at another
+    Bisect(bisect::Args),
     /// List what can run programs on this machine
     Devices,
     /// Compare two programs up to local names, and point at the first difference
@@ -114,6 +118,7 @@ impl Command {
             Command::Pipeline(args) => pipeline::run(args, console),
             Command::Build(args) => build::run(args, console),
             Command::Run(args) => run::run(args, console),
+            Command::Bisect(args) => bisect::run(args, console),
             Command::Devices => devices::run(console),
             Command::Diff(args) => diff::run(args, console),
             Command::Passes { name } => console.result(&reference::passes(name.as_deref())?, None),

@@ -1,6 +1,6 @@
 //! Runs a Relay program on the back ends.
 
-use super::run::Ran;
+use super::execute::Ran;
 use super::timer::Timer;
 use super::{Failure, run_relay};
 use crate::executor::{Error, Executor};

@@ -12,13 +12,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 /// What the user gave for one name.
+#[derive(Clone)]
 pub enum Given {
     Tensor(Tensor),
     /// It takes its type from the parameter.
     Number(Scalar),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Inputs {
     given: IndexMap<String, Given>,
     /// The size that each symbolic dimension has been given, and by which input.

@@ -13,10 +13,11 @@ mod table;
 mod validate;
 mod validate_kernel;
 
-pub use network::{Callable, Compiler, Network, Unit, Wanted};
+pub use network::{Callable, Compiler, LOWERING, Network, Unit, Wanted};
 pub use placing::{Place, Placing};
-pub use plan::{Planned, Request};
+pub use plan::{Cut, Planned, Request};
 pub use program::{Language, Program, Purpose};
 pub use request::{Invocation, Settings};
 pub use runner::{Fault, Observer, Runner, Stop, Validation};
 pub use table::Pass;
+pub use validate::compare;

@@ -16,7 +16,7 @@ use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 /// The last step of the Relay pipeline, which [`Compiler::lower`] does.
-pub(super) const LOWERING: &str = "LowerTE";
+pub const LOWERING: &str = "LowerTE";
 
 /// A Relay program whose operators are in groups, and whose values have devices.
 pub struct Network {

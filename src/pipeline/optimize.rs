@@ -46,5 +46,5 @@ pub(super) const STEPS: &[Step] = &[
     ("ToBasicBlockNormalForm",                Any, OnRequest),
     ("PlanDevices",                           Any, Needed("what the passes have added must have a device")),
     ("FuseOps",                               Any, Needed("each operator must be in a group, which becomes a kernel")),
-    ("LowerTE", Any, Needed("the back ends take TIR")),
+    ("LowerTE",                               Any, Needed("the back ends take TIR")),
 ];

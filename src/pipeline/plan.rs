@@ -46,6 +46,15 @@ pub struct Request<'r> {
     pub entry: &'r str,
     /// The Relay operators whose calls must keep their shapes and layouts, since the user has a kernel for them.
     pub kept_ops: &'r [String],
+    pub cut: Option<Cut>,
+}
+
+/// A place in the pipelines, from which on they are planned for another level and with no pass required.
+#[derive(Clone, Copy)]
+pub struct Cut {
+    /// How many steps come before it. For a Relay program, its own steps come first.
+    pub steps: usize,
+    pub level: u8,
 }
 
 /// A step of the pipeline, and why it runs or does not.
@@ -89,11 +98,17 @@ impl Request<'_> {
                 None => return Err(format!("{name} is not in this pipeline; `irc run-pass --pass {name}` runs it")),
             }
         }
+        if let Some(Cut { steps: kept, level }) = self.cut {
+            let skipped = if self.language == language { 0 } else { optimize::STEPS.len() };
+            let later = Request { level, required: &[], cut: None, ..*self }.plan_steps(steps, language)?;
+            planned.truncate(kept.saturating_sub(skipped));
+            planned.extend(later.into_iter().skip(planned.len()));
+        }
         Ok(planned)
     }
 
-    fn decide(&self, &(text, only, when): &Step) -> Result<Planned, String> {
-        let (text, invocation) = self.invocation(text)?;
+    fn decide(&self, &(written, only, when): &Step) -> Result<Planned, String> {
+        let (text, invocation) = self.invocation(written)?;
         let Pass { name, level, .. } = *invocation.pass;
         let (device, is_required) = (self.target.map(Target::device), invocation.pass.is_among(self.required));
         let is_for_cpu = device.is_some_and(|device| !device.is_gpu());
@@ -113,6 +128,9 @@ impl Request<'_> {
             When::Needed(why) => (true, format!("needed for code generation: {why}")),
             _ if name == "MakePackedAPI" && self.required.contains(&"MakeUnpackedAPI") => {
                 (false, "replaced by MakeUnpackedAPI".to_owned())
+            }
+            _ if name == "MakePackedAPI" && device.is_some_and(DeviceKind::is_gpu) => {
+                return self.decide(&(written, only, When::Needed("only a function on the host can launch kernels")));
             }
             _ if invocation.pass.is_among(self.disabled) => (false, "disabled".to_owned()),
             When::After(_) => (false, "no pass leaves it anything to do here".to_owned()),

@@ -162,7 +162,8 @@ impl Validator {
     }
 }
 
-pub(super) fn compare(before: &Results, after: &Results, is_loose: bool) -> Result<(), String> {
+/// The error names the first element that differs. With `is_loose`, floats may differ by rounding.
+pub fn compare(before: &Results, after: &Results, is_loose: bool) -> Result<(), String> {
     if before.len() != after.len() {
         return Err("it has another number of tensors".to_owned());
     }

@@ -15,6 +15,7 @@ mod lowering;
 mod lsp;
 mod lsp_client;
 mod nests;
+mod networks;
 mod opencl;
 mod operations;
 mod properties;

@@ -15,7 +15,7 @@ pub fn lacks(what: &str, is_present: bool) -> bool {
     !is_present
 }
 
-fn lacks_device() -> bool {
+pub fn lacks_device() -> bool {
     lacks("an OpenCL device", irc(&["devices"]).out.contains("opencl --device 0"))
 }
 

@@ -210,6 +210,7 @@ fn within_limits(step: &Step, op: Op, span: Span) -> Result<(), Diagnostic> {
     }
 }
 
+/// Lowers a group for arguments of these types, in which every size is known.
 pub fn lower(group: &Group, args: &[Type], target: &Target, customs: &[Custom]) -> Result<Kernel, Diagnostic> {
     let (is_gpu, span) = (target.device().is_gpu(), group.span());
     let (steps, constants, checks) = Default::default();

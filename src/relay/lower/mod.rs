@@ -17,12 +17,14 @@ mod reduce;
 mod resize;
 mod schedule;
 mod stages;
+#[cfg(test)]
+mod tests;
 mod values;
 
 pub use custom::Custom;
-pub use group::Group;
+pub use group::{Group, lower};
 
-use crate::base::{Diagnostic, Span, Target, Tensor};
+use crate::base::{Diagnostic, Span, Tensor};
 use crate::relay::ops::call::{Call, Result};
 use crate::relay::ops::{Kind, OpError};
 use crate::relay::ty::Type;
@@ -44,11 +46,6 @@ pub struct Kernel {
     pub notes: Vec<Diagnostic>,
 }
 
-/// Lowers a group for arguments of these types, in which every size is known.
-pub fn lower(group: &Group, args: &[Type], target: &Target, customs: &[Custom]) -> Result<Kernel, Diagnostic> {
-    group::lower(group, args, target, customs)
-}
-
 /// One call, as its family's lowering sees it.
 struct Job<'j> {
     call: Call<'j>,
@@ -67,8 +64,8 @@ impl Job<'_> {
         let first = match self.call.op.kind() {
             Kind::Join(Join::Split) => return movement::split(self),
             Kind::Memory(_) => return Err(self.refuse("belongs to TVM's virtual machine, and irc cannot compile it")),
-            _ if self.shape.contains(&0) => Formula::filled(&self.shape, values::number(0.0, self.dtype)),
             Kind::Elementwise(member) => elementwise::unary(self, member)?,
+            _ if self.shape.contains(&0) => Formula::filled(&self.shape, values::number(0.0, self.dtype)),
             Kind::Broadcast(member) => elementwise::broadcast(self, member)?,
             Kind::Fill(member) => elementwise::fill(self, member),
             Kind::Reshape(_) => self.inputs[0].reshaped(&self.shape),

@@ -27,7 +27,7 @@ pub mod resize;
 mod schemas;
 mod table;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 pub mod window;
 
 pub use attrs::{AttrError, AttrValue, Attrs};

@@ -1,6 +1,6 @@
 //! Tensors and attributes are written as JSON, and types as Relay spells their shapes.
 
-mod odd_inputs;
+pub mod odd_inputs;
 mod types;
 mod values;
 

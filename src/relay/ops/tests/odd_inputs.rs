@@ -11,9 +11,18 @@ const DTYPES: &[&str] = &["float32", "float32", "int32", "int32", "int8", "uint6
 const LAYOUTS: &[&str] =
     &["NCHW", "NHWC", "NCHW2c", "OIHW", "HWIO", "OIHW2o", "NWC", "NC", "CN3c", "NC4294967295c", "HW", "NCHW2h"];
 
-struct Maker(TestRng);
+pub struct Maker(TestRng);
 
 impl Maker {
+    pub fn seeded() -> Maker {
+        Maker(TestRng::deterministic_rng(RngAlgorithm::ChaCha))
+    }
+
+    pub fn call(&mut self, op: Op) -> (Attrs, Vec<Data>) {
+        let rank = self.pick(&[0, 1, 2, 2, 3, 4, 4, 5]);
+        (self.attrs(op, rank), self.args(op, rank))
+    }
+
     fn below(&mut self, count: usize) -> usize {
         self.0.next_u32() as usize % count
     }
@@ -107,12 +116,11 @@ impl Maker {
 #[test]
 fn a_result_has_the_inferred_type_and_nothing_panics() {
     let rounds = proptest::test_runner::Config::default().cases * 4;
-    let mut maker = Maker(TestRng::deterministic_rng(RngAlgorithm::ChaCha));
+    let mut maker = Maker::seeded();
     for op in Op::all() {
         let mut evaluated = 0;
         for _ in 0..rounds {
-            let rank = maker.pick(&[0, 1, 2, 2, 3, 4, 4, 5]);
-            let (attrs, args) = (maker.attrs(op, rank), maker.args(op, rank));
+            let (attrs, args) = maker.call(op);
             let types: Vec<Type> = args.iter().map(Data::ty).collect();
             let distorted: Vec<Type> = types.iter().map(|ty| maker.distort(ty)).collect();
             let outcome = std::panic::catch_unwind(|| {
