@@ -7,7 +7,7 @@ const LEVELS: [&str; 5] = ["-O0", "-O1", "-O2", "-O3", "-O4"];
 
 /// Sizes that leave partial tiles, in each layout and each kind of convolution and product.
 const LAYERS: &str = r#"
-def @main(%x: Tensor[(2, 3, 23, 23), float32], %w1, %gamma, %beta, %mean, %var, %w2, %w3, %w4, %w5, %w6, %w7,
+def @main(%x: Tensor[(2, 3, 23, 23), float32], %w1, %gamma, %beta, %mean, %var: Tensor[(32), float32], %w2, %w3, %w4, %w5, %w6, %w7,
           %fc1, %fc2, %rows: Tensor[(2, 13, 37), float32], %columns: Tensor[(1, 21, 37), float32]) {
   %0 = nn.conv2d(%x, %w1, channels=32, kernel_size=[5, 5], strides=[2, 2], padding=[2, 3, 2, 3]);
   %1 = nn.relu(nn.batch_norm(%0, %gamma, %beta, %mean, abs(%var) + 0.5f).0);
