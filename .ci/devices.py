@@ -51,9 +51,10 @@ def main() -> None:
     options = parser.parse_args()
     reports = load(options.runner, "reports")
     threaded = [case for case in reports if "outputs" in case and "threadIdx" in case["input"]]
-    compiles = compile_to_ptx(options.irc, load(options.runner, "tir-run-gpu"))
+    resnet = [case for case in load(options.runner, "relay-networks") if "/resnet18/" in case["id"]]
+    compiles = compile_to_ptx(options.irc, load(options.runner, "tir-run-gpu") + resnet)
     agrees = run_on_opencl(options.irc, options.runner, threaded)
-    sys.exit(0 if compiles and agrees else 1)
+    sys.exit(0 if resnet and compiles and agrees else 1)
 
 
 if __name__ == "__main__":

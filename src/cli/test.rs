@@ -140,7 +140,7 @@ fn expectations(text: &str) -> Vec<Expectation<'_>> {
     for (index, line) in text.lines().enumerate() {
         let body = |at: usize| {
             Some((at, comment(&line[at..])?.trim_start()))
-                .filter(|(_, body)| body.starts_with("error[") || body.starts_with("warning["))
+                .filter(|(_, body)| ["error[", "warning[", "note["].iter().any(|kind| body.starts_with(kind)))
         };
         let mut end = line.len();
         for (at, body) in line.rmatch_indices(['#', '/']).filter_map(|(at, _)| body(at)) {

@@ -6,18 +6,17 @@
 mod back_end;
 #[cfg(feature = "llvm")]
 mod cpu;
+mod state;
 
 pub use crate::interp::tir::Stop as Error;
 
-use crate::base::scalar::Scalar;
-use crate::base::{Code, DType, Diagnostic, Span, Tensor};
+use crate::base::{Code, Diagnostic, Tensor};
 use crate::interp::relay::{Devices, Machine, Site, Value};
-use crate::pipeline::{Callable, Compiler, Fault, Network, Place, Runner, Stop, Unit, Validation, Wanted};
+use crate::pipeline::{Compiler, Fault, Network, Runner, Stop, Unit, Validation, Wanted};
 use crate::relay::ty::Type;
 use crate::runtime::device;
-use crate::runtime::pool::{Lease, Resident};
-use back_end::BackEnd;
-use rustc_hash::FxHashMap;
+use crate::runtime::pool::Resident;
+use state::State;
 use std::cell::RefCell;
 use std::rc::Rc;
 
@@ -26,25 +25,13 @@ pub struct Executor<'e> {
     /// For the calls whose shapes are known only now.
     compiler: &'e Compiler<'e>,
     state: RefCell<State>,
+    notes: RefCell<Vec<Diagnostic>>,
     /// An error that is not the program's, kept here while a diagnostic unwinds the interpreter.
     failure: RefCell<Option<device::Error>>,
 }
 
-#[derive(Default)]
-struct State {
-    places: Vec<(Place, Box<dyn BackEnd>)>,
-    /// The position in `places` of the nodes that have been asked about.
-    sites: FxHashMap<Site, usize>,
-    /// For a group and a place, the version for each list of types.
-    kernels: FxHashMap<(Site, usize), Vec<(Vec<Type>, Rc<Callable>)>>,
-    /// Constants are sent once. Each is kept, so that no other takes its address.
-    sent: FxHashMap<(usize, usize), (Tensor, Lease)>,
-    notes: Vec<Diagnostic>,
-    usage: Usage,
-}
-
 /// What the runs so far have taken.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Usage {
     /// The bytes that the pools hold, constants and inputs included.
     pub memory: usize,
@@ -56,7 +43,13 @@ impl<'e> Executor<'e> {
     pub fn new(network: &'e Network, compiler: &'e Compiler<'e>, units: Vec<Unit>) -> Result<Self, Error> {
         let mut state = State::default();
         units.into_iter().try_for_each(|unit| state.load(unit))?;
-        Ok(Executor { network, compiler, state: RefCell::new(state), failure: RefCell::new(None) })
+        Ok(Executor {
+            network,
+            compiler,
+            state: RefCell::new(state),
+            notes: RefCell::default(),
+            failure: RefCell::default(),
+        })
     }
 
     /// Puts each argument of the function at `def` on its parameter's device.
@@ -79,7 +72,7 @@ impl<'e> Executor<'e> {
 
     /// Calls the function at `def`, and waits for every device.
     pub fn run(&self, machine: &Machine, def: usize, args: Vec<Value>) -> Result<Value, Error> {
-        self.state.borrow_mut().usage.copies = 0;
+        self.state.borrow_mut().copies = 0;
         let result = machine.apply((def, self.network.module.defs[def].graph.root()), args);
         let result = result.map_err(|error| self.failure.take().map_or(Error::Program(error), Error::Device))?;
         self.state.borrow_mut().places.iter_mut().try_for_each(|(_, back_end)| back_end.memory().finish())?;
@@ -96,12 +89,12 @@ impl<'e> Executor<'e> {
 
     pub fn usage(&self) -> Usage {
         let state = self.state.borrow();
-        Usage { memory: state.places.iter().map(|(_, back_end)| back_end.held()).sum(), ..state.usage }
+        Usage { memory: state.places.iter().map(|(_, back_end)| back_end.held()).sum(), copies: state.copies }
     }
 
     /// What compiling during the runs had to say.
     pub fn notes(&self) -> Vec<Diagnostic> {
-        self.state.borrow().notes.clone()
+        self.notes.take()
     }
 
     /// Does `work` for the node at `site`, and blames that node for what the program asks too much of.
@@ -131,7 +124,7 @@ impl<'e> Executor<'e> {
             (Stop::Rejected, Some(error)) => Error::Program(error.clone()),
             (Stop::Rejected, None) => device::Error::Fault("a kernel was rejected with no reason".to_owned()).into(),
         })?;
-        state.notes.extend(found);
+        self.notes.borrow_mut().extend(found);
         units.into_iter().try_for_each(|unit| state.load(unit))
     }
 }
@@ -158,118 +151,5 @@ impl Devices for Executor<'_> {
 
     fn fetch(&self, site: Site, resident: &Resident) -> Result<Tensor, Diagnostic> {
         self.attempt(site, |state| state.download(resident))
-    }
-}
-
-impl State {
-    fn open(&mut self, place: &Place) -> Result<usize, Error> {
-        if let Some(known) = self.places.iter().position(|(known, _)| known == place) {
-            return Ok(known);
-        }
-        self.places.push((place.clone(), back_end::open(place)?));
-        Ok(self.places.len() - 1)
-    }
-
-    fn place_of(&mut self, network: &Network, site: Site) -> Result<usize, Error> {
-        if let Some(&known) = self.sites.get(&site) {
-            return Ok(known);
-        }
-        let place = self.open(&network.place(site))?;
-        self.sites.insert(site, place);
-        Ok(place)
-    }
-
-    fn load(&mut self, mut unit: Unit) -> Result<(), Error> {
-        let (place, calls) = (self.open(&unit.place)?, std::mem::take(&mut unit.calls));
-        let first = self.places[place].1.load(unit)?;
-        for (Wanted { group, args, .. }, callable) in calls {
-            let callable = Callable { function: first + callable.function, ..callable };
-            self.kernels.entry((group, place)).or_default().push((args, Rc::new(callable)));
-        }
-        Ok(())
-    }
-
-    fn kernel(&self, group: Site, place: usize, args: &[Type]) -> Option<Rc<Callable>> {
-        self.kernels.get(&(group, place))?.iter().find(|(types, _)| types == args).map(|(_, kernel)| kernel.clone())
-    }
-
-    /// Its contents are undefined.
-    fn allocate(&mut self, dtype: DType, shape: Vec<usize>, place: usize) -> Result<Resident, Error> {
-        let size = Tensor::size_in_bytes(dtype, &shape).map_err(|_| device::Error::OutOfMemory)?;
-        Ok(Resident { dtype, shape, place, lease: self.places[place].1.take(size)? })
-    }
-
-    fn upload(&mut self, tensor: &Tensor, place: usize) -> Result<Resident, Error> {
-        let resident = self.allocate(tensor.dtype(), tensor.shape().to_vec(), place)?;
-        if tensor.count() > 0 {
-            self.places[place].1.memory().copy_in(resident.lease.buffer, tensor.bytes())?;
-        }
-        Ok(resident)
-    }
-
-    fn download(&mut self, resident: &Resident) -> Result<Tensor, Error> {
-        let mut tensor =
-            Tensor::zeros(resident.dtype, resident.shape.clone()).map_err(|_| device::Error::OutOfMemory)?;
-        if tensor.count() > 0 {
-            self.places[resident.place].1.memory().copy_out(resident.lease.buffer, tensor.elements_mut())?;
-        }
-        Ok(tensor)
-    }
-
-    /// A tensor in the memory of `place`. One that is still on the host is a constant.
-    fn at(&mut self, value: &Value, place: usize) -> Result<Rc<Resident>, Error> {
-        match value {
-            Value::Resident(resident) if resident.place == place => Ok(resident.clone()),
-            Value::Resident(resident) => {
-                self.usage.copies += 1;
-                let tensor = self.download(resident)?;
-                self.upload(&tensor, place).map(Rc::new)
-            }
-            Value::Tensor(tensor) => {
-                let key = (tensor.bytes().as_ptr() as usize, place);
-                if !self.sent.contains_key(&key) {
-                    let lease = self.upload(tensor, place)?.lease;
-                    self.sent.insert(key, (tensor.clone(), lease));
-                }
-                let lease = self.sent[&key].1.clone();
-                Ok(Rc::new(Resident { dtype: tensor.dtype(), shape: tensor.shape().to_vec(), place, lease }))
-            }
-            _ => Err(Diagnostic::error(Code::TypeMismatch, Span::NONE, "only a tensor can be on a device").into()),
-        }
-    }
-
-    fn call(&mut self, kernel: &Callable, place: usize, args: &[Value]) -> Result<Value, Error> {
-        let mut tensors = Vec::new();
-        for arg in args.iter().cloned().chain(kernel.constants.iter().cloned().map(Value::Tensor)) {
-            arg.map_tensors(&mut |tensor| {
-                self.at(tensor, place).map(|resident| tensors.push(resident)).map(|()| tensor.clone())
-            })?;
-        }
-        let result = self.result(&kernel.result, place, &mut tensors)?;
-        let first_flag = tensors.len();
-        for _ in &kernel.checks {
-            self.result(&Type::scalar(DType::BOOL), place, &mut tensors)?;
-        }
-        self.places[place].1.call(kernel.function, &tensors.iter().map(|tensor| &**tensor).collect::<Vec<_>>())?;
-        for (flag, error) in tensors[first_flag..].iter().zip(&kernel.checks) {
-            if self.download(flag)?.get(0) != Scalar::Int(0) {
-                return Err(error.clone().into());
-            }
-        }
-        Ok(result)
-    }
-
-    /// A value of this type for a kernel to fill. Its tensors are added to `tensors`.
-    fn result(&mut self, ty: &Type, place: usize, tensors: &mut Vec<Rc<Resident>>) -> Result<Value, Error> {
-        let fields = match ty {
-            Type::Tensor(ty) => {
-                let resident = Rc::new(self.allocate(ty.dtype, ty.sizes().unwrap_or_default(), place)?);
-                tensors.push(resident.clone());
-                return Ok(Value::Resident(resident));
-            }
-            Type::Tuple(fields) => &fields[..],
-            _ => &[],
-        };
-        fields.iter().map(|field| self.result(field, place, tensors)).collect::<Result<_, _>>().map(Value::tuple)
     }
 }

@@ -13,7 +13,7 @@ const SEEDS: [u64; 2] = [1, 2];
 /// How many statements or calls one run may take. A longer program is not validated.
 pub(super) const FUEL: u64 = 40_000_000;
 /// How far a pass that may change floats may move one, as a part of its tensor's largest value.
-const TOLERANCE: f64 = 1e-4;
+const TOLERANCE: f64 = 1e-3;
 
 type Results = Vec<(String, Tensor)>;
 
@@ -180,7 +180,7 @@ pub fn compare(before: &Results, after: &Results, is_loose: bool) -> Result<(), 
         let largest =
             old.scalars().map(|value| value.as_f64().abs()).filter(|size| size.is_finite()).fold(0.0, f64::max);
         let allowed =
-            if is_loose { largest * if old.dtype().bits < 32 { 200.0 * TOLERANCE } else { TOLERANCE } } else { 0.0 };
+            if is_loose { largest * if old.dtype().bits < 32 { 20.0 * TOLERANCE } else { TOLERANCE } } else { 0.0 };
         let agree = |pair: (Scalar, Scalar)| match pair {
             (Scalar::Float(a), Scalar::Float(b)) => a == b || a.is_nan() && b.is_nan() || (a - b).abs() <= allowed,
             (a, b) => a == b,

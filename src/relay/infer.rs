@@ -70,7 +70,12 @@ pub fn op_error(graph: &Graph, op: Op, args: &[Id], types: &[Type], error: OpErr
     let mut diagnostic =
         Diagnostic::error(error.code, span, error.message).here(format!("in this call to `{}`", op.name()));
     for (&arg, ty) in error.culprits.iter().filter_map(|&position| args.get(position).zip(types.get(position))) {
-        diagnostic = origin(diagnostic, &graph[arg], ty);
+        // FuseOps names the parameters of a group, and the user's file has the arguments in their place.
+        let around = graph.nodes()[arg.index()..].iter().find_map(Node::as_function);
+        diagnostic = match around.is_some_and(|function| function.is_primitive() && function.params.contains(&arg)) {
+            true => diagnostic.label(graph[arg].span, format!("this is `{}`", shown(ty))),
+            false => origin(diagnostic, &graph[arg], ty),
+        };
     }
     diagnostic.help = error.help;
     diagnostic

@@ -108,7 +108,7 @@ fn any_choice_of_passes_runs_or_is_refused_with_the_reason() {
         .filter_map(|line| line.get(4..).filter(|_| line[2..].starts_with("  "))?.split(['(', ' ']).next());
     let names: std::collections::BTreeSet<&str> = words.collect();
     assert!(names.len() > 50, "{names:?}");
-    let mut refused = 0;
+    let (usual, mut refused) = (["-O0", "-O4"].map(|level| folder.irc(&["lower", "main.relay", level]).out), 0);
     for (name, flag) in names.iter().flat_map(|name| [(name, "--require-pass"), (name, "--disable-pass")]) {
         let level = if flag == "--require-pass" { "-O0" } else { "-O4" };
         for (target, emit) in [("llvm", "lower"), ("cuda", "build")] {
@@ -117,7 +117,7 @@ fn any_choice_of_passes_runs_or_is_refused_with_the_reason() {
                 assert_eq!(ran.status, 2, "{flag} {name}\n{}", ran.err);
                 assert_has(&ran.err, &format!("{name} cannot be"));
                 refused += 1;
-            } else if target == "llvm" && cfg!(feature = "llvm") {
+            } else if target == "llvm" && cfg!(feature = "llvm") && ran.out != usual[usize::from(level == "-O4")] {
                 assert_agrees(&folder, &["--target", target, level, flag, name]);
             }
         }
@@ -234,10 +234,37 @@ fn the_function_in_tvms_error_is_fixed_and_then_runs() {
 }
 
 #[test]
-fn bisect_tells_rounding_from_a_wrong_result() {
-    let source = "def @main(%x: Tensor[(64), float32]) { %x * 0.1f * 3f + 0.7f + 0.2f }";
-    let ran = network(source).irc(&["bisect", "main.relay", "-O0", "--good", "0", "--require-pass", "FoldConstant"]);
-    assert_eq!((ran.status, &*ran.out), (0, "-O0 and -O0 --require-pass FoldConstant give the same results.\n"));
-    let ran = network(LAYERS).irc(&["bisect", "main.relay"]);
-    assert_eq!(ran.status, 0, "{}{}", ran.out, ran.err);
+fn a_wide_concatenation_fits_the_arguments_of_a_kernel() {
+    let params: Vec<String> =
+        (0..300).map(|number| format!("%x{number}: Tensor[({}), float32]", number % 3 + 1)).collect();
+    let fields: Vec<String> = (0..300).map(|number| format!("%x{number}")).collect();
+    let folder = network(&format!("def @main({}) {{ concatenate(({})) }}", params.join(", "), fields.join(", ")));
+    let source = folder.irc(&["build", "main.relay", "--emit", "opencl"]).out;
+    let widest =
+        source.split("__kernel").map(|kernel| kernel.split('{').next().unwrap().matches("__global").count()).max();
+    assert!((2..=128).contains(&widest.unwrap()), "{widest:?}");
+    assert_eq!(folder.irc(&["lower", "main.relay", "--target", "opencl", "--validate"]).status, 0);
+}
+
+#[test]
+fn bisect_names_the_first_pass_that_is_wrong_and_shows_its_diff() {
+    let bisect = |body: &str, flags: &[&str]| {
+        let folder = network(&format!("def @main(%x: Tensor[(64), float32]) {{ {body} }}"));
+        folder.irc(&[&["bisect", "main.relay"], flags].concat())
+    };
+    for target in targets().into_iter().chain(["interp"]) {
+        let wrong = bisect("(%x + 1e8f) + -1e8f", &["--target", target]);
+        assert_eq!(wrong.status, 1);
+        assert_has(&wrong.out, "SimplifyExpr changes a result: `output_0[");
+        assert_has(&wrong.out, "\n+  %x\n");
+    }
+    let rounded = bisect("%x * 0.1f * 3f", &[]);
+    assert_eq!(rounded.status, 0);
+    assert_has(&rounded.out, "SimplifyExpr changes only the rounding, and is marked inexact");
+    let same = bisect("%x * 0.1f * 3f", &["-O0", "--require-pass", "FoldConstant"]);
+    assert_eq!((same.status, &*same.out), (0, "-O0 and -O0 --require-pass FoldConstant give the same results.\n"));
+    let fails = bisect("let %unused = 1 / 0; %x", &["--good", "2", "-O0"]);
+    assert_eq!(fails.status, 1);
+    assert_has(&fails.out, "Leaving out ToGraphNormalForm(keep_captured=True) makes the program fail.");
+    assert_has(&fails.err, "error[division-by-zero]");
 }

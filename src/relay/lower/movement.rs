@@ -2,12 +2,16 @@
 
 use super::Job;
 use super::formula::Formula;
+use super::stages::Stages;
 use super::values::*;
 use crate::relay::ops::call::Result;
 use crate::relay::ops::join::{self, Join};
 use crate::relay::ops::layout::Layout;
 use crate::relay::ops::movement::{self, Movement, Slice};
 use crate::tir::ir::{BinOp, Expr};
+
+/// The most nodes that one GPU kernel joins. Each tensor takes two or more, and OpenCL may allow only 128 arguments.
+const MAX_JOINED: u32 = 200;
 
 pub fn lower(job: &Job, member: Movement) -> Result<Formula> {
     let (data, call) = (&job.inputs[0], &job.call);
@@ -109,7 +113,7 @@ pub fn relaid(data: &Formula, from: &Layout, to: &Layout) -> Formula {
     })
 }
 
-pub fn join(job: &Job, member: Join) -> Formula {
+pub fn join(job: &mut Job, member: Join) -> Formula {
     let (axis, mut end) = (job.axis(job.shape.len()), 0);
     let place = |input: &Formula| {
         let part = if member == Join::Stack { input.reshaped(&with(&job.shape, axis, 1)) } else { input.clone() };
@@ -117,10 +121,26 @@ pub fn join(job: &Job, member: Join) -> Formula {
         (end - part.shape()[axis], part)
     };
     let parts: Vec<(i128, Formula)> = job.inputs.iter().filter(|input| input.count() > 0).map(place).collect();
-    Formula::new(&job.shape, |at| search(&parts, axis, at))
+    joined(job.stages, &parts, axis)
 }
 
-/// Finds by halves the part that holds an element. Each comes with its first position along `axis`.
+/// Each part comes with its first position along `axis`.
+fn joined(stages: &mut Stages, parts: &[(i128, Formula)], axis: usize) -> Formula {
+    let size: u32 = parts.iter().map(|(_, part)| part.value.size).sum();
+    let mut parts = parts.to_vec();
+    if stages.is_gpu && size > MAX_JOINED && parts.len() > 2 {
+        let piece = |some: &[(i128, Formula)]| {
+            let piece = joined(stages, some, axis);
+            (some[0].0, stages.stored("piece", &piece))
+        };
+        parts = parts.chunks(parts.len().div_ceil(16).max(2)).map(piece).collect();
+    }
+    let ((first, _), (last, final_part)) = (&parts[0], &parts[parts.len() - 1]);
+    let shape = with(final_part.shape(), axis, last + final_part.shape()[axis] - first);
+    Formula::new(&shape, |at| search(&parts, axis, &with(at, axis, at[axis].clone() + *first)))
+}
+
+/// Finds by halves the part that holds an element.
 fn search(parts: &[(i128, Formula)], axis: usize, at: &[Expr]) -> Expr {
     if let [(first, part)] = parts {
         return part.at(&with(at, axis, at[axis].clone() - *first));
