@@ -223,8 +223,13 @@ impl Compiler<'_> {
         if self.request.required.contains(&"DefaultGPUSchedule") {
             found.retain(|problem| problem.code != Code::UnboundHostAccess);
         }
-        let used =
-            |problem: Diagnostic| problem.label(call, format!("`{}` is used for this `{}`", function.name, op.name()));
+        let used = |mut problem: Diagnostic| {
+            if function.target().is_none() && problem.fixes.iter().any(|fix| fix.safe) {
+                problem = problem
+                    .note(format!("the kernel names no target, so `irc check` needs `--target {}`", target.kind()));
+            }
+            problem.label(call, format!("`{}` is used for this `{}`", function.name, op.name()))
+        };
         found.into_iter().map(used).collect()
     }
 }

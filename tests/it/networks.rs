@@ -190,6 +190,8 @@ fn the_users_kernel_is_used_at_every_level() {
     }
     let (right, doubled) = (own_conv(|text| text), own_conv(|text| text.replace("+= data", "+= 2.0 * data")));
     for level in LEVELS {
+        let listing = right.irc(&["pipeline", "--lang", "relay", "--target", "opencl", level]).out;
+        assert_has(&listing, &format!("FuseOps(fuse_opt_level={})", &level[2..]));
         let flags = [&IMPL[..], &[level]].concat();
         assert_eq!(assert_agrees(&right, &flags), "");
         assert_ne!(results(&doubled, &flags).0, results(&right, &flags).0);
