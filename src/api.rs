@@ -72,6 +72,9 @@ impl Program {
     pub fn run_passes(&mut self, passes: &str) -> Result<Vec<Diagnostic>, Error> {
         let invocations = Invocation::parse_list(passes, &Settings::default()).map_err(Error::Usage)?;
         let (mut program, mut diagnostics) = (self.program.clone(), Vec::new());
+        if let pipeline::Program::Tir(module) = &mut program {
+            module.functions.iter_mut().for_each(crate::tir::jumps::remove);
+        }
         let outcome =
             Runner { verify: true, validation: Validation::Off, observer: &mut (), diagnostics: &mut diagnostics }
                 .run(&mut program, &invocations);

@@ -1,6 +1,7 @@
 //! What both languages share: places in files, diagnostics, data types, targets and arithmetic.
 
 pub mod diagnostic;
+mod dialect;
 pub mod dtype;
 pub mod index;
 pub mod names;
@@ -15,6 +16,7 @@ pub mod tensor;
 pub mod text;
 
 pub use diagnostic::{Code, Diagnostic, Difference, Edit, Fix, Severity};
+pub use dialect::Dialect;
 pub use dtype::DType;
 pub use index::Index;
 pub use order::callees_first;

@@ -1,5 +1,6 @@
 //! Source files and places in them.
 
+use super::Dialect;
 use std::sync::{Arc, OnceLock};
 
 /// A range of bytes in a source file.
@@ -53,6 +54,8 @@ pub struct SourceFile {
     pub id: FileId,
     pub name: String,
     pub text: String,
+    /// The dialect that the user asked for.
+    dialect: Option<Dialect>,
     /// Computed when first needed: a file without diagnostics never pays for it.
     line_starts: OnceLock<Vec<usize>>,
 }
@@ -60,6 +63,11 @@ pub struct SourceFile {
 impl SourceFile {
     /// The largest file that is read.
     pub const MAX_BYTES: usize = 1 << 30;
+
+    /// The dialect in which TVMScript in this file is read.
+    pub fn dialect(&self) -> Dialect {
+        self.dialect.unwrap_or_else(|| Dialect::detect(&self.text))
+    }
 
     fn line_starts(&self) -> &[usize] {
         self.line_starts.get_or_init(|| {
@@ -102,12 +110,20 @@ impl SourceFile {
 #[derive(Clone, Debug, Default)]
 pub struct Sources {
     files: Vec<Arc<SourceFile>>,
+    /// The dialect of the files that are added from now on, if it is not to be detected.
+    pub dialect: Option<Dialect>,
 }
 
 impl Sources {
     pub fn add(&mut self, name: impl Into<String>, text: impl Into<String>) -> Arc<SourceFile> {
         let id = FileId(self.files.len() as u32 + 1);
-        let file = SourceFile { id, name: name.into(), text: text.into(), line_starts: OnceLock::new() };
+        let file = SourceFile {
+            id,
+            name: name.into(),
+            text: text.into(),
+            dialect: self.dialect,
+            line_starts: OnceLock::new(),
+        };
         let file = Arc::new(file);
         self.files.push(file.clone());
         file

@@ -15,15 +15,21 @@ pub use bind_loops::BIND_BY_HAND;
 pub use device_conflict::relay;
 pub use explain::explanation;
 
-use crate::base::{Diagnostic, SourceFile, Target};
+use crate::base::{Diagnostic, Dialect, SourceFile, Target};
 use crate::tir::analysis::{calls, device};
 use crate::tir::ir::{Function, Module, key};
+use crate::tir::jumps;
+use std::borrow::Cow;
 
 /// Checks a module as it was read from `file`. `default` is the target of functions that name none.
 pub fn tir(module: &Module, file: &SourceFile, default: Option<&Target>) -> Vec<Diagnostic> {
+    let mut module = Cow::Borrowed(module);
+    if module.dialect == Dialect::Tirx {
+        module.to_mut().functions.iter_mut().for_each(jumps::remove);
+    }
     let mut diagnostics = Vec::new();
     let mut binder = bind_loops::Binder::new(file);
-    for placed in place(module, default) {
+    for placed in place(&module, default) {
         gpu_limit::check(&placed, &mut diagnostics);
         reached::check(placed.function, &mut diagnostics);
         for nest in unbound::find(&placed) {

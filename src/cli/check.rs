@@ -38,6 +38,7 @@ struct Checked {
 
 fn check_file(path: &Path, args: &Args, style: Style) -> Result<Checked, Failure> {
     let mut sources = Sources::default();
+    sources.dialect = style.dialect;
     let input = files::read(path, &mut sources)?;
     if let Some(refusal) = input.refusal {
         return Ok(Checked { sources, diagnostics: vec![refusal], fixes: 0, text: None });
@@ -47,6 +48,7 @@ fn check_file(path: &Path, args: &Args, style: Style) -> Result<Checked, Failure
     for _ in 0..if args.fix { MAX_FIX_ROUNDS } else { 0 } {
         let (text, applied @ 1..) = apply_safe_fixes(&file.text, &diagnostics) else { break };
         let mut new_sources = Sources::default();
+        new_sources.dialect = style.dialect;
         let new_file = new_sources.add(&*file.name, text);
         let remaining = Program::check(&new_file, language, args.target.as_ref());
         let others = |all: &[Diagnostic]| {

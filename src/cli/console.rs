@@ -4,7 +4,7 @@ use super::files::{self, Input};
 use super::progress::Progress;
 use super::{Failure, Outcome, Verdict};
 use crate::base::text::count;
-use crate::base::{Diagnostic, Sources, diagnostic, render};
+use crate::base::{Diagnostic, Dialect, Sources, diagnostic, render};
 use crate::pipeline::{Language, Program, Purpose};
 use clap::{ColorChoice, ValueEnum};
 use std::io::{self, IsTerminal, Write};
@@ -25,6 +25,9 @@ pub struct Style {
     /// The language of the input, whatever its name
     #[arg(long, global = true, value_enum)]
     lang: Option<Lang>,
+    /// The dialect of TVMScript that the input is in, 0.19 or 0.27, whatever it looks like
+    #[arg(long, global = true, value_name = "VERSION", value_parser = Dialect::of_version)]
+    pub dialect: Option<Dialect>,
     /// Print Relay's devices and small constants in place, which TVM cannot read
     #[arg(long, global = true)]
     pub inline_constants: bool,
@@ -204,6 +207,7 @@ impl Console {
     /// Reads a program and reports its problems. It gives none if it is not well formed.
     pub fn load(&mut self, path: &Path, purpose: Purpose, sources: &mut Sources) -> Result<Option<Program>, Failure> {
         self.progress.say(|| format!("reading {}", path.display()));
+        sources.dialect = self.style.dialect;
         let input = files::read(&self.resolve(path), sources)?;
         if let Some(refusal) = input.refusal {
             self.report(sources, &[refusal]);

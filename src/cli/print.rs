@@ -1,8 +1,9 @@
 //! `irc print`.
 
-use super::{Console, Outcome, Verdict};
-use crate::base::Sources;
-use crate::pipeline::Purpose;
+use super::{Console, Failure, Outcome, Verdict};
+use crate::base::{Dialect, Sources};
+use crate::pipeline::{Program, Purpose};
+use crate::tir::dialect::unsayable;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -12,11 +13,22 @@ pub struct Args {
     /// Write the result here instead of to standard output
     #[arg(short, long, value_name = "PATH")]
     output: Option<PathBuf>,
+    /// Convert TVMScript to the dialect of TVM 0.19 or 0.27
+    #[arg(long, value_name = "VERSION", value_parser = Dialect::of_version)]
+    to: Option<Dialect>,
 }
 
 pub fn run(args: Args, console: &mut Console) -> Outcome {
-    match console.load(&args.file, Purpose::Inspect, &mut Sources::default())? {
-        Some(program) => console.program(program, args.output.as_deref()),
-        None => Ok(Verdict::Bad),
+    let mut sources = Sources::default();
+    let Some(mut program) = console.load(&args.file, Purpose::Inspect, &mut sources)? else { return Ok(Verdict::Bad) };
+    if let Some(dialect) = args.to {
+        let Program::Tir(module) = &mut program else {
+            return Err(Failure::usage("`--to` is for TVMScript, and this is Relay"));
+        };
+        if console.report(&sources, &unsayable(module, dialect)) == Verdict::Bad {
+            return Ok(Verdict::Bad);
+        }
+        module.dialect = dialect;
     }
+    console.program(program, args.output.as_deref())
 }

@@ -1,12 +1,21 @@
 //! Structural equality: the same program, up to the names of variables, buffers and blocks.
 
 use super::ir::*;
-use crate::base::{Difference, ScopedMap, Span, with_stack};
+use crate::base::{Dialect, Difference, ScopedMap, Span, with_stack};
 use rustc_hash::FxHashMap;
 
 type Compared = Result<(), Difference>;
 
 pub fn compare_modules(a: &Module, b: &Module) -> Compared {
+    if a.dialect == Dialect::Tirx || b.dialect == Dialect::Tirx {
+        // What the newer dialect cannot tell apart is no difference.
+        let [a, b] = [a, b].map(|module| Module {
+            functions: module.functions.iter().map(super::dialect::fitted).collect(),
+            dialect: Dialect::Tir,
+            ..module.clone()
+        });
+        return compare_modules(&a, &b);
+    }
     let mut comparer = Comparer::default();
     comparer.attrs(&a.attrs, &b.attrs, None)?;
     if let ([a], [b], true) = (&a.functions[..], &b.functions[..], a.is_lone_function || b.is_lone_function) {

@@ -15,6 +15,8 @@ const LAYERS: &[&[&str]] = &[
         "tir::visit",
         "tir::rewrite",
         "tir::substitute",
+        "tir::dialect",
+        "tir::jumps",
         "tir::equal",
         "tir::mod",
     ],

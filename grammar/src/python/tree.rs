@@ -138,7 +138,8 @@ pub enum StmtKind {
     Import { from: Option<ExprId>, names: List },
     Decorator(ExprId),
     Class { name: Range },
-    Def { name: Range, params: List, returns: Option<ExprId> },
+    /// `sizes` are the type parameters of `def f[n](...)`.
+    Def { name: Range, sizes: List, params: List, returns: Option<ExprId> },
     For { target: ExprId, iter: ExprId },
     While(ExprId),
     If(ExprId),

@@ -246,7 +246,7 @@ pub fn lower(group: &Group, args: &[Type], target: &Target, customs: &[Custom]) 
     };
     let attrs = [(key::NO_ALIAS.into(), Value::bool(true))].into();
     let params = params.into_iter().map(param).collect();
-    let function = Function { name: name.into(), params, returns: None, attrs, body, span };
+    let function = Function { name: name.into(), params, returns: None, attrs, body, without_s_tir: false, span };
     Ok(Kernel { function, constants, result: result.ty(), checks, customs: used, notes })
 }
 

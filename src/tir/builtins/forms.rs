@@ -5,7 +5,7 @@ use crate::base::scalar::BinOp;
 super::table! {
     /// A `T.*` name that builds a statement, a buffer, a type or an expression other than a call.
     Form {
-        PrimFunc "prim_func" ["private?", "check_well_formed?"] "Marks a function as TIR. A private one has no name outside its module.";
+        PrimFunc "prim_func" ["private?", "check_well_formed?", "s_tir?"] "Marks a function as TIR. A private one has no name outside its module.";
         FuncAttr "func_attr" ["attrs"] "Sets attributes of the function, such as its target.";
         FuncName "func_name" ["name"] "Sets the name that the function has outside its module.";
         FuncRet "func_ret" ["ret_type"] "Sets the type that the function returns.";
@@ -19,7 +19,7 @@ super::table! {
 
         Buffer "Buffer" | "buffer_decl" ["shape", "dtype?", "data?", "strides?", "elem_offset?", "scope?", "align?", "offset_factor?", "buffer_type?", "axis_separators?"] "The type of a buffer parameter; or a view of the memory at `data`.";
         MatchBuffer "match_buffer" ["param", "shape?", "dtype?", "data?", "strides?", "elem_offset?", "scope?", "align?", "offset_factor?", "buffer_type?", "axis_separators?"] "Gives a handle parameter, or in a block a region of another buffer, a shape. Variables in the shape take their values from it.";
-        AllocBuffer "alloc_buffer" ["shape", "dtype?", "data?", "strides?", "elem_offset?", "scope?", "align?", "offset_factor?", "buffer_type?", "axis_separators?"] "Allocates a buffer for the whole of the enclosing block or function.";
+        AllocBuffer "alloc_buffer" ["shape", "dtype?", "data?", "strides?", "elem_offset?", "scope?", "align?", "offset_factor?", "buffer_type?", "axis_separators?"] "Allocates a buffer for the whole of the enclosing block or function; in the newer dialect, for the rest of the body.";
         DeclBuffer "decl_buffer" ["shape", "dtype?", "data?", "strides?", "elem_offset?", "scope?", "align?", "offset_factor?", "buffer_type?", "axis_separators?"] "Declares a view of the memory at `data`. Without `data`, it allocates the memory too.";
         Allocate "allocate" ["extents", "dtype", "scope?", "condition?", "annotations?"] "Allocates memory and gives a pointer to it.";
         AllocateConst "allocate_const" ["data", "dtype", "extents", "annotations?"] "Gives a pointer to constant values.";
@@ -99,6 +99,19 @@ super::table! {
         Let "Let" ["expr", "where"] "Computes `expr` with one variable bound: `where={x: value}`.";
         BufferLoad "BufferLoad" ["buffer", "indices", "predicate?"] "The same as `buffer[indices]`.";
         CallIntrin "call_intrin" ["dtype", "func_name", "*args"] "Calls an intrinsic by its name in TVM, such as `tir.exp`.";
+
+        SBlock "sblock" ["name?", "no_realize?"] "In the newer dialect, a unit of computation that a schedule can move.";
+        SBlockAttr "sblock_attr" ["attrs"] "In the newer dialect, sets annotations of the block.";
+        SBlockAllocBuffer "sblock_alloc_buffer" ["shape", "dtype?", "data?", "strides?", "elem_offset?", "scope?", "align?", "offset_factor?"] "In the newer dialect, allocates a buffer for the whole of the enclosing block or function.";
+        AllocLocal "alloc_local" ["shape", "dtype?"] "In the newer dialect, `T.alloc_buffer` in `local` memory.";
+        AllocShared "alloc_shared" ["shape", "dtype?"] "In the newer dialect, `T.alloc_buffer` in `shared` memory.";
+        LetType "let" [] "In the newer dialect, marks a name that cannot change: `x: T.let[T.int32] = 1`.";
+        Bind "bind" | "Bind" ["value", "type_annotation?", "var?"] "In the newer dialect, names a value for the rest of the body.";
+        Return "Return" ["value"] "In the newer dialect, the same as `return`.";
+        MaskedLoad "masked_load" ["dtype", "buffer", "*indices_and_mask"] "In the newer dialect, loads the lanes at which the mask holds.";
+        MaskedStore "masked_store" ["buffer", "value", "*indices_and_mask"] "In the newer dialect, stores the lanes at which the mask holds.";
+        CallFfiKernel "call_ffi_kernel" ["func_name", "*args"] "In the newer dialect, launches a kernel. The last arguments are the values of its `launch_params=`.";
+        TypeVar "TypeVar" ["name"] "In the newer dialect, an `int64` size for the functions that follow.";
     }
 }
 
@@ -123,6 +136,11 @@ const OPERATIONS: [(Form, BinOp); 17] = [
 ];
 
 impl Form {
+    /// Whether only the dialect of TVM 0.24 and later has it. Those rows end the table.
+    pub fn is_tirx(self) -> bool {
+        self as u8 >= Form::SBlock as u8
+    }
+
     /// The operation that this form builds without folding it.
     pub fn operation(self) -> Option<BinOp> {
         OPERATIONS.iter().find(|(form, _)| *form == self).map(|(_, op)| *op)

@@ -124,6 +124,8 @@ intrinsics! {
     IfThenElse "if_then_else" ["cond", "t", "f"] -> Branches, Pure, "One of two values. Only the chosen one is computed.";
     Likely "likely" ["cond"] -> Like(0), Pure, "`cond`, with a hint that it usually holds.";
     Assume "assume" ["cond"] -> Fixed(DType::BOOL), Opaque, "Promises the compiler that `cond` holds.";
+    BreakLoop "break_loop" [] -> Fixed(DType::VOID), Opaque, "In the newer dialect, the same as `break`.";
+    ContinueLoop "continue_loop" [] -> Fixed(DType::VOID), Opaque, "In the newer dialect, the same as `continue`.";
     Undef "undef" [] -> Fixed(DType::INT32), Reads, "A value that nothing may depend on.";
     Reinterpret "reinterpret" ["dtype", "value"] -> Given, Pure, "The same bits as another type.";
     AddressOf "address_of" ["buffer_load"] -> Fixed(DType::HANDLE), Pure, "A pointer to an element. It does not read the element.";

@@ -25,6 +25,7 @@ impl Signature {
         let prefix = match self.name {
             name if name.starts_with('.') => "buffer",
             name if name.starts_with("module_") => "I.",
+            "TypeVar" => "",
             _ => "T.",
         };
         format!("{prefix}{}", self.name)
@@ -74,10 +75,30 @@ pub const UNSUPPORTED: &[(&str, &str)] = &[
     ("index_map", "an index map"),
     ("TVMBackendAllocWorkspace", "a call into TVM's runtime"),
     ("TVMBackendFreeWorkspace", "a call into TVM's runtime"),
-    ("sblock", "part of the dialect of TVM 0.24 and later"),
-    ("sblock_attr", "part of the dialect of TVM 0.24 and later"),
-    ("sblock_alloc_buffer", "part of the dialect of TVM 0.24 and later"),
 ];
+
+/// What a name of the newer dialect is, if irc refuses it.
+pub fn unsupported_in_tirx(name: &str) -> Option<&'static str> {
+    const GROUPS: [(&str, &str); 4] = [
+        (
+            "part of the tile layer",
+            "TileLayout ComposeLayout Layout Iter S R tile device_entry ExecScope ScopeIdDef scope_id cluster \
+             cluster_id cta cta_id cta_id_in_cluster cta_id_in_pair warpgroup warpgroup_id wg wg_reg_tile warp warp_id \
+             warp_id_in_wg lane_id thread thread_id thread_id_in_wg thread_return SMEMPool TMEMPool smem tmem TensorMap \
+             tensormap_encode_tiled alloc_cast_frag alloc_tcgen05_ldst_frag filter selector hint",
+        ),
+        ("a family of one device's intrinsics", "cuda ptx ptx_legacy s_tir metal webgpu nki nvshmem"),
+        ("worked out by Python", "jit constexpr meta_class static_assert Optional inline"),
+        (
+            "a builtin of TVM 0.24 and later",
+            "alloc_scalar decl_scalar local_scalar shared_scalar handle_add_byte_offset ptr_byte_offset ptr \
+             print_buffer call_kernel ignore_loop_partition tvm_warp_shuffle_xor tvm_global_barrier_kinit Call Tuple \
+             cooperative_tensor_fill cooperative_tensor_load cooperative_tensor_store \
+             cooperative_tensor_multiply_accumulate",
+        ),
+    ];
+    GROUPS.iter().find(|(_, names)| names.split(' ').any(|known| known == name)).map(|(what, _)| *what)
+}
 
 /// Declares an enum with a [`Signature`] for each variant. Names after `|` are other spellings.
 macro_rules! table {

@@ -1,7 +1,7 @@
 //! Functions and modules.
 
 use super::{Attrs, Block, Body, Buffer, Name, Stmt, StmtKind, Type, Value, Var, key};
-use crate::base::{Span, Target};
+use crate::base::{Dialect, Span, Target};
 
 #[derive(Clone, Debug, Default)]
 pub struct Module {
@@ -10,6 +10,8 @@ pub struct Module {
     pub attrs: Attrs,
     /// Whether it was written as one function with no class around it, and is to be printed so.
     pub is_lone_function: bool,
+    /// The one that it was written in, and is to be printed in.
+    pub dialect: Dialect,
 }
 
 #[derive(Clone, Debug)]
@@ -19,6 +21,8 @@ pub struct Function {
     pub returns: Option<Type>,
     pub attrs: Attrs,
     pub body: Body,
+    /// Whether it was written in the newer dialect with no `s_tir=True`, and is to be printed so.
+    pub without_s_tir: bool,
     /// The name, where the function is defined.
     pub span: Span,
 }

@@ -35,6 +35,10 @@ impl Reader<'_> {
             (Val::Builtin(Builtin::Form(form @ (Form::Buffer | Form::Ptr))), _) => {
                 self.form(*form, Given { positional: args, keywords: Vec::new(), callee: base.span, span })
             }
+            (Val::Builtin(Builtin::Form(Form::LetType)), [ty]) => {
+                self.needs_tirx(span, "`T.let`")?;
+                Ok(super::pending::Pending::LetType(self.ty(ty)?).into())
+            }
             (Val::List(items), [index]) => {
                 let position = self.known_int(index)?;
                 let from_start = if position < 0 { position + items.len() as i64 } else { position };

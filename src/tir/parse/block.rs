@@ -52,7 +52,8 @@ impl Reader<'_> {
     /// The innermost block, which `what` belongs to.
     pub(super) fn open_block(&mut self, span: Span, what: &str) -> Outcome<&mut OpenBlock> {
         let Some(last) = self.function.blocks.len().checked_sub(1) else {
-            return Err(self.misplaced(span, format!("{what} belongs inside `with T.block(...):`")));
+            let block = if self.is_tirx() { "sblock" } else { "block" };
+            return Err(self.misplaced(span, format!("{what} belongs inside `with T.{block}(...):`")));
         };
         Ok(&mut self.function.blocks[last])
     }

@@ -6,7 +6,7 @@ use super::pending::Pending;
 use super::val::{Arg, Val};
 use super::{Outcome, Reader};
 use crate::base::text::count;
-use crate::base::{Code, DType, Diagnostic};
+use crate::base::{Code, DType, Diagnostic, Span};
 use crate::tir::build;
 use crate::tir::ir::*;
 use crate::tir::visit::any_part;
@@ -86,6 +86,42 @@ impl<'t> Reader<'t> {
         })
     }
 
+    /// The memory of `source`, with another shape or type.
+    pub(super) fn view_spec(
+        &mut self,
+        source: &Buffer,
+        shape: Vec<Expr>,
+        dtype: DType,
+        offset: Expr,
+        span: Span,
+    ) -> Outcome<BufferSpec> {
+        let bytes = |shape: &[Expr], dtype: DType| {
+            shape.iter().try_fold(dtype.bytes(), |all, size| all.checked_mul(size.as_int()?))
+        };
+        let differs = bytes(&shape, dtype).zip(bytes(&source.shape, source.dtype)).is_some_and(|(new, old)| new != old);
+        if differs || shape.iter().any(|size| size.as_int().is_some_and(|size| size < 0)) {
+            let error = Diagnostic::error(
+                Code::TypeMismatch,
+                span,
+                format!("this view is not of the size of `{}`", source.name),
+            );
+            return Err(self.report(error.label(source.span, "its shape is given here")));
+        }
+        self.check_layout_depth(shape.iter())?;
+        Ok(BufferSpec {
+            shape,
+            dtype,
+            data: Some(source.data.clone()),
+            strides: Vec::new(),
+            elem_offset: Some(offset).filter(|offset| offset.as_int() != Some(0) || source.offset_factor != 1),
+            scope: source.scope().into(),
+            align: source.align,
+            offset_factor: if source.offset_factor == 1 { 0 } else { source.offset_factor },
+            auto_broadcast: false,
+            axis_separators: Vec::new(),
+        })
+    }
+
     /// A layout may read a buffer, as a sparse matrix's does. A chain of such buffers would be
     /// walked again at every link.
     fn check_layout_depth<'e>(&mut self, mut layout: impl Iterator<Item = &'e Expr>) -> Outcome<()> {
@@ -106,7 +142,12 @@ impl<'t> Reader<'t> {
     }
 
     fn size(&mut self, arg: &Arg) -> Outcome<Expr> {
-        let size = self.integer(arg)?;
+        let size = match &arg.val {
+            Val::Str(text) if self.is_tirx() && !self.function.unread_params.is_empty() => {
+                self.quoted_size(arg, text).and_then(|size| self.integer(&size))?
+            }
+            _ => self.integer(arg)?,
+        };
         if size.as_int().is_some_and(|size| size < 0) {
             return Err(self.error(Code::BadArgument, arg.span, "a size cannot be negative"));
         }

@@ -143,6 +143,7 @@ impl Reader<'_> {
                 self.report(error.suggest(arg.span, near.as_deref()))
             }),
             _ => match self.as_type(arg) {
+                Some((ty, _)) if self.is_tirx() => Ok(ty.dtype()),
                 Some((Type::Prim(dtype), _)) => Ok(dtype),
                 _ => Err(self.expected("a data type, such as `\"float32\"`", arg)),
             },
@@ -229,13 +230,21 @@ impl Reader<'_> {
         let Val::Dict(entries) = &arg.val else { return Err(self.expected("a dictionary", arg)) };
         let mut outcome = Ok(());
         for entry in entries.chunks(2) {
-            let (Ok(key), Ok(value)) = (self.string(&entry[0]), self.value(&entry[1])) else {
+            let key = self.string(&entry[0]).and_then(|key| self.known_name(key, entry[0].span));
+            let value = match (&key, &entry[1].val) {
+                (Ok(key), Val::List(tags)) if &**key == key::KERNEL_LAUNCH_PARAMS => self
+                    .each(tags, |this, tag| match &tag.val {
+                        Val::Str(name) => this.known_name(name.clone(), tag.span).map(Value::string),
+                        _ => this.value(tag),
+                    })
+                    .map(|tags| Value::List(tags.into())),
+                _ => self.value(&entry[1]),
+            };
+            let (Ok(key), Ok(value)) = (key, value) else {
                 outcome = Err(Reported);
                 continue;
             };
-            if key.starts_with("tirx.") {
-                outcome = Err(self.unsupported(entry[0].span, "the dialect of TVM 0.24 and later"));
-            } else if attrs.insert(key.clone(), value).is_some() {
+            if attrs.insert(key.clone(), value).is_some() {
                 outcome =
                     Err(self.error(Code::DuplicateName, entry[0].span, format!("the attribute `{key}` is set twice")));
             }

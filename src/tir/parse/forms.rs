@@ -55,12 +55,19 @@ impl<'t> Reader<'t> {
         Ok(Expr::new(ExprKind::Cast(value), dtype, span))
     }
 
-    pub(super) fn form(&mut self, form: Form, mut given: Given) -> Outcome<Val> {
+    pub(super) fn form(&mut self, form: Form, given: Given<'t>) -> Outcome<Val> {
+        if self.is_tirx() {
+            return self.tirx_form(form, given);
+        }
+        if form.is_tirx() {
+            self.needs_tirx(given.callee, &format!("`{}`", form.signature().path()))?;
+        }
+        self.common_form(form, given)
+    }
+
+    pub(super) fn common_form(&mut self, form: Form, mut given: Given) -> Outcome<Val> {
         if form == Form::CallIntrin {
             return self.call_by_name(given).map(Val::Expr);
-        }
-        if given.keywords.iter().any(|keyword| keyword.name == "s_tir") {
-            return Err(self.unsupported(given.span, "the dialect of TVM 0.24 and later"));
         }
         if matches!(form, Form::Abs | Form::IsInf | Form::IsFinite | Form::Min | Form::Max | Form::CeilDiv | Form::Ret)
         {
@@ -70,7 +77,10 @@ impl<'t> Reader<'t> {
         let args = self.match_arguments(form.signature(), given)?;
         let span = args.span;
         let pending = match form {
-            Form::PrimFunc => Ok(Pending::Decorator { private: self.flag(args.optional(0))? }),
+            Form::PrimFunc => {
+                args.optional(2).map(|arg| self.needs_tirx(arg.span, "`s_tir`")).transpose()?;
+                Ok(Pending::Decorator { private: self.flag(args.optional(0))?, s_tir: self.flag(args.optional(2))? })
+            }
             Form::FuncAttr | Form::FuncName | Form::FuncRet | Form::ModuleAttrs => {
                 return self.describe_function(form, &args).map(|()| Val::None);
             }
@@ -87,7 +97,7 @@ impl<'t> Reader<'t> {
 
             Form::Buffer => self.buffer_spec(args.all(), None).map(Pending::Buffer),
             Form::AllocBuffer => self.buffer_spec(args.all(), None).map(Pending::AllocBuffer),
-            Form::DeclBuffer => self.buffer_spec(args.all(), None).map(Pending::DeclBuffer),
+            Form::DeclBuffer => self.buffer_spec(args.all(), None).map(|spec| Pending::DeclBuffer(spec, Attrs::new())),
             Form::MatchBuffer => self.match_buffer(&args),
             Form::Allocate => self.allocate(&args),
             Form::AllocateConst => self.allocate_const(&args),
@@ -278,7 +288,7 @@ impl<'t> Reader<'t> {
         let callee = given.callee;
         let args = self.match_arguments(Form::CallIntrin.signature(), given)?;
         let (dtype, name) = (self.dtype(&args[0])?, self.string(&args[1])?);
-        let short = name.strip_prefix("tir.").unwrap_or(&name);
+        let short = name.strip_prefix("tir.").or_else(|| name.strip_prefix("tirx.")).unwrap_or(&name);
         let Some(intrinsic) = Intrinsic::named(short).or_else(|| Intrinsic::named(short.strip_prefix("tvm_")?)) else {
             let near = nearest(short, Intrinsic::ALL.iter().map(|known| known.signature().name))
                 .map(|near| format!("\"tir.{near}\""));
@@ -301,7 +311,9 @@ impl<'t> Reader<'t> {
             (element, scope) => Type::Pointer {
                 element: element.map_or(Ok(DType::VOID), |element| self.dtype(element))?,
                 scope: scope
-                    .map_or(Ok(if self.for_passes { "global" } else { "" }.into()), |scope| self.string(scope))?,
+                    .map_or(Ok(if self.for_passes || self.is_tirx() { "global" } else { "" }.into()), |scope| {
+                        self.string(scope)
+                    })?,
             },
         };
         Ok(Pending::Var { ty, is_size: false })

@@ -10,6 +10,7 @@ use crate::base::names::identifier;
 use crate::base::{Code, DType, Diagnostic, ScopedMap, Span};
 use crate::tir::builtins::Form;
 use crate::tir::ir::*;
+use crate::tir::jumps;
 use irc_grammar::python::{self as py, ExprId, Suite};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -38,6 +39,11 @@ pub struct State<'t> {
     /// Every name so far, to tell one that is out of scope from one that never was.
     pub bindings: Vec<Binding<'t>>,
     pub undefined: FxHashSet<&'t str>,
+    /// While the signature is being read, the current parameter and those after it.
+    pub unread_params: &'t [ExprId],
+    /// The variables that quoted sizes have made, until a parameter or a declaration names them again.
+    pub quoted: FxHashMap<&'t str, Var>,
+    pub has_jumps: bool,
 
     /// How many bodies the current statement is in. Outside any function it is 0.
     pub depth: usize,
@@ -58,6 +64,8 @@ impl State<'_> {
 pub struct Definition<'t> {
     pub name: Binding<'t>,
     pub private: bool,
+    pub s_tir: bool,
+    pub sizes: &'t [ExprId],
     pub params: &'t [ExprId],
     pub returns: Option<(Type, Span)>,
     pub body: Suite<'t>,
@@ -66,12 +74,19 @@ pub struct Definition<'t> {
 impl<'t> Reader<'t> {
     /// The function, and whether all of it could be read.
     pub(super) fn function(&mut self, definition: Definition<'t>) -> (Function, bool) {
-        let Definition { name: Binding { name, span }, private, params, returns, body } = definition;
+        let Definition { name: Binding { name, span }, private, s_tir, sizes, params, returns, body } = definition;
         let (returns, returns_span) = returns.map_or((None, Span::NONE), |(ty, span)| (Some(ty), span));
         let outer = std::mem::replace(&mut self.function, State { returns, returns_span, ..State::default() });
         let mut body = self.scoped(|this| {
-            params.iter().for_each(|&param| this.function.damaged |= this.param(param).is_err());
-            this.body(body, span)
+            this.function.damaged |= this.open_signature(sizes).is_err();
+            this.scoped(|this| {
+                for (index, &param) in params.iter().enumerate() {
+                    this.function.unread_params = &params[index..];
+                    this.function.damaged |= this.param(param).is_err();
+                }
+                this.function.unread_params = &[];
+                this.body(body, span)
+            })
         });
         let mut state = std::mem::replace(&mut self.function, outer);
 
@@ -89,14 +104,22 @@ impl<'t> Reader<'t> {
         } else if !private {
             state.attrs.entry(key::GLOBAL_SYMBOL.into()).or_insert_with(|| Value::string(name));
         }
-        let function = Function {
+        let mut function = Function {
             name: name.into(),
             params: state.params,
             returns: state.returns,
             attrs: state.attrs,
             body,
+            without_s_tir: self.is_tirx() && !s_tir,
             span,
         };
+        if state.has_jumps {
+            let errors = jumps::misplaced(&function);
+            if self.for_passes && errors.is_empty() {
+                jumps::remove(&mut function);
+            }
+            self.diagnostics.extend(errors);
+        }
         (function, !state.damaged && !state.too_deep)
     }
 
@@ -106,7 +129,7 @@ impl<'t> Reader<'t> {
         };
         let binding = Binding { name: name.of(self.tree.source), span: Span::new(self.file, name) };
         let annotation = annotation.map(|annotation| self.eval(annotation));
-        let repeats = self.names.is_innermost(&binding.name);
+        let repeats = self.names.is_innermost(&binding.name) && !self.function.quoted.contains_key(binding.name);
         self.bind(binding, Val::Poison);
         if repeats {
             return Err(self.error(
@@ -136,7 +159,9 @@ impl<'t> Reader<'t> {
             let Some((ty, is_size)) = self.as_type(&annotation) else {
                 return Err(self.expected("a type, such as `T.Buffer((16,), \"float32\")` or `T.int32`", &annotation));
             };
-            let var = Var::from(VarData { name: binding.name.into(), ty, is_size, span: binding.span });
+            let quoted = self.quoted_earlier(binding, &ty)?;
+            let var =
+                quoted.unwrap_or_else(|| VarData { name: binding.name.into(), ty, is_size, span: binding.span }.into());
             self.bind(binding, Val::Expr(Expr::var(&var, binding.span)));
             Param { var, buffer: None }
         };

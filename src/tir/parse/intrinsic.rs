@@ -18,6 +18,21 @@ impl Reader<'_> {
             (Some(dtype), _) => _ = self.dtype(&dtype)?,
             (None, _) => {}
         }
+        match (intrinsic, &given.positional[..]) {
+            (Intrinsic::BreakLoop | Intrinsic::ContinueLoop, _) => {
+                return self
+                    .match_arguments(intrinsic.signature(), given)
+                    .and_then(|args| self.jump(intrinsic, args.span));
+            }
+            // The newer printer spells out what a barrier's options are by default.
+            (Intrinsic::StorageSync, [_, is_load, blocks])
+                if self.is_tirx()
+                    && (self.expr(is_load)?.as_int(), self.expr(blocks)?.as_int()) == (Some(0), Some(-1)) =>
+            {
+                given.positional.truncate(1)
+            }
+            _ => {}
+        }
         let args = self.match_arguments(intrinsic.signature(), given)?;
         let span = args.span;
         let mut written = args.all();
@@ -57,6 +72,12 @@ impl Reader<'_> {
             );
         }
         Ok(Expr::intrinsic(intrinsic, operands, dtype, span))
+    }
+
+    pub(super) fn jump(&mut self, jump: Intrinsic, span: Span) -> Outcome<Expr> {
+        self.needs_tirx(span, if jump == Intrinsic::BreakLoop { "`break`" } else { "`continue`" })?;
+        self.function.has_jumps = true;
+        Ok(Expr::intrinsic(jump, Vec::new(), DType::VOID, span))
     }
 
     fn operand(&mut self, intrinsic: Intrinsic, arg: &Arg) -> Outcome<Expr> {

@@ -7,7 +7,10 @@ use super::val::{Arg, Val};
 use super::{Outcome, Reader};
 use crate::base::text::count;
 use crate::base::{Code, DType, Diagnostic, Span};
+use crate::tir::analysis::effects::effect;
+use crate::tir::builtins::Effect;
 use crate::tir::ir::*;
+use crate::tir::{build, emit};
 use irc_grammar::python::{ExprId, Suite};
 
 #[derive(Clone)]
@@ -15,6 +18,8 @@ pub struct LoopSpec {
     range: Range,
     kind: ForKind,
     annotations: Attrs,
+    /// The first value and the step. `range` then counts the steps.
+    stride: Option<(Expr, Expr)>,
 }
 
 /// The variable of a launch, if the launch does not make its own.
@@ -30,10 +35,49 @@ impl<'t> Reader<'t> {
     ) -> Outcome<Pending> {
         let range = self.range_between(second.and(Some(first)), second.unwrap_or(first))?;
         if let Some(step @ Arg { val: Val::Int(_) | Val::Expr(_), .. }) = annotations {
-            let error = Diagnostic::error(Code::Unsupported, step.span, "a loop with a step is not supported");
-            return Err(self.report(error.help("loop over the number of steps, and multiply the variable")));
+            self.needs_tirx(step.span, "a loop with a step")?;
         }
-        Ok(Pending::Loops(vec![LoopSpec { range, kind, annotations: self.attrs(annotations)? }]))
+        Ok(Pending::Loops(vec![LoopSpec { range, kind, annotations: self.attrs(annotations)?, stride: None }]))
+    }
+
+    /// The options that a loop has in the newer dialect.
+    pub(super) fn loop_options(
+        &mut self,
+        spec: &mut LoopSpec,
+        step: Option<&Arg>,
+        unroll: Option<&Arg>,
+        dtype: Option<&Arg>,
+    ) -> Outcome<()> {
+        if let Some(arg) = dtype {
+            let dtype = self.dtype(arg)?;
+            if !dtype.is_integer() || !dtype.is_scalar() {
+                return Err(self.error(Code::TypeMismatch, arg.span, "a loop counts in integers"));
+            }
+            let Range { min, extent } = spec.range.clone();
+            spec.range = Range { min: build::cast(min, dtype), extent: build::cast(extent, dtype) };
+        }
+        match unroll {
+            Some(Arg { val: Val::Bool(false), .. }) => {
+                _ = spec.annotations.insert("disable_unroll".into(), Value::bool(true))
+            }
+            Some(times) => _ = spec.annotations.insert("pragma_unroll".into(), self.value(times)?),
+            None => {}
+        }
+        let Some(arg) = step else { return Ok(()) };
+        let Range { min, extent } = spec.range.clone();
+        let step = build::cast(self.integer(arg)?, extent.dtype);
+        match step.as_int() {
+            Some(..=0) => return Err(self.error(Code::BadArgument, arg.span, "a loop's step must be positive")),
+            Some(1) => return Ok(()),
+            None if effect(&step) != Effect::Pure => {
+                return Err(self.unsupported(arg.span, "a step that is read from memory"));
+            }
+            _ => {}
+        }
+        spec.range =
+            Range::from_extent(self.fold(BinOp::FloorDiv, extent + (step.clone() - 1), step.clone(), arg.span)?);
+        spec.stride = Some((min, step));
+        Ok(())
     }
 
     pub(super) fn thread_binding(&mut self, args: &Args) -> Outcome<Pending> {
@@ -58,6 +102,7 @@ impl<'t> Reader<'t> {
             range: Range::from_extent(extent),
             kind: ForKind::Serial,
             annotations: Attrs::new(),
+            stride: None,
         };
         Ok(Pending::Loops(self.each(args.rest(), Self::integer)?.into_iter().map(serial).collect()))
     }
@@ -117,18 +162,28 @@ impl<'t> Reader<'t> {
             ));
         }
         let bindings = targets.iter().map(|&target| self.binding(target)).collect::<Outcome<Vec<_>>>()?;
-        let mut vars = Vec::with_capacity(loops.len());
+        let (mut vars, mut before) = (Vec::with_capacity(loops.len()), Vec::new());
         let mut inner = self.nested(span, loops.len(), &mut |this, out| {
             for (binding, spec) in bindings.iter().zip(loops) {
                 let var = this.define(*binding, Type::Prim(spec.range.extent.dtype));
-                this.function.loops.insert(var.clone(), spec.range.clone());
-                vars.push(var);
+                let Some((first, step)) = &spec.stride else {
+                    this.function.loops.insert(var.clone(), spec.range.clone());
+                    vars.push(var);
+                    continue;
+                };
+                // The body may change the memory that the first value is read from.
+                let first =
+                    if effect(first) == Effect::Pure { first.clone() } else { emit::named(first, &mut before, span) };
+                let counter = Var::new(format!("{}_step", var.name), var.ty.clone(), var.span);
+                let value = first + Expr::var(&counter, span) * step.clone();
+                out.push(Stmt::new(StmtKind::Let { var, value }, span));
+                vars.push(counter);
             }
             this.statements(body, out);
         });
-        for (var, LoopSpec { range, kind, annotations }) in vars.into_iter().zip(loops.iter().cloned()).rev() {
+        for (var, LoopSpec { range, kind, annotations, .. }) in vars.into_iter().zip(loops.iter().cloned()).rev() {
             inner = Stmt::new(StmtKind::For(For { var, range, kind, annotations, body: inner }), span).into();
         }
-        Ok(inner)
+        Ok(if before.is_empty() { inner } else { before.into_iter().chain(inner.iter().cloned()).collect() })
     }
 }

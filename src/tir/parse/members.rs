@@ -7,12 +7,12 @@ use super::{Outcome, Reader, Reported};
 use crate::base::text::{listed, nearest};
 use crate::base::{Code, DType, Diagnostic, Span};
 use crate::tir::build;
-use crate::tir::builtins::{Builtin, Form, Intrinsic, Signature, UNSUPPORTED};
+use crate::tir::builtins::{Builtin, Form, Intrinsic, Signature, UNSUPPORTED, unsupported_in_tirx};
 use crate::tir::ir::Expr;
 use std::rc::Rc;
 
-pub const BUFFER_MEMBERS: [&str; 10] =
-    ["data", "shape", "strides", "elem_offset", "dtype", "name", "scope", "access_ptr", "vload", "vstore"];
+pub const BUFFER_MEMBERS: [&str; 11] =
+    ["data", "shape", "strides", "elem_offset", "dtype", "name", "scope", "access_ptr", "vload", "vstore", "view"];
 
 impl Method {
     fn signature(self) -> &'static Signature {
@@ -22,6 +22,7 @@ impl Method {
             }
             Method::Vload => &Signature { name: ".vload", params: &["begin", "predicate?"], doc: "" },
             Method::Vstore => &Signature { name: ".vstore", params: &["begin", "value", "predicate?"], doc: "" },
+            Method::View => &Signature { name: ".view", params: &["*shape"], doc: "" },
             Method::Scope => &Signature { name: ".scope", params: &[], doc: "" },
             Method::Astype => &Signature { name: ".astype", params: &["dtype"], doc: "" },
         }
@@ -34,7 +35,7 @@ impl Namespace {
         let form = |form: Form| Val::Builtin(Builtin::Form(form));
         Some(match (self, name) {
             (Namespace::Tir, "axis") => Val::Namespace(Namespace::Axis),
-            (Namespace::Tir, "module_attrs") => return None,
+            (Namespace::Tir, "module_attrs" | "TypeVar") => return None,
             (Namespace::Tir, _) => {
                 Builtin::named(name).map(Val::Builtin).or_else(|| DType::parse(name).map(Val::DType))?
             }
@@ -42,8 +43,7 @@ impl Namespace {
             (Namespace::Ir, "module_attrs") => form(Form::ModuleAttrs),
             (Namespace::Ir | Namespace::Script, "ir_module") => Val::Namespace(Namespace::IrModule),
             (Namespace::Tvm, "script") => Val::Namespace(Namespace::Script),
-            (Namespace::Tvm | Namespace::Script, "tir") => Val::Namespace(Namespace::Tir),
-            (Namespace::Tvm | Namespace::Script, "tirx") => Val::Namespace(Namespace::Tirx),
+            (Namespace::Tvm | Namespace::Script, "tir" | "tirx") => Val::Namespace(Namespace::Tir),
             (Namespace::Tvm | Namespace::Script, "relax") => Val::Namespace(Namespace::Relax),
             (Namespace::Script, "ir") => Val::Namespace(Namespace::Ir),
             (Namespace::Script, "parser") => Val::Namespace(Namespace::Script),
@@ -72,6 +72,7 @@ impl Reader<'_> {
             (Val::Buffer(buffer), "name") => Val::Str(buffer.name.clone()),
             (Val::Buffer(_), "scope") => method(Method::Scope),
             (Val::Buffer(_), "access_ptr") => method(Method::AccessPtr),
+            (Val::Buffer(_), "view") => method(Method::View),
             (Val::Buffer(_), "vload") => method(Method::Vload),
             (Val::Buffer(_), "vstore") => method(Method::Vstore),
             (Val::Buffer(_), _) => {
@@ -82,6 +83,7 @@ impl Reader<'_> {
             (Val::Expr(_) | Val::Thread(_) | Val::Region(_), "astype") => method(Method::Astype),
             (Val::Expr(expr), "dtype") => Val::Str(expr.dtype.to_string().into()),
             (Val::IterVar(iter), "var") => Val::Expr(Expr::var(&iter.var, span)),
+            (Val::Pending(pending), "ty") if matches!(**pending, Pending::Var { .. }) => base.val.clone(),
             (Val::Poison, _) => return Err(Reported),
             (val, _) => return Err(self.error(Code::UndefinedName, at, format!("{} has no `{name}`", val.describe()))),
         })
@@ -91,8 +93,13 @@ impl Reader<'_> {
         let written = &self.tree.source[span.range()];
         let builtins = || Builtin::all().map(|builtin| builtin.signature().name);
         let near = match namespace {
-            Namespace::Tir => match UNSUPPORTED.iter().find(|(known, _)| *known == name) {
-                Some((_, what)) => return self.unsupported(span, &format!("`{written}`, which is {what},")),
+            Namespace::Tir => match UNSUPPORTED
+                .iter()
+                .find(|(known, _)| *known == name)
+                .map(|(_, what)| *what)
+                .or_else(|| unsupported_in_tirx(name).filter(|_| self.is_tirx()))
+            {
+                Some(what) => return self.unsupported(span, &format!("`{written}`, which is {what},")),
                 None => nearest(name, builtins().chain(DType::COMMON_NAMES.iter().copied()).chain(["axis"])),
             },
             Namespace::Axis => nearest(name, builtins().filter_map(|name| name.strip_prefix("axis."))),
@@ -102,7 +109,6 @@ impl Reader<'_> {
             Namespace::Ir => nearest(name, ["ir_module", "module_attrs"]),
             Namespace::Module => nearest(name, self.functions.keys().copied()),
             Namespace::Relax => return self.unsupported(span, &format!("`{written}`, which is part of Relax,")),
-            Namespace::Tirx => return self.unsupported(span, "the dialect of TVM 0.24 and later"),
             Namespace::Tvm | Namespace::Script | Namespace::IrModule | Namespace::Foreign => {
                 return self.unsupported(span, &format!("`{written}`, which needs Python to run,"));
             }
@@ -123,6 +129,7 @@ impl Reader<'_> {
         let span = args.span;
         Ok(match method {
             Method::Astype => Val::Expr(self.cast(receiver, &args[0], span, true)?),
+            Method::View => self.view(receiver, &args)?.into(),
             Method::Scope => Val::Str(self.buffer(receiver)?.scope().into()),
             Method::Vload => {
                 let access = self.access(receiver, args[0].items(), args.optional(1), span)?;

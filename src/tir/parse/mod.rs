@@ -14,6 +14,7 @@ mod eval;
 mod forms;
 mod function;
 mod intrinsic;
+mod locals;
 mod loops;
 mod members;
 mod module;
@@ -21,11 +22,13 @@ mod names;
 mod noting;
 mod operators;
 mod pending;
+mod sizes;
 mod stmt;
+mod tirx;
 mod val;
 
 use crate::base::source::FileId;
-use crate::base::{Code, Diagnostic, Index, ScopedMap, SourceFile, Span, diagnostic};
+use crate::base::{Code, Diagnostic, Dialect, Index, ScopedMap, SourceFile, Span, diagnostic};
 use crate::tir::ir::{Module, Type};
 use irc_grammar::python::{self, ExprId, Tree};
 pub use noting::{Meaning, members};
@@ -73,11 +76,13 @@ fn read_noting(
         return (Module::default(), vec![refusal]);
     }
     let (tree, errors) = python::parse(&file.text);
+    let dialect = file.dialect();
     let mut reader = Reader {
         tree: &tree,
         file: file.id,
         diagnostics: errors.into_iter().map(|error| Diagnostic::from_syntax(file.id, error)).collect(),
-        names: names::prelude(),
+        dialect,
+        names: names::prelude(dialect),
         functions: FxHashMap::default(),
         function: function::State::default(),
         expr_depth: 0,
@@ -99,6 +104,7 @@ type Outcome<T> = Result<T, Reported>;
 struct Reader<'t> {
     tree: &'t Tree<'t>,
     file: FileId,
+    dialect: Dialect,
     diagnostics: Vec<Diagnostic>,
     names: ScopedMap<&'t str, Val>,
     /// The functions of the module, each with its result type.

@@ -18,19 +18,10 @@ pub fn other_language(file: &SourceFile) -> Option<Diagnostic> {
     let mut start = 0;
     for line in file.text.split_inclusive('\n').take(20) {
         let code = line.trim_start_matches(['\u{FEFF}', ' ']);
-        let found = match code.starts_with(['#', '"', '\'']) {
-            true => line.find("import tirx").map(|at| (at, 11, "the dialect of TVM 0.24 and later", "")),
-            false => line
-                .find("primfn(")
-                .map(|at| (at, 6, "the old `primfn` syntax", "print the program with `.script()` in TVM")),
-        };
-        if let Some((at, length, what, help)) = found {
-            let error = Diagnostic::error(
-                Code::Unsupported,
-                file.span(start + at..start + at + length),
-                format!("{what} is not supported"),
-            );
-            return Some(if help.is_empty() { error } else { error.help(help) });
+        if let Some(at) = line.find("primfn(").filter(|_| !code.starts_with(['#', '"', '\''])) {
+            let span = file.span(start + at..start + at + "primfn".len());
+            let error = Diagnostic::error(Code::Unsupported, span, "the old `primfn` syntax is not supported");
+            return Some(error.help("print the program with `.script()` in TVM"));
         }
         start += line.len();
     }
@@ -56,7 +47,8 @@ impl<'t> Reader<'t> {
             let error = Diagnostic::error(Code::Misplaced, outside, "this function is outside the module's class");
             self.report(error.label(class, "indent it to put it in this class"));
         }
-        let mut module = Module { attrs: std::mem::take(&mut self.function.attrs), ..Module::default() };
+        let mut module =
+            Module { attrs: std::mem::take(&mut self.function.attrs), dialect: self.dialect, ..Module::default() };
         let (mut verifier, mut complete) = (Verifier::default(), Vec::new());
         let chosen = choose.map_or_else(|| vec![true; found.extents.len()], |choose| choose(&found.extents));
         for (definition, _) in found.definitions.into_iter().zip(chosen).filter(|(_, is_chosen)| *is_chosen) {
@@ -111,11 +103,11 @@ impl<'t> Reader<'t> {
             }
             match stmt.kind {
                 py::StmtKind::Decorator(id) => decorator = Some(self.eval(id)),
-                py::StmtKind::Def { name, params, returns } => {
+                py::StmtKind::Def { name, sizes, params, returns } => {
                     let name = Binding { name: name.of(self.tree.source), span: Span::new(self.file, name) };
                     let last = body.flattened().last().unwrap_or(stmt);
                     let whole = Span::new(self.file, stmt.range.to(last.range));
-                    if self.definition(name, above, params, returns, body, found).is_err() {
+                    if self.definition(name, above, [sizes, params], returns, body, found).is_err() {
                         self.names.insert(name.name, Val::Poison);
                         self.functions.entry(name.name).or_default();
                         continue;
@@ -185,20 +177,20 @@ impl<'t> Reader<'t> {
         &mut self,
         name: Binding<'t>,
         decorator: Option<Arg>,
-        params: List,
+        [sizes, params]: [List; 2],
         returns: Option<ExprId>,
         body: Suite<'t>,
         found: &mut Found<'t>,
     ) -> Outcome<()> {
-        let private = match &decorator {
-            Some(Arg { val: Val::Builtin(Builtin::Form(Form::PrimFunc)), .. }) => false,
-            Some(Arg { val: Val::Pending(pending), .. }) if matches!(**pending, Pending::Decorator { .. }) => {
-                matches!(**pending, Pending::Decorator { private: true })
+        let (private, s_tir) = match &decorator {
+            Some(Arg { val: Val::Builtin(Builtin::Form(Form::PrimFunc)), .. }) => (false, false),
+            Some(Arg { val: Val::Pending(pending), .. }) if let Pending::Decorator { private, s_tir } = **pending => {
+                (private, s_tir)
             }
             Some(other) => return Err(self.expected("`T.prim_func`", other)),
             None => {
                 self.error(Code::Misplaced, name.span, format!("`{}` needs `@T.prim_func` above it", name.name));
-                false
+                (false, false)
             }
         };
         let returns = returns.map(|returns| self.eval(returns));
@@ -217,7 +209,8 @@ impl<'t> Reader<'t> {
             return Err(self.report(error.label(first, "the first is here")));
         }
         self.note_function(name.name, name.span, true);
-        found.definitions.push(Definition { name, private, params: &self.tree[params], returns, body });
+        let (sizes, params) = (&self.tree[sizes], &self.tree[params]);
+        found.definitions.push(Definition { name, private, s_tir, sizes, params, returns, body });
         Ok(())
     }
 
@@ -243,6 +236,9 @@ impl<'t> Reader<'t> {
 
     pub(super) fn import(&mut self, from: Option<ExprId>, names: List) {
         let package = |path: &str| {
+            if path == "typing.TypeVar" {
+                return Val::Builtin(Builtin::Form(Form::TypeVar));
+            }
             let mut parts = path.split('.').map(|part| part.trim_matches(|c: char| c.is_whitespace() || c == '\\'));
             let root = parts.next().filter(|&root| root == "tvm").map(|_| Val::Namespace(Namespace::Tvm));
             let member = |outer: Option<Val>, part: &str| {

@@ -3,7 +3,7 @@
 use super::val::{Namespace, Val};
 use super::{Outcome, Reader};
 use crate::base::text::nearest;
-use crate::base::{Code, Diagnostic, ScopedMap, Span};
+use crate::base::{Code, Diagnostic, Dialect, ScopedMap, Span};
 use crate::tir::builtins::{Builtin, Form};
 use crate::tir::ir::{Expr, Type, Var};
 use irc_grammar::python::{ExprId, ExprKind};
@@ -16,7 +16,7 @@ const PYTHON_BUILTINS: &[&str] =
 const MAX_SUGGESTIONS: usize = 100;
 
 /// The names that need no import, since TVM's printer writes its imports as comments.
-pub fn prelude<'t>() -> ScopedMap<&'t str, Val> {
+pub fn prelude<'t>(dialect: Dialect) -> ScopedMap<&'t str, Val> {
     let mut names = ScopedMap::default();
     for (name, namespace) in
         [("T", Namespace::Tir), ("I", Namespace::Ir), ("R", Namespace::Relax), ("tvm", Namespace::Tvm)]
@@ -25,6 +25,9 @@ pub fn prelude<'t>() -> ScopedMap<&'t str, Val> {
     }
     for (name, form) in [("range", Form::Serial), ("min", Form::Min), ("max", Form::Max), ("abs", Form::Abs)] {
         names.insert(name, Val::Builtin(Builtin::Form(form)));
+    }
+    if dialect == Dialect::Tirx {
+        names.insert("TypeVar", Val::Builtin(Builtin::Form(Form::TypeVar)));
     }
     names
 }
@@ -44,6 +47,7 @@ impl<'t> Reader<'t> {
             Some(val) => Ok(val.clone()),
             None if self.functions.contains_key(name) => Ok(Val::Function(name.into())),
             None if !self.function.undefined.insert(name) => Ok(Val::Poison),
+            None if name == "metadata" && self.is_tirx() => Err(self.unsupported(span, "a reference to `metadata`")),
             None if PYTHON_BUILTINS.contains(&name) => Err(self.unsupported(span, &format!("Python's `{name}`"))),
             None => {
                 let diagnostic = self.undefined(name, span);

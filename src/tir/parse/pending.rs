@@ -23,7 +23,8 @@ pub enum Pending {
     Axis { kind: AxisKind, domain: Range, value: Expr, dtype: DType },
 
     // These last to the end of the body that they are in.
-    DeclBuffer(BufferSpec),
+    /// With the annotations of its allocation, if it makes one.
+    DeclBuffer(BufferSpec, Attrs),
     Allocate { ty: Type, dtype: DType, extents: Vec<Expr>, condition: Expr, annotations: Attrs },
     AllocateConst { dtype: DType, extents: Vec<Expr>, values: Vec<Expr>, annotations: Attrs },
     Let { value: Arg, ty: Option<Type>, var: Option<Var> },
@@ -36,7 +37,9 @@ pub enum Pending {
     Init,
 
     Loops(Vec<LoopSpec>),
-    Decorator { private: bool },
+    Decorator { private: bool, s_tir: bool },
+    /// `T.let[...]`.
+    LetType(Type),
     Stmt(Stmt),
 }
 
@@ -51,7 +54,7 @@ impl Pending {
         match self {
             Pending::Var { .. } => "a new variable",
             Pending::EnvThread { .. } => "a new thread index",
-            Pending::Buffer(_) | Pending::AllocBuffer(_) | Pending::DeclBuffer(_) => "a new buffer",
+            Pending::Buffer(_) | Pending::AllocBuffer(_) | Pending::DeclBuffer(..) => "a new buffer",
             Pending::MatchParam(..) | Pending::MatchRegion(..) => "a matched buffer",
             Pending::Axis { .. } => "a block axis",
             Pending::Allocate { .. } | Pending::AllocateConst { .. } => "an allocation",
@@ -62,6 +65,7 @@ impl Pending {
             Pending::Block(_) => "a block",
             Pending::Init => "a block's first step",
             Pending::Loops(_) => "a loop",
+            Pending::LetType(_) => "an annotation",
             Pending::Decorator { .. } => "a decorator",
         }
     }
@@ -76,7 +80,7 @@ impl Pending {
     pub fn has_scope(&self) -> bool {
         use Pending::*;
         match self {
-            DeclBuffer(_) | Allocate { .. } | AllocateConst { .. } | Let { .. } => true,
+            DeclBuffer(..) | Allocate { .. } | AllocateConst { .. } | Let { .. } => true,
             Launch { .. } | Attr { .. } | Realize { .. } | Block(_) | Init => true,
             Stmt(stmt) => stmt.is_binder(),
             _ => false,
@@ -118,6 +122,10 @@ impl<'t> Reader<'t> {
                 return Err(self.report(error.help("write `name = ` before it")));
             }
             Pending::Var { ty, is_size } => {
+                if let Some(var) = self.quoted_earlier(binding, &ty)? {
+                    self.bind(binding, Val::Expr(Expr::var(&var, binding.span)));
+                    return Ok(None);
+                }
                 let var = Var::from(VarData { name: binding.name.into(), ty, is_size, span: binding.span });
                 self.bind(binding, Val::Expr(Expr::var(&var, binding.span)));
                 self.function.declared.insert(var);
@@ -146,7 +154,7 @@ impl<'t> Reader<'t> {
                 let var = self.define(binding, Type::Prim(dtype));
                 self.open_block(span, "an axis")?.block.axes.push(Axis { var, kind, domain, value });
             }
-            Pending::DeclBuffer(spec) => {
+            Pending::DeclBuffer(spec, annotations) => {
                 let allocates = spec.data.is_none();
                 let buffer = self.make_buffer(spec, binding);
                 if allocates {
@@ -156,7 +164,7 @@ impl<'t> Reader<'t> {
                         dtype,
                         extents,
                         condition: Expr::bool(true),
-                        annotations: Attrs::new(),
+                        annotations,
                     }));
                 }
                 push(StmtKind::DeclBuffer(buffer));
@@ -196,6 +204,7 @@ impl<'t> Reader<'t> {
             Pending::Init => return Ok(Some(Opened::Init)),
             Pending::Stmt(stmt) => out.push(stmt),
             Pending::Loops(_) => return Err(self.error(Code::Misplaced, span, "a loop belongs after `for ... in`")),
+            Pending::LetType(_) => return Err(self.error(Code::Misplaced, span, "this belongs after `name:`")),
             Pending::Decorator { .. } => {
                 return Err(self.error(Code::Misplaced, span, "this belongs after `@`, above a function"));
             }

@@ -8,6 +8,7 @@ use crate::base::text::count;
 use crate::base::{Code, Diagnostic, Span, with_stack};
 use crate::tir::analysis::size::Size;
 use crate::tir::build;
+use crate::tir::builtins::Intrinsic;
 use crate::tir::ir::*;
 use irc_grammar::python::{self as py, ExprId, Suite};
 
@@ -155,8 +156,12 @@ impl<'t> Reader<'t> {
                 let error = Diagnostic::error(Code::Unsupported, span, "`return` with no value is not supported");
                 return Err(self.report(error.help("write `return 0`, or put what follows under an `else`")));
             }
-            py::StmtKind::Break => return Err(self.unsupported(span, "`break`, which TVM has from 0.22,")),
-            py::StmtKind::Continue => return Err(self.unsupported(span, "`continue`, which TVM has from 0.22,")),
+            py::StmtKind::Break => {
+                out.push(Stmt::new(StmtKind::Evaluate(self.jump(Intrinsic::BreakLoop, span)?), span))
+            }
+            py::StmtKind::Continue => {
+                out.push(Stmt::new(StmtKind::Evaluate(self.jump(Intrinsic::ContinueLoop, span)?), span))
+            }
             py::StmtKind::Decorator(_) => {}
             py::StmtKind::Def { .. } => return Err(self.unsupported(span, "a function inside a function")),
             py::StmtKind::Class { .. } => return Err(self.unsupported(span, "a class inside a function")),
@@ -200,6 +205,14 @@ impl<'t> Reader<'t> {
         span: Span,
         out: &mut BodyBuilder,
     ) -> Outcome<Option<Opened>> {
+        if let Some(annotation) = annotation.filter(|_| self.is_tirx()) {
+            let (value, annotation) = (value.map(|value| self.eval(value)), self.eval(annotation));
+            if let Some(value @ Arg { val: Val::Pending(_), .. }) = value {
+                return self.assign(target, None, value, span, out);
+            }
+            let binding = self.binding(target)?;
+            return self.annotated(binding, &annotation, value.as_ref(), span, out).map(|()| None);
+        }
         let Some(value) = value else {
             let error = Diagnostic::error(Code::Unsupported, span, "a name with a type and no value is not supported");
             return Err(self.report(error.help("to declare a size, write `n = T.int32()`")));
@@ -249,7 +262,11 @@ impl<'t> Reader<'t> {
                 Val::Pending(pending) => return self.open(*pending, binding, span, out),
                 Val::Expr(_) | Val::Int(_) | Val::Float(_) | Val::Bool(_) | Val::Region(_) | Val::Poison => {
                     self.warn_if_hidden(binding, &value, place.is_some());
-                    out.push(Stmt::new(self.let_binding(binding, None, &value)?, span));
+                    if self.is_tirx() {
+                        self.unannotated(binding, &value, span, out)?;
+                    } else {
+                        out.push(Stmt::new(self.let_binding(binding, None, &value)?, span));
+                    }
                 }
                 other => self.bind(binding, other),
             }
@@ -313,7 +330,7 @@ impl<'t> Reader<'t> {
 
     pub(super) fn assertion(&mut self, condition: &Arg, message: Option<&Arg>, span: Span) -> Outcome<Stmt> {
         let message = match message {
-            Some(Arg { val: Val::List(_), span }) => Err(self.unsupported(*span, "the dialect of TVM 0.24 and later")),
+            Some(message @ Arg { val: Val::List(_), .. }) => self.assertion_message(message),
             Some(message) => self.expr(message),
             None => Ok(Expr::string("", span)),
         };

@@ -114,8 +114,6 @@ pub enum Namespace {
     /// The class of the module that is being read.
     Module,
     Relax,
-    /// TVM's TIR package from 0.24 on.
-    Tirx,
     /// Any other Python package.
     Foreign,
 }
@@ -127,6 +125,7 @@ pub enum Method {
     Vstore,
     Scope,
     Astype,
+    View,
 }
 
 impl Val {

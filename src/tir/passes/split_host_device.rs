@@ -66,6 +66,7 @@ impl Splitter<'_> {
         let mut to_params: Substitution =
             args.iter().zip(&params).map(|(&arg, param)| (arg.clone(), Expr::var(param, span))).collect();
         let mut kernel = Function {
+            without_s_tir: false,
             name: self.names.fresh(&self.stem).into(),
             params: params.into_iter().map(|var| Param { var, buffer: None }).collect(),
             returns: returns_status.then_some(Type::Prim(DType::INT32)),

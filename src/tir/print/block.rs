@@ -7,7 +7,7 @@ use crate::tir::ir::*;
 impl Printer {
     pub(super) fn block(&mut self, block: &Block) {
         block.axes.iter().for_each(|axis| self.declare_if_loose(&axis.var));
-        self.put("with T.block(");
+        self.put(self.either("with T.block(", "with T.sblock("));
         self.quoted(&block.name);
         self.put("):\n");
         let frame = Frame::new(self.frame().indent + 1, self.usage.end_of(self.next - 1));
@@ -40,7 +40,7 @@ impl Printer {
         self.call_line("T.reads(", |this| this.separated(&block.reads, Self::region));
         self.call_line("T.writes(", |this| this.separated(&block.writes, Self::region));
         if !block.annotations.is_empty() {
-            self.call_line("T.block_attr(", |this| this.attrs(block.annotations.iter()));
+            self.call_line(self.either("T.block_attr(", "T.sblock_attr("), |this| this.attrs(block.annotations.iter()));
         }
         if !buffers_first {
             self.own_buffers(block);
@@ -54,9 +54,9 @@ impl Printer {
         self.close_frame();
     }
 
-    fn own_buffers(&mut self, block: &Block) {
+    pub(super) fn own_buffers(&mut self, block: &Block) {
         for buffer in &block.allocs {
-            self.buffer_line(buffer, "T.alloc_buffer(", |_| {});
+            self.buffer_line(buffer, self.either("T.alloc_buffer(", "T.sblock_alloc_buffer("), |_| {});
         }
         for Match { buffer, source } in &block.matches {
             self.buffer_line(buffer, "T.match_buffer(", |this| this.region(source));

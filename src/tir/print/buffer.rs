@@ -29,6 +29,10 @@ pub struct Fields {
 }
 
 impl Fields {
+    pub fn with_data(buffer: &Buffer) -> Fields {
+        Fields { inline: vec![(buffer.data.clone(), "data".to_owned())] }
+    }
+
     fn is_inline(&self, var: Option<&Var>) -> bool {
         self.inline.iter().any(|(known, _)| Some(known) == var)
     }
@@ -36,7 +40,7 @@ impl Fields {
 
 impl Printer {
     pub(super) fn buffer_param(&mut self, buffer: &Buffer) {
-        let name = self.name_buffer(buffer, Fields { inline: vec![(buffer.data.clone(), "data".to_owned())] }, 0);
+        let name = self.name_buffer(buffer, Fields::with_data(buffer), 0);
         _ = write!(self.out, "{name}: T.Buffer(");
         self.tuple(&buffer.shape, Self::expr);
         _ = write!(self.out, ", \"{}\")", buffer.dtype);
@@ -111,6 +115,9 @@ impl Printer {
 
     pub(super) fn name_buffer(&mut self, buffer: &Buffer, fields: Fields, frame: usize) -> Name {
         let name = self.define_in(frame, buffer.id(), &buffer.name);
+        if self.is_tirx() && fields.is_inline(Some(&buffer.data)) {
+            self.tirx.owners.insert(buffer.data.clone(), buffer.clone());
+        }
         for (var, part) in fields.inline {
             self.write_as(var.id(), format!("{name}.{part}").into(), frame);
         }
@@ -118,10 +125,19 @@ impl Printer {
     }
 
     pub(super) fn buffer_arguments(&mut self, buffer: &Buffer, fields: &Fields) {
+        self.shape_and_type(buffer);
+        self.buffer_options(buffer, fields, "global");
+    }
+
+    pub(super) fn shape_and_type(&mut self, buffer: &Buffer) {
         self.tuple(&buffer.shape, Self::expr);
         if buffer.dtype != DType::FLOAT32 {
             _ = write!(self.out, ", \"{}\"", buffer.dtype);
         }
+    }
+
+    /// The keyword arguments. The call implies `scope`.
+    pub(super) fn buffer_options(&mut self, buffer: &Buffer, fields: &Fields, scope: &str) {
         if !fields.is_inline(Some(&buffer.data)) {
             self.put(", data=");
             self.var(&buffer.data);
@@ -139,7 +155,7 @@ impl Printer {
             self.put(", elem_offset=");
             self.expr(&buffer.elem_offset);
         }
-        if buffer.scope() != "global" {
+        if buffer.scope() != scope {
             self.put(", scope=");
             self.quoted(buffer.scope());
         }

@@ -128,7 +128,7 @@ impl Printer {
     }
 
     /// Writes `start`, then `args` and a closing bracket.
-    fn call<'e>(&mut self, start: &str, args: impl IntoIterator<Item = &'e Expr>) {
+    pub(super) fn call<'e>(&mut self, start: &str, args: impl IntoIterator<Item = &'e Expr>) {
         self.put(start);
         self.separated(args, Self::expr);
         self.put(")");
@@ -177,6 +177,9 @@ impl Printer {
                 self.call("(", args);
             }
             ExprKind::Call { callee: Callee::Intrinsic(intrinsic), args } => {
+                if self.is_tirx() && self.tirx_call(*intrinsic, args) {
+                    return;
+                }
                 self.put("T.");
                 self.put(intrinsic.signature().name);
                 let dtype = || Expr::string(expr.dtype.to_string(), Span::NONE);
@@ -191,6 +194,9 @@ impl Printer {
 
     /// A load, or with a value a store.
     pub(super) fn access(&mut self, access: &Access, stored: Option<&Expr>) {
+        if self.is_tirx() && access.predicate.is_some() {
+            return self.masked(access, stored);
+        }
         self.buffer(&access.buffer);
         if let Some(predicate) = &access.predicate {
             self.put(if stored.is_some() { ".vstore(" } else { ".vload(" });
@@ -201,7 +207,17 @@ impl Printer {
             }
             return self.call(", predicate=", [predicate]);
         }
-        self.subscript(&access.indices, |this, index| match as_slice(index) {
+        if !self.tirx.is_scalar(&access.buffer) {
+            self.indices(&access.indices);
+        }
+        if let Some(value) = stored {
+            self.put(" = ");
+            self.expr(value);
+        }
+    }
+
+    fn indices(&mut self, indices: &[Expr]) {
+        self.subscript(indices, |this, index| match as_slice(index) {
             Some((start, stop, step)) => {
                 this.slice(start, &stop);
                 if step != 1 {
@@ -211,10 +227,6 @@ impl Printer {
             }
             None => this.expr(index),
         });
-        if let Some(value) = stored {
-            self.put(" = ");
-            self.expr(value);
-        }
     }
 
     pub(super) fn region(&mut self, region: &Region) {

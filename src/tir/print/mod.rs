@@ -1,4 +1,4 @@
-//! Prints TVMScript, with the same text as TVM 0.19's printer.
+//! Prints TVMScript, with the same text as the printer of TVM 0.19 or 0.27.
 //!
 //! Whatever is printed reads back to an equal module. Where TVM's own text would not, this wins.
 
@@ -6,38 +6,41 @@ mod block;
 mod buffer;
 mod expr;
 mod scope;
+mod sizes;
 mod stmt;
+mod tirx;
 mod usage;
 mod value;
 
+use crate::base::Dialect;
+use crate::tir::dialect::fitted;
 use crate::tir::ir::*;
 use scope::{Frame, Names};
 use usage::Usage;
 
 /// A lone function as a function, and any other module as a class.
 pub fn module(module: &Module) -> String {
-    const TIR_IMPORT: &str = "# from tvm.script import tir as T\n\n";
     let mut printer = Printer::new(module);
-    if let ([function], true) = (&module.functions[..], module.is_lone_function && module.attrs.is_empty()) {
-        printer.put(TIR_IMPORT);
-        printer.function(function, 0);
-        return printer.out;
+    let is_lone = module.functions.len() == 1 && module.is_lone_function && module.attrs.is_empty();
+    printer.put(if is_lone { "" } else { "# from tvm.script import ir as I\n" });
+    if !module.functions.is_empty() {
+        printer.put(printer.either(
+            "# from tvm.script import tir as T\n",
+            "# from tvm.script import tirx as T\n# from tvm.tirx.layout import Axis\n",
+        ));
     }
-    printer.put("# from tvm.script import ir as I\n");
-    printer.put(if module.functions.is_empty() { "\n" } else { TIR_IMPORT });
-    printer.put("@I.ir_module\nclass Module:\n");
-    if !module.attrs.is_empty() {
-        printer.put("    I.module_attrs(");
-        printer.attrs(module.attrs.iter());
-        printer.put(")\n");
-    } else if module.functions.is_empty() {
-        printer.put("    pass\n");
+    printer.put("\n");
+    let after_imports = printer.out.len();
+    if is_lone {
+        printer.function(&module.functions[0], 0)
+    } else {
+        printer.class(module)
     }
-    let mut functions: Vec<&Function> = module.functions.iter().collect();
-    functions.sort_by_key(|function| (&*function.name == "main", &function.name));
-    for (index, function) in functions.into_iter().enumerate() {
-        printer.put(if index == 0 { "" } else { "\n" });
-        printer.function(function, 1);
+    if !printer.tirx.type_vars.is_empty() {
+        let lines: String =
+            printer.tirx.type_vars.iter().map(|name| format!("{name} = TypeVar(\"{name}\")\n")).collect();
+        printer.out.insert_str(after_imports, &lines);
+        printer.out.insert_str(0, "# from typing import TypeVar\n");
     }
     printer.out
 }
@@ -62,21 +65,45 @@ struct Printer {
     loops: rustc_hash::FxHashMap<Var, Range>,
     /// What comes before the name of a function that is called.
     callee_prefix: &'static str,
+    dialect: Dialect,
+    tirx: tirx::State,
 }
 
 impl Printer {
     fn new(module: &Module) -> Printer {
-        let reserved = ["I", "T", "R", "cls", "Module", "range"].map(Name::from);
+        let is_tirx = module.dialect == Dialect::Tirx;
+        // A quoted size with one of these names would be taken for what the name already means.
+        let known: &[&str] = if is_tirx { &["TypeVar", "tvm", "min", "max", "abs"] } else { &[] };
+        let reserved = ["I", "T", "R", "cls", "Module", "range"].iter().chain(known).map(|&name| Name::from(name));
         let function_names = module.functions.iter().map(|function| function.name.clone());
         Printer {
             out: String::new(),
             insertions: Vec::new(),
             frames: Vec::new(),
-            names: Names::new(reserved.into_iter().chain(function_names)),
+            names: Names::new(reserved.chain(function_names)),
             usage: Usage::default(),
             next: 0,
             loops: Default::default(),
             callee_prefix: "Module.",
+            dialect: module.dialect,
+            tirx: if is_tirx { tirx::State::of(module) } else { tirx::State::default() },
+        }
+    }
+
+    fn class(&mut self, module: &Module) {
+        self.put("@I.ir_module\nclass Module:\n");
+        if !module.attrs.is_empty() {
+            self.put("    I.module_attrs(");
+            self.attrs(module.attrs.iter());
+            self.put(")\n");
+        } else if module.functions.is_empty() {
+            self.put("    pass\n");
+        }
+        let mut functions: Vec<&Function> = module.functions.iter().collect();
+        functions.sort_by_key(|function| (&*function.name == "main", &function.name));
+        for (index, function) in functions.into_iter().enumerate() {
+            self.put(if index == 0 { "" } else { "\n" });
+            self.function(function, 1);
         }
     }
 
@@ -97,13 +124,21 @@ impl Printer {
     }
 
     fn function(&mut self, function: &Function, indent: usize) {
+        let newer = self.is_tirx().then(|| fitted(function));
+        newer.iter().for_each(|function| self.tirx.start(function));
+        let function = newer.as_ref().unwrap_or(function);
         let start = self.out.len();
         (self.usage, self.next) = (Usage::of(function), 0);
         self.callee_prefix = if indent == 0 { "" } else { "Module." };
         self.loops.clear();
         let margin = "    ".repeat(indent);
-        let private = if function.global_symbol().is_none() { "(private=True)" } else { "" };
-        self.put(&format!("{margin}@T.prim_func{private}\n{margin}def {}(", function.name));
+        let options = match (function.global_symbol(), self.is_tirx() && !function.without_s_tir) {
+            (None, true) => "(private=True, s_tir=True)",
+            (None, false) => "(private=True)",
+            (Some(_), true) => "(s_tir=True)",
+            (Some(_), false) => "",
+        };
+        self.put(&format!("{margin}@T.prim_func{options}\n{margin}def {}(", function.name));
         self.frames.push(Frame::new(indent + 1, u32::MAX));
         let matched = self.params(&function.params);
         self.put(")");
@@ -128,8 +163,8 @@ impl Printer {
             Some(root) => {
                 self.next += 1;
                 self.start_line();
-                self.put("# with T.block(\"root\"):\n");
-                root.allocs.iter().for_each(|buffer| self.buffer_line(buffer, "T.alloc_buffer(", |_| {}));
+                self.put(self.either("# with T.block(\"root\"):\n", "# with T.sblock(\"root\"):\n"));
+                self.own_buffers(root);
                 self.statements(&root.body);
             }
             None => self.statements(&function.body),
@@ -145,6 +180,9 @@ impl Printer {
             if let Some(buffer) = buffer {
                 let constant = buffer.shape.iter().all(|size| size.as_int().is_some());
                 let alone = !this.usage.var(var).is_used && this.usage.var(&buffer.data).definitions == 1;
+                if this.is_tirx() && alone && buffer::has_usual_pointer(buffer) && this.fits_signature(buffer, params) {
+                    return this.sized_param(buffer, params);
+                }
                 if constant
                     && alone
                     && buffer.is_plain()
@@ -155,7 +193,7 @@ impl Printer {
                 }
                 matched.push((var, buffer));
             }
-            let name = this.define(var.id(), &var.name);
+            let name = this.define_var(var);
             this.put(&name);
             this.put(": ");
             if var.is_size { this.declaration(var) } else { this.ty(&var.ty) }

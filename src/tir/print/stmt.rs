@@ -3,15 +3,15 @@
 use super::Printer;
 use super::buffer::{Pointer, has_usual_pointer};
 use super::scope::{Frame, Habit};
-use crate::base::{DType, with_stack};
+use crate::base::{DType, Dialect, with_stack};
 use crate::tir::ir::*;
 use crate::tir::visit::uses_var;
 use std::fmt::Write;
 
-/// Whether `T.decl_buffer` with no `data` says all that `allocate` and `next` do.
-fn declared_together<'s>(allocate: &Allocate, next: Option<&'s Stmt>) -> Option<&'s Buffer> {
+/// Whether one call in `dialect` says all that `allocate` and `next` do.
+pub fn declared_together<'s>(allocate: &Allocate, next: Option<&'s Stmt>, dialect: Dialect) -> Option<&'s Buffer> {
     let StmtKind::DeclBuffer(buffer) = &next?.kind else { return None };
-    let plain = allocate.condition.as_int() == Some(1) && allocate.annotations.is_empty();
+    let plain = allocate.condition.as_int() == Some(1) && (allocate.annotations.is_empty() || dialect == Dialect::Tirx);
     let same = buffer.data == allocate.var && buffer.dtype == allocate.dtype && buffer.shape == allocate.extents;
     (plain && same && has_usual_pointer(buffer)).then_some(buffer)
 }
@@ -61,7 +61,8 @@ impl Printer {
                     self.frame().habit = Habit::None;
                 }
             } else {
-                with_stack(|| self.stmt(stmt, following.is_empty()));
+                // The newer printer leaves `with` out only for a statement that is alone in its body.
+                with_stack(|| self.stmt(stmt, following.is_empty() && (is_first || !self.is_tirx())));
                 if following.is_empty() {
                     return;
                 }
@@ -119,11 +120,18 @@ impl Printer {
             StmtKind::Launch(node) => return self.launch(node, start, is_last),
             StmtKind::Attr(node) => {
                 self.put("T.attr(");
-                self.value(&node.node);
-                self.put(", ");
+                let is_entry =
+                    self.is_tirx() && matches!(&node.node, Value::Expr(node) if *node == Expr::int(0, DType::INT32));
+                if is_entry {
+                    self.put("{");
+                } else {
+                    self.value(&node.node);
+                    self.put(", ");
+                }
                 self.quoted(&node.key);
-                self.put(", ");
+                self.put(if is_entry { ": " } else { ", " });
                 self.expr(&node.value);
+                self.put(if is_entry { "}" } else { "" });
                 return self.scope(start, &node.body, !is_last, |_| None);
             }
             StmtKind::Realize { region, scope, condition, body } => {
@@ -189,9 +197,12 @@ impl Printer {
         match &stmt.kind {
             StmtKind::DeclBuffer(buffer) => declared = Some((buffer, Pointer::Given)),
             StmtKind::Allocate(node) if !self.usage.var(&node.var).is_loose => {
-                if let Some(buffer) = declared_together(node, rest.first()) {
+                if let Some(buffer) = declared_together(node, rest.first(), self.dialect) {
                     (declared, rest) = (Some((buffer, Pointer::Allocated)), &rest[1..]);
                     self.next += 1;
+                    if self.tirx.is_scalar(buffer) {
+                        return Some(self.scalar(buffer, rest));
+                    }
                 }
             }
             _ => {}
@@ -200,13 +211,25 @@ impl Printer {
         let start = self.start_line();
         let mut defines = None;
         match (&stmt.kind, declared.zip(fields.as_ref())) {
+            (kind, Some(((buffer, pointer), fields))) if self.is_tirx() => {
+                self.tirx_buffer(buffer, pointer, fields);
+                if let StmtKind::Allocate(node) = kind {
+                    self.annotations(&node.annotations);
+                }
+            }
             (_, Some(((buffer, _), fields))) => {
                 self.put("T.decl_buffer(");
                 self.buffer_arguments(buffer, fields);
             }
             (StmtKind::Assert { condition, message }, _) => {
                 self.put(if with { "T.Assert(" } else { "assert " });
-                self.separated([condition, message], Self::expr);
+                self.expr(condition);
+                self.put(", ");
+                if self.is_tirx() {
+                    self.assertion_message(message)
+                } else {
+                    self.expr(message)
+                }
                 if !with {
                     self.put("\n");
                     return Some(rest);
@@ -215,12 +238,12 @@ impl Printer {
             (StmtKind::Let { var, value }, _) => {
                 self.declare_if_loose(var);
                 let is_declared = self.name_of(var.id()).is_some();
-                with |= is_declared;
-                if !with {
+                with |= is_declared && !self.is_tirx();
+                if !with && !is_declared {
                     self.plain_let(var, value, start);
                     return Some(rest);
                 }
-                self.put("T.LetStmt(");
+                self.put(self.either("T.LetStmt(", "T.bind("));
                 self.expr(value);
                 if is_declared {
                     self.put(", var=");
@@ -278,8 +301,9 @@ impl Printer {
         let name = self.define_var(var);
         self.put(&name);
         if var.dtype() != DType::VOID {
-            self.put(": ");
+            self.put(self.either(": ", ": T.let["));
             self.ty(&var.ty);
+            self.put(self.either("", "]"));
         }
         self.put(" = ");
         let left = self.out.split_off(value_end);

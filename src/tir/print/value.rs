@@ -43,9 +43,13 @@ impl Printer {
     pub(super) fn attrs<'a>(&mut self, attrs: impl Iterator<Item = (&'a Name, &'a Value)>) {
         self.put("{");
         self.separated(attrs, |this, (key, value)| {
-            this.quoted(key);
+            this.quoted(&if this.is_tirx() { super::tirx::key_name(key) } else { (&**key).into() });
             this.put(": ");
-            this.value(value);
+            if this.is_tirx() && &**key == key::KERNEL_LAUNCH_PARAMS {
+                this.launch_params(value)
+            } else {
+                this.value(value)
+            }
         });
         self.put("}");
     }
@@ -61,6 +65,7 @@ impl Printer {
     pub(super) fn value(&mut self, value: &Value) {
         match value {
             Value::None => self.put("None"),
+            Value::Expr(expr) if self.is_tirx() => self.bare_value(expr),
             Value::Expr(expr) => self.expr(expr),
             Value::Buffer(buffer) => self.buffer(buffer),
             Value::Target(target) => self.target(target),
@@ -114,7 +119,11 @@ impl Printer {
 
     fn target(&mut self, target: &Target) {
         self.put("T.target(");
+        let has_flags = |target: &Target| matches!(target.spelling().0, Spelling::Text(text) if text.contains(' '));
         match target.spelling() {
+            _ if self.is_tirx() && (has_flags(target) || target.host().is_some_and(|host| has_flags(&host))) => {
+                self.json(&super::tirx::target_dict(target))
+            }
             (Spelling::Text(text), Some(host)) => {
                 self.quoted(text);
                 self.put(", host=");

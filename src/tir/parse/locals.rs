@@ -1,0 +1,80 @@
+//! Assignments to names in the newer dialect, where only `T.let` makes one that cannot change.
+
+use super::names::Binding;
+use super::pending::Pending;
+use super::val::{Arg, Val};
+use super::{Outcome, Reader};
+use crate::base::{DType, Span};
+use crate::tir::builtins::{Builtin, Form};
+use crate::tir::emit;
+use crate::tir::ir::*;
+
+impl<'t> Reader<'t> {
+    /// `name: annotation = value`.
+    pub(super) fn annotated(
+        &mut self,
+        binding: Binding<'t>,
+        annotation: &Arg,
+        value: Option<&Arg>,
+        span: Span,
+        out: &mut BodyBuilder,
+    ) -> Outcome<()> {
+        let ty = match &annotation.val {
+            Val::Builtin(Builtin::Form(Form::LetType)) => None,
+            Val::Pending(pending) if let Pending::LetType(ty) = &**pending => Some(ty.clone()),
+            _ => match self.ty(annotation)? {
+                Type::Prim(dtype) if dtype.is_number() => return self.local(binding, dtype, value, span, out),
+                ty => Some(ty),
+            },
+        };
+        let Some(value) = value else { return Err(self.misplaced(span, "a name that cannot change needs a value")) };
+        out.push(Stmt::new(self.let_binding(binding, ty.map(|ty| (ty, annotation.span)), value)?, span));
+        Ok(())
+    }
+
+    /// `name = value`, which stores to a local if the name is one, and else makes one.
+    pub(super) fn unannotated(
+        &mut self,
+        binding: Binding<'t>,
+        value: &Arg,
+        span: Span,
+        out: &mut BodyBuilder,
+    ) -> Outcome<()> {
+        let existing = match self.names.get(&binding.name) {
+            Some(Val::Buffer(buffer)) => Some(buffer),
+            Some(Val::Expr(expr)) if let ExprKind::Load(access) = &expr.kind => Some(&access.buffer),
+            _ => None,
+        };
+        if let Some(buffer) = existing.filter(|buffer| matches!(&buffer.shape[..], [size] if size.as_int() == Some(1)))
+        {
+            let access = emit::element(buffer, emit::int(0));
+            self.note_use(binding.name, binding.span);
+            out.push(self.store(access, value, binding.span, span)?);
+            return Ok(());
+        }
+        match self.expr(value)?.dtype {
+            dtype if dtype.is_number() => self.local(binding, dtype, Some(value), span, out),
+            _ => self.let_binding(binding, None, value).map(|kind| out.push(Stmt::new(kind, span))),
+        }
+    }
+
+    /// A local is one element of memory, and its name stands for a load of that.
+    fn local(
+        &mut self,
+        binding: Binding<'t>,
+        dtype: DType,
+        value: Option<&Arg>,
+        span: Span,
+        out: &mut BodyBuilder,
+    ) -> Outcome<()> {
+        let data = Var::new(binding.name, Type::pointer(dtype.stored(), "local"), binding.span);
+        let buffer = Buffer::from(BufferData::new(binding.name.into(), data, dtype, vec![emit::int(1)], binding.span));
+        let access = emit::element(&buffer, emit::int(0));
+        let store = value.map(|value| self.store(access.clone(), value, binding.span, span)).transpose()?;
+        self.function.buffers.insert(buffer.data.clone(), buffer.clone());
+        self.bind(binding, Val::Expr(emit::load(access, binding.span)));
+        let allocation = [emit::allocate(&buffer, span), Stmt::new(StmtKind::DeclBuffer(buffer), span)];
+        allocation.into_iter().chain(store).for_each(|stmt| out.push(stmt));
+        Ok(())
+    }
+}

@@ -1,0 +1,122 @@
+//! The symbolic sizes of the newer dialect: type variables, and quoted dimensions of parameters.
+
+use super::arguments::Given;
+use super::names::Binding;
+use super::val::{Arg, Val};
+use super::{Outcome, Reader};
+use crate::base::{Code, DType, Span};
+use crate::tir::builtins::Builtin;
+use crate::tir::ir::*;
+use irc_grammar::python::{self as py, ExprId, Tree};
+
+/// The longest quoted dimension, which bounds how deeply one can nest.
+const MAX_QUOTED: usize = 1000;
+
+impl<'t> Reader<'t> {
+    /// Gives the function its own copy of each `TypeVar`, and the sizes of `def f[n](...)`.
+    pub(super) fn open_signature(&mut self, sizes: &[ExprId]) -> Outcome<()> {
+        let copy = |&name: &&'t str| match self.names.get(&name)? {
+            Val::Expr(expr) => Some((name, expr.as_var()?.fresh())),
+            _ => None,
+        };
+        let outer: Vec<_> = if self.is_tirx() { self.names.keys().filter_map(copy).collect() } else { Vec::new() };
+        for (name, var) in outer {
+            self.names.insert(name, Val::Expr(Expr::var(&var, var.span)));
+        }
+        for &size in sizes {
+            let span = self.span(size);
+            self.needs_tirx(span, "a type parameter")?;
+            match self.tree[size].kind {
+                py::ExprKind::Param { name, annotation, default: None }
+                    if annotation.is_none_or(|bound| self.tree.text(bound) == "int") =>
+                {
+                    let binding = Binding { name: name.of(self.tree.source), span: Span::new(self.file, name) };
+                    self.define(binding, Type::Prim(DType::INT64));
+                }
+                _ => return Err(self.unsupported(span, "a type parameter that is not a plain size")),
+            }
+        }
+        Ok(())
+    }
+
+    /// A dimension such as `"n"` or `"n * 2"`. A name that is new in it is a new variable.
+    pub(super) fn quoted_size(&mut self, arg: &Arg, text: &str) -> Outcome<Arg> {
+        // Its names must be slices of the file, so it is read from there.
+        let written = self.tree.source.get(arg.span.range()).and_then(|all| all.get(1..all.len().checked_sub(1)?));
+        let Some(written) = written.filter(|written| *written == text && text.len() <= MAX_QUOTED) else {
+            return Err(self.unsupported(arg.span, "a quoted size that is not one short, plain string"));
+        };
+        let (tree, errors) = py::parse(written);
+        match tree.top_level().flattened() {
+            [py::Stmt { kind: py::StmtKind::Expr(id), .. }] if errors.is_empty() => {
+                self.quoted_part(&tree, *id, arg.span.start + 1)
+            }
+            _ => {
+                Err(self.error(Code::SyntaxError, arg.span, "a quoted size must be an expression, such as `\"n + 1\"`"))
+            }
+        }
+    }
+
+    fn quoted_part(&mut self, tree: &Tree<'t>, id: ExprId, offset: u32) -> Outcome<Arg> {
+        let range = tree[id].range;
+        let span = Span { file: self.file, start: range.start + offset, end: range.end + offset };
+        let part = |this: &mut Self, id: ExprId| crate::base::with_stack(|| this.quoted_part(tree, id, offset));
+        let val = match tree[id].kind {
+            py::ExprKind::Name => self.quoted_name(Binding { name: tree.text(id), span })?,
+            py::ExprKind::Int if let Some(value) = py::literal::int(tree.text(id)) => Val::Int(value),
+            py::ExprKind::Str if let Ok(text) = py::literal::string(tree.text(id)) => Val::Str(text.into()),
+            py::ExprKind::Paren(inner) => part(self, inner)?.val,
+            py::ExprKind::Unary(op, operand) => {
+                part(self, operand).and_then(|operand| self.unary(op, &operand, span))?
+            }
+            py::ExprKind::Binary(op, a, b) => {
+                let (a, b) = (part(self, a)?, part(self, b)?);
+                self.operator(op, &a, &b, span)?
+            }
+            py::ExprKind::Attribute { base, name } => {
+                part(self, base).and_then(|base| self.member(base, name.of(tree.source), span, span))?
+            }
+            py::ExprKind::Call { callee, args } => {
+                let callee = part(self, callee)?;
+                let positional = tree[args].iter().map(|&arg| part(self, arg)).collect::<Outcome<_>>()?;
+                let given = Given { positional, keywords: Vec::new(), callee: callee.span, span };
+                match callee.val {
+                    Val::DType(dtype) => self.construct(dtype, given)?,
+                    Val::Builtin(Builtin::Form(form)) => self.form(form, given)?,
+                    Val::Builtin(Builtin::Intrinsic(intrinsic)) => Val::Expr(self.intrinsic(intrinsic, given)?),
+                    _ => return Err(self.expected("a builtin", &callee)),
+                }
+            }
+            _ => return Err(self.unsupported(span, "this in a quoted size")),
+        };
+        Ok(Arg { val, span })
+    }
+
+    fn quoted_name(&mut self, binding: Binding<'t>) -> Outcome<Val> {
+        // A parameter that is still to come gives the type, and hides any outer name.
+        let later = self.function.unread_params.iter().find_map(|&param| match self.tree[param].kind {
+            py::ExprKind::Param { name, annotation, .. } if name.of(self.tree.source) == binding.name => annotation,
+            _ => None,
+        });
+        let is_known =
+            self.function.quoted.contains_key(binding.name) || later.is_none() && self.names.contains(&binding.name);
+        if is_known {
+            return self.lookup(binding.name, binding.span);
+        }
+        let named = later.and_then(|annotation| DType::parse(self.tree.text(annotation).rsplit('.').next()?));
+        let var = self.define(binding, Type::Prim(named.unwrap_or(DType::INT32)));
+        self.function.quoted.insert(binding.name, var.clone());
+        Ok(Val::Expr(Expr::var(&var, binding.span)))
+    }
+
+    /// The variable of a quoted size, if `binding` with the type `ty` only names it again.
+    pub(super) fn quoted_earlier(&mut self, binding: Binding<'t>, ty: &Type) -> Outcome<Option<Var>> {
+        match self.function.quoted.remove(binding.name) {
+            Some(var) if var.ty != *ty => {
+                let message = format!("`{}` is `{}` where it is quoted as a size", var.name, var.dtype());
+                Err(self.error(Code::TypeMismatch, binding.span, message))
+            }
+            var => Ok(var),
+        }
+    }
+}
