@@ -32,6 +32,7 @@ mod interp;
 #[path = "../lsp/mod.rs"]
 pub mod lsp;
 mod pipeline;
+mod reduce;
 mod relay;
 mod runtime;
 mod tir;

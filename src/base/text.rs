@@ -24,7 +24,7 @@ pub fn count(number: usize, noun: &str) -> String {
         (1, _) => format!("1 {noun}"),
         (_, "index") => format!("{number} indices"),
         (_, "axis") => format!("{number} axes"),
-        (_, "fix") => format!("{number} fixes"),
+        (_, "fix" | "pass") => format!("{number} {noun}es"),
         _ => format!("{number} {noun}s"),
     }
 }

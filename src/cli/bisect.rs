@@ -8,7 +8,7 @@ use super::execute::{ExecuteArgs, Job};
 use super::instruments::{PassArgs, Plan};
 use super::tensors::Inputs;
 use super::timer::Timer;
-use super::{Console, Failure, Outcome, Verdict, run_relay};
+use super::{Console, Failure, Outcome, Verdict, bisect_dump, dump, run_relay};
 use crate::base::{Diagnostic, Sources, Target, Tensor};
 use crate::pipeline::{Cut, LOWERING, Language, Planned, Program, Purpose, Request, compare};
 use crate::tir::passes::retarget;
@@ -16,13 +16,10 @@ use rustc_hash::FxHashMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-/// A longer diff is cut short.
-const MAX_DIFF_LINES: usize = 200;
-
 #[derive(clap::Args)]
 #[command(mut_arg("level", |level| level.default_value("4").help("The level that is in doubt")))]
 pub struct Args {
-    /// The program, or - for standard input
+    /// The program, or - for standard input. Or what TVM dumped: a folder of numbered files, or a PrintAfterAll log
     file: PathBuf,
     /// The level to compare with. --require-pass does not apply to it
     #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(u8).range(0..=4))]
@@ -81,6 +78,11 @@ struct Bisection<'b> {
 }
 
 pub fn run(args: Args, console: &mut Console) -> Outcome {
+    let mut sources = Sources::default();
+    if let Some(stages) = dump::read(&console.resolve(&args.file), &mut sources)? {
+        args.execute.refuse_for_dump()?;
+        return bisect_dump::run(&stages, &sources, console);
+    }
     args.execute.on_its_thread(|| {
         let (plan, inputs, mut sources) = (args.options.plan()?, args.execute.inputs(console)?, Sources::default());
         let Some(program) = console.load(&args.file, Purpose::Transform, &mut sources)? else {
@@ -208,11 +210,6 @@ impl Bisection<'_> {
         let name = steps[position].invocation.pass.name;
         let earlier = steps[..position].iter().filter(|step| step.runs && step.invocation.pass.name == name).count();
         self.plan.suspect = Some((name, earlier));
-        let log = self.attempt(taken)?.log;
-        let mut text: String = log.lines().take(MAX_DIFF_LINES).flat_map(|line| [line, "\n"]).collect();
-        if let Some(more @ 1..) = log.lines().count().checked_sub(MAX_DIFF_LINES) {
-            text += &format!("... and {more} more lines; `irc lower --print-changed` shows them all\n");
-        }
-        Ok(text)
+        Ok(self.attempt(taken)?.log)
     }
 }

@@ -11,7 +11,7 @@ use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 /// More than this many diagnostics for one file would only bury the first.
-const MAX_SHOWN: usize = 100;
+pub const MAX_SHOWN: usize = 100;
 
 #[derive(clap::Args, Clone, Copy, Default)]
 #[command(next_help_heading = "Everywhere")]

@@ -92,6 +92,14 @@ impl ExecuteArgs {
         if uses_cpu { rayon::scope(|_| stacker::grow(STACK_BYTES, command)) } else { command() }
     }
 
+    pub fn refuse_for_dump(&self) -> Result<(), Failure> {
+        if !self.is_interpreted() || self.entry.is_some() || !self.inputs.is_empty() || !self.input.is_empty() {
+            let message = "each function of a dump is run in the interpreter, on inputs that are made up";
+            return Err(Failure::usage(message).with_help("leave out `--target`, `--entry` and the inputs"));
+        }
+        Ok(())
+    }
+
     /// Checks the flags against one another, and reads the inputs.
     pub fn inputs(&self, console: &Console) -> Result<Inputs, Failure> {
         let uses_gpu = self.target().is_some_and(|target| target.device().is_gpu()) || self.network.maps_devices();

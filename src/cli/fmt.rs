@@ -1,7 +1,7 @@
 //! `irc fmt`.
 
 use super::console::Style;
-use super::instruments::unified_diff;
+use super::watcher::unified_diff;
 use super::{Console, Failure, Outcome, Verdict, files};
 use crate::base::text::count;
 use crate::base::{Diagnostic, SourceFile, Sources};

@@ -1,11 +1,11 @@
 //! The flags of every command that runs passes: what to show, dump and time.
 
+use super::console::MAX_SHOWN;
 use super::tensors::Inputs;
+use super::watcher::Watcher;
 use super::{Console, Failure, Outcome, Verdict};
-use crate::base::{Diagnostic, Sources, Target};
-use crate::pipeline::{
-    Cut, Fault, Invocation, LOWERING, Language, Observer, Pass, Program, Request, Runner, Settings, Stop, Validation,
-};
+use crate::base::{Diagnostic, Sources, Target, render};
+use crate::pipeline::{Cut, Fault, Invocation, Language, Pass, Program, Request, Runner, Settings, Stop, Validation};
 use crate::relay::ir::{Kind, Node};
 use crate::relay::passes::bind_params;
 use crate::relay::ty::Type;
@@ -91,13 +91,16 @@ pub struct PassArgs {
     print_after: Vec<String>,
     /// Print the module to standard error after every pass
     #[arg(long)]
-    print_after_all: bool,
+    pub(super) print_after_all: bool,
     /// Print to standard error a diff of what each pass changed
     #[arg(long)]
-    print_changed: bool,
+    pub(super) print_changed: bool,
     /// Write the input and each pass's result to numbered files in this folder
     #[arg(long, value_name = "DIR")]
-    dump_dir: Option<PathBuf>,
+    pub(super) dump_dir: Option<PathBuf>,
+    /// Write a web page with each pass, its time and its diff
+    #[arg(long, value_name = "FILE.html")]
+    pub(super) report: Option<PathBuf>,
     /// Print to standard error how long each pass took
     #[arg(long)]
     time_passes: bool,
@@ -111,10 +114,10 @@ pub struct PassArgs {
 
 /// [`PassArgs`], with every name checked.
 pub struct Plan<'a> {
-    args: &'a PassArgs,
+    pub(super) args: &'a PassArgs,
     pub choices: Choices,
-    print_before: Vec<&'static str>,
-    print_after: Vec<&'static str>,
+    pub(super) print_before: Vec<&'static str>,
+    pub(super) print_after: Vec<&'static str>,
     /// A pass whose diff is shown, and how many times it runs before that in its pipeline.
     pub suspect: Option<(&'static str, usize)>,
 }
@@ -222,16 +225,24 @@ impl Plan<'_> {
             _ => Validation::Off,
         };
         let mut diagnostics = Vec::new();
-        let mut watcher = Watcher { plan: self, console, text: None, language: None, times: Vec::new(), failure: None };
+        let mut watcher = Watcher::new(self, console);
         let verify = !self.args.no_verify;
         let outcome = work(&mut Runner { verify, validation, observer: &mut watcher, diagnostics: &mut diagnostics });
-        let Watcher { times, failure, .. } = watcher;
+        let Watcher { times, failure, report, .. } = watcher;
         if self.args.time_passes {
             let total = [("total", times.iter().map(|(_, took)| *took).sum())];
             let line = |(name, took): &(&str, Duration)| format!("{:>10.3} ms  {name}\n", took.as_secs_f64() * 1e3);
             console.log(&times.iter().chain(&total).map(line).collect::<String>());
         }
         let verdict = console.report(sources, &diagnostics);
+        if let Some((path, report)) = self.args.report.as_ref().zip(report) {
+            let mut problems: String =
+                diagnostics.iter().take(MAX_SHOWN).map(|found| render::human(sources, found, false)).collect();
+            if let Err(Stop::Fault(Fault { pass, what })) = &outcome {
+                problems += &format!("the pass {pass} {what}");
+            }
+            console.save(path, report.page(sources.first().map_or("", |file| &file.name), &problems).as_bytes())?;
+        }
         match (outcome, failure) {
             (Err(Stop::Fault(Fault { pass, what })), _) => Err(Failure::fault(format!("the pass {pass} {what}"))),
             (Err(Stop::Usage(message)), _) => Err(message.into()),
@@ -239,101 +250,4 @@ impl Plan<'_> {
             (outcome, None) => Ok(outcome.ok().filter(|_| verdict == Verdict::Good)),
         }
     }
-}
-
-struct Watcher<'w> {
-    plan: &'w Plan<'w>,
-    console: &'w mut Console,
-    /// The program as it stands, if that has been printed.
-    text: Option<String>,
-    language: Option<Language>,
-    times: Vec<(&'static str, Duration)>,
-    failure: Option<Failure>,
-}
-
-impl Watcher<'_> {
-    fn text(&mut self, program: &Program) -> &str {
-        self.text.get_or_insert_with(|| program.print(self.console.style.inline_constants))
-    }
-
-    /// For the pass that is running.
-    fn shows_diff(&self, pass: &Pass) -> bool {
-        let pipeline = self.times.iter().rev().take_while(|(name, _)| *name != LOWERING);
-        let earlier = || pipeline.filter(|(name, _)| *name == pass.name).count();
-        self.plan.args.print_changed || self.plan.suspect.is_some_and(|suspect| suspect == (pass.name, earlier()))
-    }
-
-    fn heading(&mut self, program: &Program, title: &str) {
-        let comment = if program.language() == Language::Tir { "#" } else { "//" };
-        self.console.log(&format!("{comment} ---- {title} ----\n"));
-    }
-
-    fn show(&mut self, program: &Program, title: &str) {
-        self.heading(program, title);
-        let text = format!("{}\n", self.text(program));
-        self.console.log(&text);
-    }
-
-    fn dump(&mut self, program: &Program, name: &str) {
-        if let Some(folder) = self.plan.args.dump_dir.as_ref().filter(|_| self.failure.is_none()) {
-            let path = folder.join(format!("{:03}_{name}.{}", self.times.len(), program.language().extension()));
-            let text = self.text(program).to_owned();
-            self.failure = self.console.result(&text, Some(&path)).err();
-        }
-    }
-}
-
-impl Observer for Watcher<'_> {
-    fn before(&mut self, pass: &'static Pass, program: &Program) {
-        self.console.progress.say(|| format!("running {}", pass.name));
-        // With several targets, the Relay program comes back after the TIR of each.
-        if self.language.replace(program.language()) != Some(program.language()) {
-            self.text = None;
-        }
-        if self.times.is_empty() {
-            self.dump(program, "input");
-        }
-        if pass.is_among(&self.plan.print_before) {
-            self.show(program, &format!("before {}", pass.name));
-        }
-        if self.shows_diff(pass) {
-            self.text(program);
-        }
-    }
-
-    fn after(&mut self, pass: &'static Pass, program: &Program, took: Duration) {
-        let before = self.text.take();
-        self.language = Some(program.language());
-        let shows_diff = self.shows_diff(pass);
-        self.times.push((pass.name, took));
-        self.dump(program, pass.name);
-        if self.plan.args.print_after_all || pass.is_among(&self.plan.print_after) {
-            self.show(program, &format!("after {}", pass.name));
-        }
-        if let Some(before) = before.filter(|_| shows_diff) {
-            let color = self.console.has_color();
-            // The weights in a Relay program's metadata would bury the change.
-            let code = |text: &str| text.split("\n#[metadata]").next().unwrap_or_default().to_owned();
-            let changes = match self.plan.suspect {
-                Some(_) => unified_diff(&code(&before), &code(self.text(program)), color),
-                None => unified_diff(&before, self.text(program), color),
-            };
-            self.heading(
-                program,
-                &format!("{} {}", pass.name, if changes.is_empty() { "changed nothing" } else { "changed" }),
-            );
-            self.console.log(&changes);
-        }
-    }
-}
-
-/// The lines that differ, with three of context. It is empty if the texts are the same.
-pub fn unified_diff(old: &str, new: &str, color: bool) -> String {
-    let diff = similar::TextDiff::configure().timeout(Duration::from_secs(2)).diff_lines(old, new);
-    let paint = |line: &str| match line.as_bytes().first() {
-        Some(b'+') if color => format!("\x1b[32m{line}\x1b[0m\n"),
-        Some(b'-') if color => format!("\x1b[31m{line}\x1b[0m\n"),
-        _ => format!("{line}\n"),
-    };
-    diff.unified_diff().to_string().lines().map(paint).collect()
 }

@@ -1,6 +1,7 @@
 //! The `irc` program. This is the only part of the library that reads or writes files.
 
 mod bisect;
+mod bisect_dump;
 mod build;
 mod check;
 mod console;
@@ -8,6 +9,7 @@ mod console;
 mod cpu;
 mod devices;
 mod diff;
+mod dump;
 mod execute;
 mod failure;
 mod files;
@@ -18,7 +20,9 @@ mod network;
 mod pipeline;
 mod print;
 mod progress;
+mod reduce;
 mod reference;
+mod report;
 mod run;
 mod run_gpu;
 mod run_network;
@@ -28,6 +32,8 @@ mod run_tir;
 mod tensors;
 mod test;
 mod timer;
+mod verdict;
+mod watcher;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use console::{Console, Style};
@@ -67,8 +73,10 @@ enum Command {
     Build(build::Args),
     /// Run a program on inputs
     Run(run::Args),
-    /// Name the pass that makes a program fail, or give other values, at one level and not at another
+    /// Name the pass that makes a program fail, or give other values, at one level and not at another; or in TVM's dump
     Bisect(bisect::Args),
+    /// Shrink a program while it keeps a diagnostic, a failure or the verdict of your own command
+    Reduce(reduce::Args),
     /// List what can run programs on this machine
     Devices,
     /// Compare two programs up to local names, and point at the first difference
@@ -119,6 +127,7 @@ impl Command {
             Command::Build(args) => build::run(args, console),
             Command::Run(args) => run::run(args, console),
             Command::Bisect(args) => bisect::run(args, console),
+            Command::Reduce(args) => reduce::run(args, console),
             Command::Devices => devices::run(console),
             Command::Diff(args) => diff::run(args, console),
             Command::Passes { name } => console.result(&reference::passes(name.as_deref())?, None),

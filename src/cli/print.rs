@@ -3,6 +3,7 @@
 use super::{Console, Failure, Outcome, Verdict};
 use crate::base::{Dialect, Sources};
 use crate::pipeline::{Program, Purpose};
+use crate::relay::print::dot;
 use crate::tir::dialect::unsayable;
 use std::path::PathBuf;
 
@@ -10,6 +11,9 @@ use std::path::PathBuf;
 pub struct Args {
     /// The program, or - for standard input
     file: PathBuf,
+    /// Draw a Relay program for Graphviz, with its fused groups and its devices
+    #[arg(long)]
+    dot: bool,
     /// Write the result here instead of to standard output
     #[arg(short, long, value_name = "PATH")]
     output: Option<PathBuf>,
@@ -30,5 +34,9 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
         }
         module.dialect = dialect;
     }
-    console.program(program, args.output.as_deref())
+    match program {
+        Program::Relay(module) if args.dot => console.result(&dot::module(&module), args.output.as_deref()),
+        _ if args.dot => Err(Failure::usage("`--dot` draws Relay, and this program is TIR")),
+        program => console.program(program, args.output.as_deref()),
+    }
 }

@@ -1,7 +1,7 @@
 //! `irc test`: snapshot tests, as docs/testing.md describes them.
 
 use super::console::Capture;
-use super::instruments::unified_diff;
+use super::watcher::unified_diff;
 use super::{Cli, Command, Console, Failure, Outcome, Verdict, files};
 use crate::base::text::count;
 use crate::base::{Diagnostic, Sources};

@@ -20,4 +20,4 @@ pub use program::{Language, Program, Purpose};
 pub use request::{Invocation, Settings};
 pub use runner::{Fault, Observer, Runner, Stop, Validation};
 pub use table::Pass;
-pub use validate::compare;
+pub use validate::{Validator, compare};

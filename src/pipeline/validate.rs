@@ -136,23 +136,47 @@ impl Validator {
             None if self.last.difference(program).is_none() => return Ok(()),
             None => {}
         }
+        self.rerun(pass.name, pass.changes_floats, program, notes)
+    }
+
+    /// As [`Validator::after`], for a pass that is not irc's.
+    pub fn compare(
+        &mut self,
+        pass: &str,
+        is_loose: bool,
+        program: &Program,
+        notes: &mut Vec<Diagnostic>,
+    ) -> Result<(), String> {
+        if self.last.difference(program).is_none() { Ok(()) } else { self.rerun(pass, is_loose, program, notes) }
+    }
+
+    /// Whether any function can still be run.
+    pub fn is_running(&self) -> bool {
+        !self.entries.is_empty()
+    }
+
+    fn rerun(
+        &mut self,
+        pass: &str,
+        is_loose: bool,
+        program: &Program,
+        notes: &mut Vec<Diagnostic>,
+    ) -> Result<(), String> {
         self.last = program.clone();
         for mut entry in std::mem::take(&mut self.entries) {
             let name = entry.name.clone();
             match entry.observe(program, entry.is_clean.then_some(self.synchronized)) {
                 None => {}
                 Some(Err(why)) if matches!(why.code, Code::Unsupported | Code::LimitExceeded) => {
-                    notes.push(not_validated(why, &name, &format!("after {}", pass.name)))
+                    notes.push(not_validated(why, &name, &format!("after {pass}")))
                 }
                 Some(Err(why)) => {
                     let what = format!("left `{name}` with a fault: {}", why.message);
-                    notes.push(
-                        why.note(format!("this is in the result of the pass {}, not in your program", pass.name)),
-                    );
+                    notes.push(why.note(format!("this is in the result of the pass {pass}, not in your program")));
                     return Err(what);
                 }
                 Some(Ok(results)) => {
-                    compare(&entry.results, &results, pass.changes_floats)
+                    compare(&entry.results, &results, is_loose)
                         .map_err(|how| format!("changed a result of `{name}`: {how}"))?;
                     self.entries.push(Entry { results, ..entry });
                 }

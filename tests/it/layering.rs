@@ -29,7 +29,7 @@ const LAYERS: &[&[&str]] = &[
     &["relay::passes", "relay::lower"],
     &["check", "fmt"],
     &["pipeline"],
-    &["ide", "executor"],
+    &["ide", "executor", "reduce"],
     &["api", "cli", "lib", "main"],
 ];
 

@@ -2,6 +2,7 @@
 //!
 //! Whatever is printed reads back to an equal module. Where TVM's own text would not, this wins.
 
+pub mod dot;
 mod literal;
 
 use super::ir::*;

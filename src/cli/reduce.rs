@@ -1,0 +1,103 @@
+//! `irc reduce`.
+
+use super::verdict::Judge;
+use super::{Console, Failure, Outcome, Verdict, files};
+use crate::base::Sources;
+use crate::base::text::count;
+use crate::pipeline::Purpose;
+use crate::reduce::{Reducer, lines};
+use std::path::PathBuf;
+use std::time::Duration;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The program, or - for standard input. It is never changed
+    file: PathBuf,
+    /// Save the best result here as it is found. Without it, beside the program as NAME.reduced.tir or .relay
+    #[arg(short, long, value_name = "PATH")]
+    output: Option<PathBuf>,
+    /// Keep what this irc command finds, such as "run --sanitize --random-inputs". Without it, check
+    #[arg(long, value_name = "COMMAND", allow_hyphen_values = true, conflicts_with_all = ["command", "passes"])]
+    irc: Option<String>,
+    /// Keep what goes wrong in these passes
+    #[arg(short, long = "pass", value_name = "PASS", conflicts_with = "command")]
+    passes: Vec<String>,
+    /// Keep the failure that --validate finds in those passes, or else in `irc lower`
+    #[arg(long, conflicts_with = "command")]
+    validate: bool,
+    /// The target for the irc command
+    #[arg(long, conflicts_with = "command")]
+    target: Option<String>,
+    /// Keep the first diagnostic that has this in its code or message; or, with your own command, this in its output
+    #[arg(long = "match", value_name = "TEXT")]
+    wanted: Option<String>,
+    /// Stop a run of the command after this many seconds
+    #[arg(long, value_name = "SECONDS", default_value_t = 60)]
+    timeout: u32,
+    /// Your own command, whose exit status must stay the same. The file goes in place of {}, or else at the end
+    #[arg(last = true)]
+    command: Vec<String>,
+}
+
+impl Args {
+    /// The words of the irc command, with `{}` for the file.
+    fn own_command(&self) -> Result<Vec<String>, Failure> {
+        let usual = match self.validate {
+            _ if !self.passes.is_empty() => "run-pass",
+            true => "lower",
+            false => "check",
+        };
+        let text = self.irc.as_deref().unwrap_or(usual);
+        let mut words =
+            shlex::split(text).filter(|words| !words.is_empty()).ok_or_else(|| format!("`{text}` is not a command"))?;
+        words.insert(1, "{}".to_owned());
+        words.extend(self.passes.iter().map(|pass| format!("--pass={pass}")));
+        words.extend(self.target.iter().map(|target| format!("--target={target}")));
+        words.extend(self.validate.then(|| "--validate".to_owned()));
+        Ok(words)
+    }
+}
+
+pub fn run(args: Args, console: &mut Console) -> Outcome {
+    let Some(program) = console.load(&args.file, Purpose::Inspect, &mut Sources::default())? else {
+        console.remark("note: `irc reduce` works on the IR, so it needs a program that can be read");
+        return Ok(Verdict::Bad);
+    };
+    let extension = program.language().extension();
+    let beside = (!files::is_stdin(&args.file)).then(|| args.file.with_extension(format!("reduced.{extension}")));
+    let output = args.output.clone().or(beside).filter(|path| !files::is_stdin(path));
+    if output
+        .as_ref()
+        .and_then(|path| path.canonicalize().ok())
+        .is_some_and(|path| args.file.canonicalize().is_ok_and(|own| own == path))
+    {
+        return Err(Failure::usage("`-o` names the program itself, which `irc reduce` never overwrites"));
+    }
+    let is_irc = args.command.is_empty();
+    let words = if is_irc { args.own_command()? } else { args.command.clone() };
+    let mut judge = Judge::new(words, is_irc, extension, Duration::from_secs(args.timeout.into()))?;
+    let text = program.print(false);
+    let kept = judge.learn(&text, args.wanted.as_deref())?;
+    console.remark(&format!("keeping {kept}"));
+
+    let save =
+        |text: &str| output.iter().try_for_each(|path| console.save(path, format!("{}\n", text.trim_end()).as_bytes()));
+    save(&text)?;
+    let (before, mut runs, mut now) = (lines(&text), 0, lines(&text));
+    let mut test = |text: &str| {
+        runs += 1;
+        console.progress.say(|| format!("{}, after {}", count(now, "line"), count(runs, "run")));
+        let is_kept = judge.agrees(text)?;
+        if is_kept {
+            now = lines(text);
+            save(text)?;
+        }
+        Ok::<_, Failure>(is_kept)
+    };
+    let mut reducer = Reducer { best: program, text, test: &mut test };
+    reducer.run()?;
+    let text = reducer.text;
+    let place = output.as_ref().map_or(String::new(), |path| format!(", saved in {}", path.display()));
+    console.remark(&format!("{} became {} in {}{place}", count(before, "line"), lines(&text), count(runs, "run")));
+    if args.output.is_some() && output.is_some() { Ok(Verdict::Good) } else { console.result(&text, None) }
+}

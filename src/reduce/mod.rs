@@ -1,0 +1,105 @@
+//! Shrinks a program while something stays true of it.
+//!
+//! Each way to shrink has numbered places at which it applies. The search tries a run of places at once, and halves
+//! the run when that fails. A candidate counts only if it is well formed, and is shorter as text, so the search ends.
+
+mod relay;
+mod tir;
+
+use crate::base::{Sources, diagnostic};
+use crate::pipeline::{Program, Purpose};
+use rustc_hash::FxHashSet;
+use std::ops::Range;
+
+/// Counts the places that a walk passes, and says which of them to change.
+struct Places {
+    chosen: Range<usize>,
+    seen: usize,
+}
+
+impl Places {
+    fn next(&mut self) -> bool {
+        self.seen += 1;
+        self.chosen.contains(&(self.seen - 1))
+    }
+}
+
+fn ways(program: &Program) -> usize {
+    match program {
+        Program::Tir(_) => tir::WAYS.len(),
+        Program::Relay(_) => relay::WAYS.len(),
+    }
+}
+
+/// The program with the chosen places changed, and how many places it had.
+fn shrunk(program: &Program, way: usize, chosen: Range<usize>) -> (Program, usize) {
+    let mut places = Places { chosen, seen: 0 };
+    let changed = match program {
+        Program::Tir(module) => Program::Tir(tir::shrink(module, tir::WAYS[way], &mut places)),
+        Program::Relay(module) => Program::Relay(relay::shrink(module, relay::WAYS[way], &mut places)),
+    };
+    (changed, places.seen)
+}
+
+/// A Relay program's metadata is not counted in its lines, since it is not for reading.
+pub fn lines(text: &str) -> usize {
+    text.lines().take_while(|line| *line != "#[metadata]").filter(|line| !line.trim().is_empty()).count()
+}
+
+pub struct Reducer<'r, E> {
+    pub best: Program,
+    pub text: String,
+    /// Whether the text of a candidate is still of interest. One that is, is the best so far.
+    pub test: &'r mut dyn FnMut(&str) -> Result<bool, E>,
+}
+
+impl<E> Reducer<'_, E> {
+    pub fn run(&mut self) -> Result<(), E> {
+        let mut tried = FxHashSet::default();
+        loop {
+            let before = self.text.clone();
+            for way in 0..ways(&self.best) {
+                self.sweep(way, &mut tried)?;
+            }
+            if self.text == before {
+                return Ok(());
+            }
+        }
+    }
+
+    fn sweep(&mut self, way: usize, tried: &mut FxHashSet<u64>) -> Result<(), E> {
+        let mut count = shrunk(&self.best, way, 0..0).1;
+        let mut run = count;
+        while run > 0 {
+            // From the end, since a use can go before its definition can.
+            let mut end = count;
+            while end > 0 {
+                let start = end.saturating_sub(run);
+                if self.attempt(shrunk(&self.best, way, start..end).0, tried)? {
+                    count = shrunk(&self.best, way, 0..0).1;
+                }
+                end = start.min(count);
+            }
+            run = if run == 1 { 0 } else { run.div_ceil(2).min(count) };
+        }
+        Ok(())
+    }
+
+    fn attempt(&mut self, mut candidate: Program, tried: &mut FxHashSet<u64>) -> Result<bool, E> {
+        use std::hash::BuildHasher;
+        if !candidate.settle(true).is_empty() {
+            return Ok(false);
+        }
+        let (text, size) = (candidate.print(false), |text: &str| (lines(text), text.len()));
+        if size(&text) >= size(&self.text) || !tried.insert(rustc_hash::FxBuildHasher.hash_one(&text)) {
+            return Ok(false);
+        }
+        let (again, problems) =
+            Program::read(&Sources::default().add("", &*text), candidate.language(), Purpose::Inspect);
+        let is_kept = !diagnostic::has_errors(&problems) && (self.test)(&text)?;
+        if is_kept {
+            (self.best, self.text) = (again, text);
+        }
+        Ok(is_kept)
+    }
+}
