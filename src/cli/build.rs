@@ -6,7 +6,7 @@ use super::{Console, Failure, Outcome, Verdict, cpu, lower};
 use crate::base::target::DeviceKind;
 use crate::base::{Sources, Target, diagnostic};
 use crate::codegen::c::{self, Dialect};
-use crate::pipeline::{Program, Purpose};
+use crate::pipeline::{Language, Program, Purpose};
 use crate::runtime::cuda;
 use crate::tir::passes::retarget;
 use clap::ValueEnum;
@@ -102,6 +102,7 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
     let Some(mut program) = console.load(&args.file, Purpose::Transform, &mut sources)? else {
         return Ok(Verdict::Bad);
     };
+    let language = program.language();
     let own = if let Program::Tir(module) = &program { retarget::own_target(module) } else { None };
     let (emit, asked) = choose(&args, own.as_ref())?;
     if let Program::Relay(module) = &program {
@@ -138,8 +139,11 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
         }
     };
     if source.kernels.is_empty() {
-        return Err(Failure::usage(format!("`{}` has no kernel", args.file.display()))
-            .with_help("bind its loops to threads, or add `--require-pass DefaultGPUSchedule`"));
+        let help = match language {
+            Language::Tir => "bind its loops to threads, or add `--require-pass DefaultGPUSchedule`",
+            Language::Relay => "none of its operators runs on this target",
+        };
+        return Err(Failure::usage(format!("`{}` has no kernel", args.file.display())).with_help(help));
     }
     match emit {
         Emit::Ptx => console.result(&cuda::compile(&source.text, target.option("arch"))?, output),

@@ -16,6 +16,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 const MAX_FORMULA: u32 = 200;
 /// The most steps that one stage may take, which is minutes of work.
 const MAX_STEPS: i128 = 1 << 42;
+/// The most tensors that a function takes. The time that LLVM needs grows with their square.
+const MAX_TENSORS: usize = 1_000;
 /// How many operators a function is named after.
 const MAX_NAMED: usize = 6;
 
@@ -236,6 +238,12 @@ pub fn lower(group: &Group, args: &[Type], target: &Target, customs: &[Custom]) 
         params.insert(own.unwrap_or_else(|| stages.copy(&stages.name.clone(), tensor)));
     }
     let params: Vec<Buffer> = params.into_iter().collect();
+    if params.len() > MAX_TENSORS {
+        return Err(limit(
+            span,
+            format!("this needs a kernel of {} tensors, and the limit is {MAX_TENSORS}", params.len()),
+        ));
+    }
     let body = body(stages.needed_for(&params[first_result..]), &params[first_result..], target, span);
 
     let names = group.ops().take(MAX_NAMED).map(|(op, _)| op.name().replace('.', "_"));
