@@ -79,6 +79,7 @@ struct Bisection<'b> {
 
 pub fn run(args: Args, console: &mut Console) -> Outcome {
     let mut sources = Sources::default();
+    sources.dialect = console.style.dialect;
     if let Some(stages) = dump::read(&console.resolve(&args.file), &mut sources)? {
         args.execute.refuse_for_dump()?;
         return bisect_dump::run(&stages, &sources, console);

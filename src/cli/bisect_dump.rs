@@ -56,7 +56,14 @@ pub fn run(stages: &[Stage], sources: &Sources, console: &mut Console) -> Outcom
             console.report(sources, errors);
             let diff =
                 earlier.map_or(String::new(), |earlier| short_diff(earlier.file.text.trim(), stage.file.text.trim()));
-            let text = format!("{}, stage {} of {}, {what}\n{diff}", stage.pass, number + 1, stages.len());
+            let mut text = format!("{}, stage {} of {}, {what}\n", stage.pass, number + 1, stages.len());
+            if let Some(earlier) = earlier.filter(|earlier| !std::ptr::eq(*earlier, &stages[number - 1])) {
+                text += &format!(
+                    "It is compared with the result of {}, so a pass between may be at fault.\n",
+                    earlier.pass
+                );
+            }
+            text += &diff;
             console.result(&text, None).map(|_| Verdict::Bad)
         };
         if !errors.is_empty() {
