@@ -57,7 +57,12 @@ pub async fn execute(server: &Server, params: ExecuteCommandParams) -> Result<Va
             .map(|pass| json!({"name": pass.name, "summary": pass.summary}))
             .collect());
     }
-    let text = guarded(move || document.run_passes(&passes)).await?.map_err(refusal)?;
+    let (entry, line) = (argument["entry"].as_str().map(str::to_owned), argument["line"].as_u64());
+    let run = move || {
+        let entry = entry.or_else(|| Some(document.entry_at(line? as usize)?.to_owned()));
+        document.run_passes(&passes, entry.as_deref()).map(|text| (text, entry))
+    };
+    let (text, entry) = guarded(run).await?.map_err(refusal)?;
     if params.command == SHOW_PASSES {
         let stem = name.rsplit_once('.').map_or(&*name, |(stem, _)| stem);
         let path = server
@@ -80,5 +85,12 @@ pub async fn execute(server: &Server, params: ExecuteCommandParams) -> Result<Va
             }
         });
     }
-    Ok(json!({"text": text, "language": language.extension()}))
+    Ok(with_entry(json!({"text": text, "language": language.extension()}), entry.as_deref()))
+}
+
+pub fn with_entry(mut object: Value, entry: Option<&str>) -> Value {
+    if let Some(entry) = entry {
+        object["entry"] = entry.into();
+    }
+    object
 }

@@ -71,10 +71,10 @@ impl Lines<'_> {
         };
         Diagnostic {
             range: self.range(found.span.range()),
-            severity: Some(if found.severity == Severity::Error {
-                DiagnosticSeverity::ERROR
-            } else {
-                DiagnosticSeverity::WARNING
+            severity: Some(match found.severity {
+                Severity::Error => DiagnosticSeverity::ERROR,
+                Severity::Warning => DiagnosticSeverity::WARNING,
+                Severity::Note => DiagnosticSeverity::INFORMATION,
             }),
             code: Some(NumberOrString::String(found.code.name().to_owned())),
             source: Some("irc".to_owned()),

@@ -1,7 +1,7 @@
 //! The open files and the settings, and the publishing of diagnostics.
 
 use super::convert::Lines;
-use crate::base::{Sources, Target};
+use crate::base::{SourceFile, Sources, Target};
 use crate::ide::Document;
 use crate::pipeline::Language;
 use serde_json::Value;
@@ -82,6 +82,10 @@ impl State {
     pub fn open(&mut self, item: TextDocumentItem) {
         let name = item.uri.path().rsplit('/').next().unwrap_or_default();
         let by_extension = name.rsplit_once('.').and_then(|(_, extension)| Language::of_extension(extension));
+        // A script or an unsaved buffer may be Python by its ID alone.
+        let is_python = by_extension.is_none() && item.language_id == "python";
+        let name =
+            &*if is_python && !SourceFile::is_named_python(name) { format!("{name}.py") } else { name.to_owned() };
         let by_id = || Language::of_extension(item.language_id.trim_start_matches("tvm-"));
         let language =
             by_extension.or_else(by_id).unwrap_or_else(|| Language::of(&Sources::default().add(name, &*item.text)));

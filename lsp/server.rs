@@ -3,7 +3,7 @@
 use super::commands::{self, Results, SHOW_PASSES};
 use super::convert::{Lines, TOKEN_TYPES, completion_kind, markdown};
 use super::documents::{Shared, guarded};
-use crate::ide::{self, Document, Sort};
+use crate::ide::{self, Document};
 use serde_json::{Value, json};
 use tower_lsp::jsonrpc::{Error, ErrorCode, Result};
 use tower_lsp::lsp_types::*;
@@ -49,8 +49,31 @@ impl Server {
         at: TextDocumentPositionParams,
         answer: impl FnOnce(&Document, Lines, Url, usize) -> Option<T> + Send + 'static,
     ) -> Result<Option<T>> {
-        self.ask(at.text_document, move |document, lines, uri| answer(document, lines, uri, lines.offset(at.position)))
+        self.ask(at.text_document, move |document, lines, uri| {
+            answer(document, lines, uri, Some(lines.offset(at.position)).filter(|&at| document.is_script(at))?)
+        })
+        .await
+    }
+
+    /// As [`Self::ask`], for what needs the whole of a file. In Python, that is left to Python's own server.
+    async fn ask_own<T: Send + 'static>(
+        &self,
+        id: TextDocumentIdentifier,
+        answer: impl FnOnce(&Document, Lines, Url) -> Option<T> + Send + 'static,
+    ) -> Result<Option<T>> {
+        self.ask(id, |document, lines, uri| if document.file.is_python { None } else { answer(document, lines, uri) })
             .await
+    }
+
+    async fn ask_own_at<T: Send + 'static>(
+        &self,
+        at: TextDocumentPositionParams,
+        answer: impl FnOnce(&Document, Lines, Url, usize) -> Option<T> + Send + 'static,
+    ) -> Result<Option<T>> {
+        self.ask_own(at.text_document, move |document, lines, uri| {
+            answer(document, lines, uri, lines.offset(at.position))
+        })
+        .await
     }
 
     async fn configure(&self, settings: &Value) {
@@ -222,14 +245,14 @@ impl LanguageServer for Server {
 
     async fn goto_definition(&self, params: GotoDefinitionParams) -> Result<Option<GotoDefinitionResponse>> {
         let at = params.text_document_position_params;
-        self.ask_at(at, |document, lines, uri, offset| {
+        self.ask_own_at(at, |document, lines, uri, offset| {
             Some(Location::new(uri, lines.range(document.definition(offset)?)).into())
         })
         .await
     }
 
     async fn references(&self, params: ReferenceParams) -> Result<Option<Vec<Location>>> {
-        self.ask_at(params.text_document_position, move |document, lines, uri, offset| {
+        self.ask_own_at(params.text_document_position, move |document, lines, uri, offset| {
             let left_out = document.definition(offset).filter(|_| !params.context.include_declaration);
             let places = document.references(offset).into_iter().filter(|bytes| Some(bytes) != left_out.as_ref());
             Some(places.map(|bytes| Location::new(uri.clone(), lines.range(bytes))).collect())
@@ -238,7 +261,7 @@ impl LanguageServer for Server {
     }
 
     async fn document_highlight(&self, params: DocumentHighlightParams) -> Result<Option<Vec<DocumentHighlight>>> {
-        self.ask_at(params.text_document_position_params, |document, lines, _, offset| {
+        self.ask_own_at(params.text_document_position_params, |document, lines, _, offset| {
             Some(
                 document
                     .references(offset)
@@ -251,14 +274,14 @@ impl LanguageServer for Server {
     }
 
     async fn prepare_rename(&self, at: TextDocumentPositionParams) -> Result<Option<PrepareRenameResponse>> {
-        self.ask_at(at, |document, lines, _, offset| {
+        self.ask_own_at(at, |document, lines, _, offset| {
             Some(PrepareRenameResponse::Range(lines.range(document.renamable(offset)?)))
         })
         .await
     }
 
     async fn rename(&self, params: RenameParams) -> Result<Option<WorkspaceEdit>> {
-        let renamed = self.ask_at(params.text_document_position, move |document, lines, uri, offset| {
+        let renamed = self.ask_own_at(params.text_document_position, move |document, lines, uri, offset| {
             let edits = |(places, name): (Vec<_>, &str)| {
                 places.into_iter().map(|bytes| TextEdit::new(lines.range(bytes), name.to_owned())).collect()
             };
@@ -268,7 +291,7 @@ impl LanguageServer for Server {
     }
 
     async fn document_symbol(&self, params: DocumentSymbolParams) -> Result<Option<DocumentSymbolResponse>> {
-        self.ask(params.text_document, |document, lines, _| {
+        self.ask_own(params.text_document, |document, lines, _| {
             Some(DocumentSymbolResponse::Nested(
                 document.outline().into_iter().map(|item| lines.symbol(item)).collect(),
             ))
@@ -282,14 +305,14 @@ impl LanguageServer for Server {
             end_line: last as u32,
             ..Default::default()
         };
-        self.ask(params.text_document, move |document, _, _| {
+        self.ask_own(params.text_document, move |document, _, _| {
             Some(ide::folds(&document.file).into_iter().map(fold).collect())
         })
         .await
     }
 
     async fn semantic_tokens_full(&self, params: SemanticTokensParams) -> Result<Option<SemanticTokensResult>> {
-        self.ask(params.text_document, |document, lines, _| {
+        self.ask_own(params.text_document, |document, lines, _| {
             Some(SemanticTokens { result_id: None, data: lines.tokens(document.highlights()) }.into())
         })
         .await
@@ -344,20 +367,22 @@ impl LanguageServer for Server {
     async fn code_lens(&self, params: CodeLensParams) -> Result<Option<Vec<CodeLens>>> {
         let shared = self.shared.clone();
         self.ask(params.text_document, move |document, lines, uri| {
-            let first = document.outline().into_iter().find(|item| item.sort == Sort::Function)?;
             let passes = shared.lock().passes(document.language).to_owned();
-            let command = Command::new(
-                format!("Run {}", passes.replace(",", ", ").replace(",  ", ", ")),
-                SHOW_PASSES.to_owned(),
-                Some(vec![json!({"uri": uri, "passes": passes})]),
-            );
-            Some(vec![CodeLens { range: lines.range(first.selection), command: Some(command), data: None }])
+            let lens = |(bytes, entry)| {
+                let command = Command::new(
+                    format!("Run {}", passes.replace(",", ", ").replace(",  ", ", ")),
+                    SHOW_PASSES.to_owned(),
+                    Some(vec![commands::with_entry(json!({"uri": uri, "passes": passes}), entry)]),
+                );
+                CodeLens { range: lines.range(bytes), command: Some(command), data: None }
+            };
+            Some(document.lenses().into_iter().map(lens).collect())
         })
         .await
     }
 
     async fn formatting(&self, params: DocumentFormattingParams) -> Result<Option<Vec<TextEdit>>> {
-        self.ask(params.text_document, |document, lines, _| {
+        self.ask_own(params.text_document, |document, lines, _| {
             Some(document.format()?.into_iter().map(|(bytes, text)| TextEdit::new(lines.range(bytes), text)).collect())
         })
         .await

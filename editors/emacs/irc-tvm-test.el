@@ -2,7 +2,7 @@
 
 ;;; Commentary:
 
-;; Run from the repository's root, with irc-lsp on PATH.
+;; Run from the repository's root, with irc and irc-lsp on PATH.
 
 ;;; Code:
 
@@ -68,5 +68,16 @@
         (set-buffer-modified-p nil)
         (eglot-shutdown-all)
         (delete-directory folder t)))))
+
+(ert-deftest irc-tvm-python-is-checked-by-flymake ()
+  (with-temp-buffer
+    (insert "é = [x for x in 'ab']\n@T.prim_func\ndef f(A: T.Buffer((4,))):\n    A[0] = größe\n")
+    (irc-tvm-python-mode)
+    (flymake-start)
+    (let ((diagnostic (car (irc-tvm-test--wait #'flymake-diagnostics))))
+      (should (string-search "undefined-name" (flymake-diagnostic-text diagnostic)))
+      (should (equal (buffer-substring (flymake-diagnostic-beg diagnostic)
+                                       (flymake-diagnostic-end diagnostic))
+                     "größe")))))
 
 ;;; irc-tvm-test.el ends here

@@ -10,10 +10,14 @@
 ;; Major modes for TVMScript TIR and Relay, and Eglot's set-up for their
 ;; language server, irc-lsp.  Start it with `eglot', or add `eglot-ensure'
 ;; to the modes' hooks.
+;;
+;; Eglot gives a buffer one server, and a Python buffer has its own.  There
+;; `irc-tvm-python-mode' adds the findings of the irc program to Flymake.
 
 ;;; Code:
 
 (require 'eglot)
+(require 'flymake)
 (require 'python)
 
 (defconst irc-tvm--data-type
@@ -146,6 +150,72 @@
       (goto-char (point-min))
       (view-mode)
       (display-buffer (current-buffer)))))
+
+;;; TVMScript in Python buffers
+
+(defvar-local irc-tvm--checker nil
+  "The newest irc process that was started for this buffer.")
+
+(defun irc-tvm--position (line column)
+  "Return the position of LINE and COLUMN, which count characters from 1."
+  (save-excursion
+    (goto-char (point-min))
+    (forward-line (1- line))
+    (min (+ (point) (1- column)) (line-end-position))))
+
+(defun irc-tvm--diagnostic (json)
+  "Return the Flymake diagnostic for JSON, a line that irc has written."
+  (let-alist (json-parse-string json :object-type 'alist)
+    (flymake-make-diagnostic (current-buffer)
+                             (irc-tvm--position .line .column)
+                             (irc-tvm--position .end_line .end_column)
+                             (intern (concat ":" .severity))
+                             (format "irc [%s]: %s" .code .message))))
+
+(defun irc-tvm-flymake (report &rest _)
+  "Check the TVMScript in this Python buffer, and call REPORT with the result."
+  (when (process-live-p irc-tvm--checker)
+    (delete-process irc-tvm--checker))
+  (let* ((source (current-buffer))
+         (target (and (listp eglot-workspace-configuration)
+                      (plist-get (plist-get eglot-workspace-configuration :irc) :target)))
+         (finish
+          (lambda (process _event)
+            (unless (process-live-p process)
+              (let ((output (with-current-buffer (process-buffer process) (buffer-string))))
+                (kill-buffer (process-buffer process))
+                (when (and (eq (process-status process) 'exit) (buffer-live-p source))
+                  (with-current-buffer source
+                    (cond ((not (eq process irc-tvm--checker)))
+                          ((> (process-exit-status process) 1)
+                           (funcall report :panic :explanation output))
+                          (t (funcall report (without-restriction
+                                               (mapcar #'irc-tvm--diagnostic
+                                                       (split-string output "\n" t)))))))))))))
+    (setq irc-tvm--checker
+          (make-process :name "irc" :noquery t :connection-type 'pipe :coding 'utf-8-unix
+                        :buffer (generate-new-buffer " *irc*") :sentinel finish
+                        :command `("irc" "check" "-" "--lang" "python" "--format" "json"
+                                   ,@(and target (list "--target" target)))))
+    (without-restriction
+      (process-send-region irc-tvm--checker (point-min) (point-max)))
+    (process-send-eof irc-tvm--checker)))
+
+(defun irc-tvm--add-checker ()
+  "Add `irc-tvm-flymake' to this buffer's checkers."
+  (add-hook 'flymake-diagnostic-functions #'irc-tvm-flymake nil t))
+
+;;;###autoload
+(define-minor-mode irc-tvm-python-mode
+  "Check the TVMScript in a Python buffer, beside its other checkers."
+  :lighter " irc"
+  (if (not irc-tvm-python-mode)
+      (progn (remove-hook 'eglot-managed-mode-hook #'irc-tvm--add-checker t)
+             (remove-hook 'flymake-diagnostic-functions #'irc-tvm-flymake t))
+    ;; Eglot replaces a buffer's checkers when it starts.
+    (add-hook 'eglot-managed-mode-hook #'irc-tvm--add-checker nil t)
+    (irc-tvm--add-checker)
+    (flymake-mode)))
 
 (provide 'irc-tvm)
 

@@ -34,6 +34,25 @@ impl<K: Clone + Eq + std::hash::Hash, V> ScopedMap<K, V> {
         self.replaced.push((key, earlier));
     }
 
+    /// How many scopes are open.
+    pub fn depth(&self) -> usize {
+        self.marks.len()
+    }
+
+    /// For the rest of the current scope, gives `key` the entry that it has in the scope at `depth`, or none.
+    pub fn revert(&mut self, key: K, depth: usize)
+    where
+        V: Clone,
+    {
+        let is_outer = self.map.get(&key).is_some_and(|entry| entry.1 <= depth);
+        let Some(&mark) = self.marks.get(depth).filter(|_| !is_outer) else { return };
+        let hidden = match self.replaced[mark..].iter().find(|(own, _)| *own == key).and_then(|(_, old)| old.clone()) {
+            Some((value, _)) => self.map.insert(key.clone(), (value, self.marks.len())),
+            None => self.map.remove(&key),
+        };
+        self.replaced.push((key, hidden));
+    }
+
     pub fn get(&self, key: &K) -> Option<&V> {
         self.map.get(key).map(|(value, _)| value)
     }

@@ -54,6 +54,8 @@ pub struct SourceFile {
     pub id: FileId,
     pub name: String,
     pub text: String,
+    /// Whether it is any Python, with TVMScript somewhere in it.
+    pub is_python: bool,
     /// The dialect that the user asked for.
     dialect: Option<Dialect>,
     /// Computed when first needed: a file without diagnostics never pays for it.
@@ -63,6 +65,10 @@ pub struct SourceFile {
 impl SourceFile {
     /// The largest file that is read.
     pub const MAX_BYTES: usize = 1 << 30;
+
+    pub fn is_named_python(name: &str) -> bool {
+        name.rsplit_once('.').is_some_and(|(_, extension)| extension.eq_ignore_ascii_case("py"))
+    }
 
     /// The dialect in which TVMScript in this file is read.
     pub fn dialect(&self) -> Dialect {
@@ -110,6 +116,8 @@ impl SourceFile {
 #[derive(Clone, Debug, Default)]
 pub struct Sources {
     files: Vec<Arc<SourceFile>>,
+    /// Whether the files that are added from now on are Python, if their names are not to say.
+    pub is_python: Option<bool>,
     /// The dialect of the files that are added from now on, if it is not to be detected.
     pub dialect: Option<Dialect>,
 }
@@ -117,13 +125,10 @@ pub struct Sources {
 impl Sources {
     pub fn add(&mut self, name: impl Into<String>, text: impl Into<String>) -> Arc<SourceFile> {
         let id = FileId(self.files.len() as u32 + 1);
-        let file = SourceFile {
-            id,
-            name: name.into(),
-            text: text.into(),
-            dialect: self.dialect,
-            line_starts: OnceLock::new(),
-        };
+        let name = name.into();
+        let is_python = self.is_python.unwrap_or_else(|| SourceFile::is_named_python(&name));
+        let file =
+            SourceFile { id, name, is_python, text: text.into(), dialect: self.dialect, line_starts: OnceLock::new() };
         let file = Arc::new(file);
         self.files.push(file.clone());
         file

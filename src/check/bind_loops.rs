@@ -12,6 +12,7 @@ use crate::tir::analysis::independence;
 use crate::tir::analysis::memory::Origins;
 use crate::tir::builtins::Effect;
 use crate::tir::ir::*;
+use crate::tir::parse::host;
 use crate::tir::visit::uses_var;
 use crate::tir::{build, print};
 use irc_grammar::python::{self as py, Suite};
@@ -47,6 +48,8 @@ pub const BIND_BY_HAND: &str =
 struct Text {
     /// For each `for` statement, by its start: the statements in it, at any depth.
     loops: FxHashMap<u32, Vec<irc_grammar::Range>>,
+    /// For each `for` statement, by its start: that of the name of the innermost `def` around it.
+    owners: FxHashMap<u32, u32>,
     /// Names that appear nowhere in the file, for the block and the thread.
     names: [String; 2],
 }
@@ -54,12 +57,12 @@ struct Text {
 pub struct Binder<'f> {
     file: &'f SourceFile,
     text: LazyCell<Text, Box<dyn FnOnce() -> Text + 'f>>,
-    origins: Option<(Name, Origins)>,
+    origins: Option<((Name, Span), Origins)>,
 }
 
 impl<'f> Binder<'f> {
     pub fn new(file: &'f SourceFile) -> Self {
-        Binder { file, text: LazyCell::new(Box::new(|| Text::of(&file.text))), origins: None }
+        Binder { file, text: LazyCell::new(Box::new(|| Text::of(file))), origins: None }
     }
 
     pub fn advise(&mut self, placed: &Placed, nest: &Nest) -> Advice {
@@ -70,11 +73,12 @@ impl<'f> Binder<'f> {
             );
         }
         let function = placed.function;
+        let key = (function.name.clone(), function.span);
         let origins = match self.origins.take() {
-            Some((name, origins)) if name == function.name => origins,
+            Some((known, origins)) if known == key => origins,
             _ => Origins::of(function),
         };
-        let run = choose(&chain, &self.origins.insert((function.name.clone(), origins)).1);
+        let run = choose(&chain, &self.origins.insert((key, origins)).1);
         let threads = placed
             .target
             .and_then(gpu_limit::max_threads)
@@ -109,6 +113,14 @@ impl<'f> Binder<'f> {
         let statements = self.text.loops.get(&last_header.start)?;
         let (body_start, body_end) = (statements.first()?.start as usize, statements.last()?.end as usize);
         let (margin, old_indent) = (self.indent_at(header.start as usize)?, self.indent_at(body_start));
+        // A macro's text is shared with its other calls.
+        let is_own = |(_, span): &(&For, Span)| self.text.owners.get(&span.start) == Some(&function.span.start);
+        let is_foreign_block = &mut |stmt: &Stmt| {
+            matches!(stmt.kind, StmtKind::Block(_)) && !(body_start..body_end).contains(&(stmt.span.start as usize))
+        };
+        if !chain[..=last].iter().all(is_own) || chain[last].0.body.contains(is_foreign_block) {
+            return None;
+        }
         let is_grid_cut = chain[last].0.body.first().is_some_and(|inner| inner.span == last_header);
         if is_grid_cut || ["\"\"\"", "'''"].iter().any(|quotes| source[body_start..body_end].contains(quotes)) {
             return None;
@@ -126,7 +138,7 @@ impl<'f> Binder<'f> {
             indent: margin.to_owned(),
             step,
             newline: self.file.newline(),
-            tir: decorator.split_once(".prim_func")?.0,
+            tir: decorator.lines().next()?.split_once(".prim_func")?.0,
             source,
         };
 
@@ -175,24 +187,28 @@ impl<'f> Binder<'f> {
 }
 
 impl Text {
-    fn of(source: &str) -> Text {
-        fn collect(suite: Suite, loops: &mut FxHashMap<u32, Vec<irc_grammar::Range>>, budget: usize) {
-            for (stmt, body) in suite {
-                let is_loop = matches!(stmt.kind, py::StmtKind::For { .. });
-                if is_loop {
-                    loops.insert(stmt.range.start, body.flattened().iter().map(|inner| inner.range).collect());
-                }
-                if let Some(budget) = budget.checked_sub(1) {
-                    collect(body, loops, budget);
-                }
-            }
-        }
-        let mut loops = FxHashMap::default();
-        collect(py::parse(source).0.top_level(), &mut loops, 2 * MAX_FUSED);
-        let mut supply = NameSupply::default();
+    fn of(file: &SourceFile) -> Text {
+        let (source, mut supply) = (&file.text, NameSupply::default());
         let words = source.split(|c: char| !c.is_alphanumeric() && c != '_');
         words.filter(|word| word.starts_with("bx") || word.starts_with("tx")).for_each(|word| supply.reserve(word));
-        Text { loops, names: ["bx", "tx"].map(|stem| supply.fresh(stem)) }
+        let names = ["bx", "tx"].map(|stem| supply.fresh(stem));
+        let mut text = Text { loops: FxHashMap::default(), owners: FxHashMap::default(), names };
+        let tree = if file.is_python { host::parse(source) } else { py::parse(source).0 };
+        text.collect(tree.top_level(), 0, 2 * MAX_FUSED);
+        text
+    }
+
+    fn collect(&mut self, suite: Suite, owner: u32, budget: usize) {
+        for (stmt, body) in suite {
+            if let py::StmtKind::For { .. } = stmt.kind {
+                self.loops.insert(stmt.range.start, body.flattened().iter().map(|inner| inner.range).collect());
+                self.owners.insert(stmt.range.start, owner);
+            }
+            if let Some(budget) = budget.checked_sub(1) {
+                let owner = if let py::StmtKind::Def { name, .. } = stmt.kind { name.start } else { owner };
+                self.collect(body, owner, budget);
+            }
+        }
     }
 }
 

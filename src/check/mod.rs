@@ -23,13 +23,22 @@ use std::borrow::Cow;
 
 /// Checks a module as it was read from `file`. `default` is the target of functions that name none.
 pub fn tir(module: &Module, file: &SourceFile, default: Option<&Target>) -> Vec<Diagnostic> {
-    let mut module = Cow::Borrowed(module);
-    if module.dialect == Dialect::Tirx {
-        module.to_mut().functions.iter_mut().for_each(jumps::remove);
-    }
+    modules([module].into_iter(), file, default)
+}
+
+/// As [`tir`], for the several modules of a Python file.
+pub fn modules<'m>(
+    modules: impl Iterator<Item = &'m Module>,
+    file: &SourceFile,
+    default: Option<&Target>,
+) -> Vec<Diagnostic> {
     let mut diagnostics = Vec::new();
     let mut binder = bind_loops::Binder::new(file);
-    for placed in place(&module, default) {
+    let mut modules: Vec<Cow<Module>> = modules.map(Cow::Borrowed).collect();
+    for module in modules.iter_mut().filter(|module| module.dialect == Dialect::Tirx) {
+        module.to_mut().functions.iter_mut().for_each(jumps::remove);
+    }
+    for placed in modules.iter().flat_map(|module| place(module, default)) {
         gpu_limit::check(&placed, &mut diagnostics);
         reached::check(placed.function, &mut diagnostics);
         for nest in unbound::find(&placed) {

@@ -10,7 +10,7 @@ use super::tensors::Inputs;
 use super::timer::Timer;
 use super::{Console, Failure, Outcome, Verdict, bisect_dump, dump, run_relay};
 use crate::base::{Diagnostic, Sources, Target, Tensor};
-use crate::pipeline::{Cut, LOWERING, Language, Planned, Program, Purpose, Request, compare};
+use crate::pipeline::{Cut, LOWERING, Language, Planned, Program, Request, compare};
 use crate::tir::passes::retarget;
 use rustc_hash::FxHashMap;
 use std::path::PathBuf;
@@ -86,7 +86,7 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
     }
     args.execute.on_its_thread(|| {
         let (plan, inputs, mut sources) = (args.options.plan()?, args.execute.inputs(console)?, Sources::default());
-        let Some(program) = console.load(&args.file, Purpose::Transform, &mut sources)? else {
+        let Some(program) = args.execute.load(&args.file, &mut sources, console)? else {
             return Ok(Verdict::Bad);
         };
         Bisection { args: &args, plan, program, inputs, sources, console, trials: FxHashMap::default() }.run()

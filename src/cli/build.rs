@@ -1,5 +1,6 @@
 //! `irc build`.
 
+use super::console::Entry;
 use super::instruments::PassArgs;
 use super::network::{self, NetworkArgs, Order};
 use super::{Console, Failure, Outcome, Verdict, cpu, lower};
@@ -16,6 +17,8 @@ use std::path::PathBuf;
 pub struct Args {
     /// The program, or - for standard input
     file: PathBuf,
+    #[command(flatten)]
+    entry: Entry,
     /// The target, such as llvm, cuda or opencl. Without one, it follows from --emit or from the file
     #[arg(long, value_parser = Target::parse)]
     target: Option<Target>,
@@ -99,7 +102,7 @@ fn choose(args: &Args, own: Option<&Target>) -> Result<(Emit, Option<Target>), F
 pub fn run(args: Args, console: &mut Console) -> Outcome {
     let plan = args.options.plan()?;
     let mut sources = Sources::default();
-    let Some(mut program) = console.load(&args.file, Purpose::Transform, &mut sources)? else {
+    let Some(mut program) = console.load(&args.file, &args.entry, Purpose::Transform, &mut sources)? else {
         return Ok(Verdict::Bad);
     };
     let language = program.language();

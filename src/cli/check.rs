@@ -4,7 +4,7 @@ use super::console::{Format, Style};
 use super::{Console, Failure, Outcome, Verdict, files};
 use crate::base::diagnostic::apply_safe_fixes;
 use crate::base::text::count;
-use crate::base::{Code, Diagnostic, Sources, Target};
+use crate::base::{Code, Diagnostic, Severity, Sources, Target};
 use crate::pipeline::Program;
 use rayon::prelude::*;
 use std::path::{Path, PathBuf};
@@ -38,9 +38,14 @@ struct Checked {
 
 fn check_file(path: &Path, args: &Args, style: Style) -> Result<Checked, Failure> {
     let mut sources = Sources::default();
-    sources.dialect = style.dialect;
+    style.apply_to(&mut sources);
     let input = files::read(path, &mut sources)?;
     if let Some(refusal) = input.refusal {
+        // Python has other encodings, so nothing need be wrong with the file.
+        let refusal = match input.file.is_python && !files::is_stdin(path) {
+            true => Diagnostic::error(Code::Unsupported, refusal.span, &*refusal.message).into_note(),
+            false => refusal,
+        };
         return Ok(Checked { sources, diagnostics: vec![refusal], fixes: 0, text: None });
     }
     let (language, mut file, mut fixes) = (style.language(&input), input.file, 0);
@@ -48,7 +53,7 @@ fn check_file(path: &Path, args: &Args, style: Style) -> Result<Checked, Failure
     for _ in 0..if args.fix { MAX_FIX_ROUNDS } else { 0 } {
         let (text, applied @ 1..) = apply_safe_fixes(&file.text, &diagnostics) else { break };
         let mut new_sources = Sources::default();
-        new_sources.dialect = style.dialect;
+        style.apply_to(&mut new_sources);
         let new_file = new_sources.add(&*file.name, text);
         let remaining = Program::check(&new_file, language, args.target.as_ref());
         let others = |all: &[Diagnostic]| {
@@ -66,7 +71,7 @@ fn check_file(path: &Path, args: &Args, style: Style) -> Result<Checked, Failure
 }
 
 pub fn run(args: Args, console: &mut Console) -> Outcome {
-    let paths = files::expand(&args.paths.iter().map(|path| console.resolve(path)).collect::<Vec<_>>())?;
+    let paths = files::expand(&args.paths.iter().map(|path| console.resolve(path)).collect::<Vec<_>>(), true)?;
     let check = |path: &PathBuf| {
         console.progress.say(|| format!("checking {}", path.display()));
         check_file(path, &args, console.style)
@@ -76,7 +81,7 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
         if paths.len() == 1 { paths.iter().map(check).collect() } else { paths.par_iter().map(check).collect() };
 
     let (mut report, mut failures) = (String::new(), Vec::new());
-    let (mut errors, mut warnings, mut fixes, mut printed_text) = (0, 0, 0, false);
+    let (mut errors, mut warnings, mut notes, mut fixes, mut printed_text) = (0, 0, 0, 0, false);
     for (path, result) in paths.iter().zip(results) {
         let saved = result.and_then(|checked| {
             match &checked.text {
@@ -91,9 +96,14 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
         });
         let Ok(checked) = saved.map_err(|failure| failures.push(failure)) else { continue };
         report.push_str(&console.render(&checked.sources, &checked.diagnostics));
-        let own_errors = checked.diagnostics.iter().filter(|diagnostic| diagnostic.is_error()).count();
-        (errors, warnings, fixes) =
-            (errors + own_errors, warnings + checked.diagnostics.len() - own_errors, fixes + checked.fixes);
+        for diagnostic in &checked.diagnostics {
+            match diagnostic.severity {
+                Severity::Error => errors += 1,
+                Severity::Warning => warnings += 1,
+                Severity::Note => notes += 1,
+            }
+        }
+        fixes += checked.fixes;
     }
     if args.output.is_some() || console.style.format == Format::Json && !printed_text {
         console.result(&report, args.output.as_deref())?;
@@ -103,6 +113,7 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
     let counts = [
         (errors, count(errors, "error")),
         (warnings, count(warnings, "warning")),
+        (notes, count(notes, "note")),
         (fixes, count(fixes, "fix") + " applied"),
     ];
     let summary: Vec<String> = counts.into_iter().filter(|(number, _)| *number > 0).map(|(_, text)| text).collect();

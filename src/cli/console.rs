@@ -5,7 +5,7 @@ use super::progress::Progress;
 use super::{Failure, Outcome, Verdict};
 use crate::base::text::count;
 use crate::base::{Diagnostic, Dialect, Sources, diagnostic, render};
-use crate::pipeline::{Language, Program, Purpose};
+use crate::pipeline::{Language, Program, Purpose, python};
 use clap::{ColorChoice, ValueEnum};
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
@@ -48,6 +48,8 @@ pub enum Format {
 enum Lang {
     Tir,
     Relay,
+    /// Any Python, with TVMScript in it
+    Python,
 }
 
 impl Style {
@@ -55,9 +57,19 @@ impl Style {
         matches!(self.lang, Some(Lang::Relay))
     }
 
+    pub fn asks_for_python(&self) -> bool {
+        matches!(self.lang, Some(Lang::Python))
+    }
+
+    /// Has `sources` take the files that are added to it as the flags say.
+    pub fn apply_to(&self, sources: &mut Sources) {
+        sources.dialect = self.dialect;
+        sources.is_python = self.lang.map(|_| self.asks_for_python());
+    }
+
     pub fn language(&self, input: &Input) -> Language {
         match self.lang {
-            Some(Lang::Tir) => Language::Tir,
+            Some(Lang::Tir | Lang::Python) => Language::Tir,
             Some(Lang::Relay) => Language::Relay,
             None => Language::of(&input.file),
         }
@@ -73,6 +85,22 @@ pub struct Capture {
     pub diagnostics: Vec<(String, usize, Diagnostic, String)>,
     /// What relative paths start from.
     pub folder: PathBuf,
+}
+
+/// Which program of a Python file a command is about.
+#[derive(clap::Args, Default)]
+pub struct Entry {
+    /// In a Python file, the function or module to take, such as kernel, Module.main or make.kernel
+    #[arg(long, value_name = "NAME")]
+    entry: Option<String>,
+}
+
+pub struct Loaded {
+    pub program: Program,
+    /// The function to call, if one was named.
+    pub entry: Option<String>,
+    /// Whether it is from a Python file.
+    is_picked: bool,
 }
 
 pub struct Console {
@@ -205,15 +233,46 @@ impl Console {
     }
 
     /// Reads a program and reports its problems. It gives none if it is not well formed.
-    pub fn load(&mut self, path: &Path, purpose: Purpose, sources: &mut Sources) -> Result<Option<Program>, Failure> {
+    pub fn load(
+        &mut self,
+        path: &Path,
+        Entry { entry }: &Entry,
+        purpose: Purpose,
+        sources: &mut Sources,
+    ) -> Result<Option<Program>, Failure> {
+        let loaded = self.load_to_call(path, entry.as_deref(), purpose, sources)?;
+        if entry.is_some() && loaded.as_ref().is_some_and(|loaded| !loaded.is_picked) {
+            return Err(Failure::usage("here `--entry` is for a Python file, which may hold several programs"));
+        }
+        Ok(loaded.map(|loaded| loaded.program))
+    }
+
+    /// As [`Self::load`], with an `entry` that may be a function of any program.
+    pub fn load_to_call(
+        &mut self,
+        path: &Path,
+        entry: Option<&str>,
+        purpose: Purpose,
+        sources: &mut Sources,
+    ) -> Result<Option<Loaded>, Failure> {
         self.progress.say(|| format!("reading {}", path.display()));
-        sources.dialect = self.style.dialect;
+        self.style.apply_to(sources);
         let input = files::read(&self.resolve(path), sources)?;
+        // `--lang` is not about the files that are read after this one.
+        sources.is_python = None;
         if let Some(refusal) = input.refusal {
             self.report(sources, &[refusal]);
             return Ok(None);
         }
-        let (program, diagnostics) = Program::read(&input.file, self.style.language(&input), purpose);
-        Ok((self.report(sources, &diagnostics) == Verdict::Good).then_some(program))
+        let (loaded, diagnostics) = if input.file.is_python {
+            let picked = python::pick(&input.file, entry, purpose)
+                .map_err(|failure| Failure::usage(failure.message).with_help(failure.help))?;
+            let entry = picked.function.map(|name| name.to_string());
+            (Loaded { program: Program::Tir(picked.module), entry, is_picked: true }, picked.diagnostics)
+        } else {
+            let (program, diagnostics) = Program::read(&input.file, self.style.language(&input), purpose);
+            (Loaded { program, entry: entry.map(str::to_owned), is_picked: false }, diagnostics)
+        };
+        Ok((self.report(sources, &diagnostics) == Verdict::Good).then_some(loaded))
     }
 }

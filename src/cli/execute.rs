@@ -1,5 +1,6 @@
 //! Compiles a program of either language for a target and runs it, for `irc run` and `irc bisect`.
 
+use super::console::Loaded;
 use super::instruments::Plan;
 use super::network::{self, NetworkArgs, Order};
 use super::run_tir::Call;
@@ -9,11 +10,12 @@ use super::{Console, Failure, Outcome, Verdict, cpu, lower, run_gpu, run_network
 use crate::base::{Diagnostic, Sources, Target, diagnostic};
 use crate::interp::relay::{self, Value};
 use crate::interp::tir;
-use crate::pipeline::{Invocation, Program};
+use crate::pipeline::{Invocation, Program, Purpose};
 use crate::tir::analysis::signature::{is_packed, signature};
 use crate::tir::ir::{Name, Type};
 use rustc_hash::FxHashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 /// As much as a main thread has, since LLVM recurses.
 const STACK_BYTES: usize = 8 << 20;
@@ -28,9 +30,11 @@ pub struct ExecuteArgs {
     /// The number of the GPU to use, as `irc devices` lists it
     #[arg(long, value_name = "N")]
     device: Option<usize>,
-    /// The function to call. It is main, or the only one, if left out
+    /// The function to call. It is main, or the only one, if left out. In a Python file it may be a module, or dotted
     #[arg(long, value_name = "NAME")]
     entry: Option<String>,
+    #[arg(skip)]
+    called: OnceLock<Option<String>>,
     /// A file of named tensors: .npz, .safetensors or TVM's .params
     #[arg(long, value_name = "FILE")]
     inputs: Vec<PathBuf>,
@@ -82,8 +86,17 @@ impl ExecuteArgs {
         }
     }
 
+    /// Reads the program to run. In a Python file `--entry` picks it, and from then on names the function to call.
+    pub fn load(&self, path: &Path, sources: &mut Sources, console: &mut Console) -> Result<Option<Program>, Failure> {
+        let loaded = console.load_to_call(path, self.entry.as_deref(), Purpose::Transform, sources)?;
+        Ok(loaded.map(|Loaded { program, entry, .. }| {
+            self.called.get_or_init(|| entry);
+            program
+        }))
+    }
+
     pub fn entry(&self) -> Option<&str> {
-        self.entry.as_deref()
+        self.called.get().unwrap_or(&self.entry).as_deref()
     }
 
     /// Does all of a command. From inside the pool, its thread helps with a parallel loop instead of sleeping.
@@ -211,7 +224,7 @@ fn call(
     let Job { args, sanitize, seed, .. } = *job;
     let ran = match program {
         Program::Tir(module) => {
-            let entry = run_tir::entry(module, args.entry.as_deref())?;
+            let entry = run_tir::entry(module, args.entry())?;
             let function = &module.functions[entry];
             let mut signature = signature(function);
             if is_packed(function) && signature.returns.is_some() {
@@ -237,7 +250,7 @@ fn call(
             Ok((results.into_iter().map(|(name, tensor)| (name, Value::Tensor(tensor))).collect(), findings))
         }
         Program::Relay(module) => {
-            let entry = run_relay::entry(module, args.entry.as_deref())?;
+            let entry = run_relay::entry(module, args.entry())?;
             run_relay::arguments(entry, inputs, seed).map(|values| {
                 timer.repeat(|| match relay::run(module, &entry.name, values.clone(), u64::MAX) {
                     Ok(result) => (run_relay::outputs(&result), Vec::new()),

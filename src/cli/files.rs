@@ -12,6 +12,10 @@ pub fn is_stdin(path: &Path) -> bool {
     path.as_os_str() == "-"
 }
 
+pub fn is_python(path: &Path) -> bool {
+    SourceFile::is_named_python(&path.to_string_lossy())
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Encoding {
     Utf8,
@@ -127,26 +131,30 @@ pub fn write(path: &Path, bytes: &[u8]) -> Result<(), Failure> {
 }
 
 /// The files named, and the programs in the folders named, in a fixed order.
-pub fn expand(paths: &[PathBuf]) -> Result<Vec<PathBuf>, Failure> {
+pub fn expand(paths: &[PathBuf], with_python: bool) -> Result<Vec<PathBuf>, Failure> {
     let mut files = Vec::new();
     for path in paths {
         if !path.is_dir() {
             files.push(path.clone());
             continue;
         }
-        let visible =
-            |entry: &walkdir::DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
+        let visible = |entry: &walkdir::DirEntry| {
+            let is_environment = || entry.file_type().is_dir() && entry.path().join("pyvenv.cfg").exists();
+            entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".") && !is_environment()
+        };
         for entry in walkdir::WalkDir::new(path).sort_by_file_name().into_iter().filter_entry(visible) {
             let entry = entry.map_err(|error| Failure::usage(format!("cannot list `{}`: {error}", path.display())))?;
             let is_program =
-                entry.path().extension().and_then(|extension| Language::of_extension(extension.to_str()?)).is_some();
+                entry.path().extension().and_then(|extension| Language::of_extension(extension.to_str()?)).is_some()
+                    || with_python && is_python(entry.path());
             files.extend((is_program && entry.path().is_file()).then(|| entry.into_path()));
         }
     }
     let mut seen = rustc_hash::FxHashSet::default();
     files.retain(|file| seen.insert(file.canonicalize().unwrap_or_else(|_| file.clone())));
     if files.is_empty() {
-        return Err(Failure::usage("there are no `.tir` or `.relay` files there"));
+        let kinds = if with_python { "`.tir`, `.relay` or `.py`" } else { "`.tir` or `.relay`" };
+        return Err(Failure::usage(format!("there are no {kinds} files there")));
     }
     Ok(files)
 }

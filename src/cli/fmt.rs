@@ -29,7 +29,7 @@ struct Formatted {
 }
 
 fn format_file(path: &Path, style: Style) -> Result<Formatted, Failure> {
-    if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("py")) {
+    if files::is_python(path) || style.asks_for_python() {
         let refusal = Failure::usage(format!("`{}` is a Python file, which irc does not format", path.display()));
         return Err(refusal.with_help("use a Python formatter, or name it `.tir` if it holds only TVMScript"));
     }
@@ -44,7 +44,7 @@ fn format_file(path: &Path, style: Style) -> Result<Formatted, Failure> {
 }
 
 pub fn run(args: Args, console: &mut Console) -> Outcome {
-    let paths = files::expand(&args.paths.iter().map(|path| console.resolve(path)).collect::<Vec<_>>())?;
+    let paths = files::expand(&args.paths.iter().map(|path| console.resolve(path)).collect::<Vec<_>>(), false)?;
     let format = |path: &PathBuf| {
         console.progress.say(|| format!("formatting {}", path.display()));
         format_file(path, console.style)

@@ -1,5 +1,6 @@
 //! `irc lower`.
 
+use super::console::Entry;
 use super::instruments::{PassArgs, Plan};
 use super::network::{self, NetworkArgs, Order};
 use super::{Console, Failure, Outcome, Verdict};
@@ -12,6 +13,8 @@ use std::path::PathBuf;
 pub struct Args {
     /// The program, or - for standard input
     file: PathBuf,
+    #[command(flatten)]
+    entry: Entry,
     /// The target, such as llvm or cuda. It overrides those in the file, and is llvm if there are none
     #[arg(long, value_parser = Target::parse)]
     target: Option<Target>,
@@ -27,7 +30,7 @@ pub struct Args {
 pub fn run(args: Args, console: &mut Console) -> Outcome {
     let plan = args.options.plan()?;
     let mut sources = Sources::default();
-    let Some(mut program) = console.load(&args.file, Purpose::Transform, &mut sources)? else {
+    let Some(mut program) = console.load(&args.file, &args.entry, Purpose::Transform, &mut sources)? else {
         return Ok(Verdict::Bad);
     };
     if let Program::Relay(module) = &program {

@@ -1,5 +1,6 @@
 //! `irc print`.
 
+use super::console::Entry;
 use super::{Console, Failure, Outcome, Verdict};
 use crate::base::{Dialect, Sources};
 use crate::pipeline::{Program, Purpose};
@@ -14,6 +15,8 @@ pub struct Args {
     /// Draw a Relay program for Graphviz, with its fused groups and its devices
     #[arg(long)]
     dot: bool,
+    #[command(flatten)]
+    entry: Entry,
     /// Write the result here instead of to standard output
     #[arg(short, long, value_name = "PATH")]
     output: Option<PathBuf>,
@@ -24,7 +27,9 @@ pub struct Args {
 
 pub fn run(args: Args, console: &mut Console) -> Outcome {
     let mut sources = Sources::default();
-    let Some(mut program) = console.load(&args.file, Purpose::Inspect, &mut sources)? else { return Ok(Verdict::Bad) };
+    let Some(mut program) = console.load(&args.file, &args.entry, Purpose::Inspect, &mut sources)? else {
+        return Ok(Verdict::Bad);
+    };
     if let Some(dialect) = args.to {
         let Program::Tir(module) = &mut program else {
             return Err(Failure::usage("`--to` is for TVMScript, and this is Relay"));

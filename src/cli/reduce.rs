@@ -1,5 +1,6 @@
 //! `irc reduce`.
 
+use super::console::Entry;
 use super::verdict::Judge;
 use super::{Console, Failure, Outcome, Verdict, files};
 use crate::base::Sources;
@@ -13,6 +14,8 @@ use std::time::Duration;
 pub struct Args {
     /// The program, or - for standard input. It is never changed
     file: PathBuf,
+    #[command(flatten)]
+    entry: Entry,
     /// Save the best result here as it is found. Without it, beside the program as NAME.reduced.tir or .relay
     #[arg(short, long, value_name = "PATH")]
     output: Option<PathBuf>,
@@ -59,7 +62,7 @@ impl Args {
 }
 
 pub fn run(args: Args, console: &mut Console) -> Outcome {
-    let Some(program) = console.load(&args.file, Purpose::Inspect, &mut Sources::default())? else {
+    let Some(program) = console.load(&args.file, &args.entry, Purpose::Inspect, &mut Sources::default())? else {
         console.remark("note: `irc reduce` works on the IR, so it needs a program that can be read");
         return Ok(Verdict::Bad);
     };

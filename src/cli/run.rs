@@ -7,7 +7,6 @@ use super::{Console, Outcome, Verdict, run_relay};
 use crate::base::Sources;
 use crate::interp::relay::Value;
 use crate::interp::tir::AsWritten;
-use crate::pipeline::Purpose;
 use crate::runtime::tensor_file;
 use std::path::PathBuf;
 
@@ -55,7 +54,7 @@ fn run_here(args: &Args, console: &mut Console) -> Outcome {
     let inputs = args.execute.inputs(console)?;
 
     let mut sources = Sources::default();
-    let Some(program) = console.load(&args.file, Purpose::Transform, &mut sources)? else { return Ok(Verdict::Bad) };
+    let Some(program) = args.execute.load(&args.file, &mut sources, console)? else { return Ok(Verdict::Bad) };
     let sanitize = args.sanitize.then_some(AsWritten { fixed: args.as_written, dynamic: args.as_written });
     let job = Job { args: &args.execute, plan, first, sanitize, seed: args.random_inputs.then_some(args.execute.seed) };
     let Some(results) = job.run(program, inputs, &mut timer, &mut sources, console)? else { return Ok(Verdict::Bad) };

@@ -1,5 +1,6 @@
 //! `irc run-pass`.
 
+use super::console::Entry;
 use super::instruments::PassArgs;
 use super::{Console, Outcome, Verdict};
 use crate::base::Sources;
@@ -10,6 +11,8 @@ use std::path::PathBuf;
 pub struct Args {
     /// The program, or - for standard input
     file: PathBuf,
+    #[command(flatten)]
+    entry: Entry,
     /// A pass, such as SplitHostDevice or "BindTarget(target='cuda', host='llvm')"; A,B is two
     #[arg(short, long = "pass", value_name = "PASS", required = true)]
     passes: Vec<String>,
@@ -24,7 +27,7 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
     let plan = args.options.plan()?;
     let invocations = plan.named(&args.passes, true, console)?;
     let mut sources = Sources::default();
-    let Some(mut program) = console.load(&args.file, Purpose::Transform, &mut sources)? else {
+    let Some(mut program) = console.load(&args.file, &args.entry, Purpose::Transform, &mut sources)? else {
         return Ok(Verdict::Bad);
     };
     match plan.run(&mut program, None, &invocations, &sources, console)? {

@@ -28,7 +28,7 @@ enum Ending {
 }
 
 pub fn run(args: Args, console: &mut Console) -> Outcome {
-    let paths = files::expand(&args.paths)?;
+    let paths = files::expand(&args.paths, true)?;
     let color = console.has_color();
     let run_one = |path: &PathBuf| {
         console.progress.say(|| format!("testing {}", path.display()));
@@ -43,18 +43,20 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
             Ending::Passed => (&mut passed, String::new()),
             Ending::Blessed => (&mut blessed, format!("blessed {}\n", path.display())),
             Ending::Failed(why) => (&mut failed, format!("FAILED {}\n{why}\n", path.display())),
+            Ending::NotATest if files::is_python(path) && !args.paths.contains(path) => continue,
             Ending::NotATest => (&mut skipped, format!("skipped {}: it has no `RUN:` line\n", path.display())),
         };
         *counter += 1;
         report.push_str(&line);
     }
-    if skipped == paths.len() {
+    let tests = passed + failed + blessed;
+    if tests == 0 {
         return Err(Failure::usage("there are no tests there")
             .with_help("a test starts with a comment such as `# RUN: run-pass --pass SplitHostDevice`"));
     }
     let others = [(blessed, "blessed"), (skipped, "skipped")].into_iter().filter(|(number, _)| *number > 0);
     let others: String = others.map(|(number, what)| format!(", {number} {what}")).collect();
-    report.push_str(&format!("{}: {passed} passed, {failed} failed{others}\n", count(paths.len() - skipped, "test")));
+    report.push_str(&format!("{}: {passed} passed, {failed} failed{others}\n", count(tests, "test")));
     console.result(&report, None)?;
     Ok(Verdict::good_if(failed == 0))
 }

@@ -163,6 +163,10 @@ impl Document {
             };
             Some((span.end as usize, format!(": {ty}")))
         };
-        defined.filter_map(hint).collect()
+        // A macro's names are noted once for each call.
+        let mut hints: Vec<_> = defined.filter_map(hint).collect();
+        hints.sort_by_key(|(offset, _)| *offset);
+        hints.dedup_by_key(|(offset, _)| *offset);
+        hints
     }
 }

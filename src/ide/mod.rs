@@ -6,6 +6,7 @@ mod describe;
 mod hover;
 mod navigation;
 mod outline;
+mod python;
 mod recheck;
 
 pub use call::Signature;
@@ -32,6 +33,7 @@ pub struct Document {
     diagnostics: OnceLock<Vec<Diagnostic>>,
     names: OnceLock<Names>,
     plan: OnceLock<Option<Plan>>,
+    layout: OnceLock<python::Layout>,
 }
 
 /// As much of the program as can be read, and what its names stand for.
@@ -108,6 +110,7 @@ impl Document {
             diagnostics: OnceLock::new(),
             names: OnceLock::new(),
             plan: OnceLock::new(),
+            layout: OnceLock::new(),
         }
     }
 
@@ -130,7 +133,7 @@ impl Document {
     /// The same as `irc check` gives.
     pub fn diagnostics(&self) -> &[Diagnostic] {
         self.diagnostics.get_or_init(|| {
-            if self.language != Language::Tir {
+            if self.language != Language::Tir || self.file.is_python {
                 return Program::check(&self.file, self.language, self.target.as_ref());
             }
             // Taken out, so that no request waits for another, and a panic leaves nothing half done.
@@ -182,10 +185,16 @@ impl Document {
         )
     }
 
-    /// The text after `passes`, which are written as for `--pass`; or else why there is none.
-    pub fn run_passes(&self, passes: &str) -> Result<String, String> {
+    /// The text after `passes`, which are written as for `--pass`; or else why there is none. `entry` is for a
+    /// Python file.
+    pub fn run_passes(&self, passes: &str, entry: Option<&str>) -> Result<String, String> {
         let invocations = Invocation::parse_list(passes, &Settings::default())?;
-        let (mut program, mut diagnostics) = Program::read(&self.file, self.language, Purpose::Transform);
+        let (mut program, mut diagnostics) = if self.file.is_python {
+            let picked = crate::pipeline::python::pick(&self.file, entry, Purpose::Transform);
+            picked.map(|picked| (Program::Tir(picked.module), picked.diagnostics)).map_err(|failure| failure.message)?
+        } else {
+            Program::read(&self.file, self.language, Purpose::Transform)
+        };
         let outcome = match diagnostics.iter().any(Diagnostic::is_error) {
             true => Err(Stop::Rejected),
             false => {

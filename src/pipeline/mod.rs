@@ -6,6 +6,7 @@ mod optimize;
 mod placing;
 mod plan;
 mod program;
+pub mod python;
 mod request;
 mod rows;
 mod runner;

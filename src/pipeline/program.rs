@@ -1,5 +1,6 @@
 //! A program in either language, and what can be done with any.
 
+use super::python;
 use crate::base::{Code, Diagnostic, SourceFile, Target, diagnostic};
 use crate::{check, relay, tir};
 
@@ -20,6 +21,9 @@ impl Language {
 
     /// By the file's extension, or else by its content.
     pub fn of(file: &SourceFile) -> Language {
+        if file.is_python {
+            return Language::Tir;
+        }
         let starts = |marks: &[&str]| {
             file.text
                 .lines()
@@ -71,6 +75,13 @@ impl Program {
     /// The program is well formed unless there is an error among the diagnostics.
     pub fn read(file: &SourceFile, language: Language, purpose: Purpose) -> (Program, Vec<Diagnostic>) {
         match language {
+            Language::Tir if file.is_python => match python::pick(file, None, purpose) {
+                Ok(picked) => (Program::Tir(picked.module), picked.diagnostics),
+                Err(failure) => {
+                    let error = Diagnostic::error(Code::Unsupported, file.span(0..0), failure.message);
+                    (Program::Tir(Default::default()), vec![error])
+                }
+            },
             Language::Tir => {
                 let (module, diagnostics) = tir::parse::read(file, purpose == Purpose::Transform);
                 (Program::Tir(module), diagnostics)
@@ -84,6 +95,9 @@ impl Program {
 
     /// Every problem in a file. `target` is for the functions that name none.
     pub fn check(file: &SourceFile, language: Language, target: Option<&Target>) -> Vec<Diagnostic> {
+        if file.is_python {
+            return python::check(file, target);
+        }
         let (program, mut diagnostics) = Program::read(file, language, Purpose::Inspect);
         diagnostics.extend(program.problems(file, target));
         diagnostic::sort(&mut diagnostics);

@@ -20,6 +20,7 @@ mod networks;
 mod opencl;
 mod operations;
 mod properties;
+mod python;
 mod random;
 mod reduce;
 mod relay;

@@ -6,7 +6,7 @@ end
 vim.lsp.enable("irc")
 
 vim.api.nvim_create_user_command("IrcPasses", function(command)
-  require("irc.passes").show(vim.api.nvim_get_current_buf(), command.args)
+  require("irc.passes").show(vim.api.nvim_get_current_buf(), command.args, { line = vim.fn.line(".") - 1 })
 end, {
   desc = "Show this file after some passes",
   nargs = "*",

@@ -116,6 +116,26 @@ local function runs_the_lens_on_relay()
   vim.bo.modified = false
 end
 
+local function checks_python()
+  local function kernel(name, index)
+    return { "@T.prim_func", "def " .. name .. "(A: T.Buffer((N,))):", "    A[" .. index .. "] = 1.0" }
+  end
+  local lines = { "from tvm.script import tir as T", "N = 4" }
+  open("kernels.py", vim.list_extend(vim.list_extend(lines, kernel("first", 4)), kernel("second", 3)))
+  expect("the TVMScript in a Python file is checked", function()
+    local found = vim.diagnostic.get(0)
+    return #found == 1 and found[1].code == "out-of-bounds" and found[1].lnum == 4
+  end)
+  vim.cmd("$")
+  vim.cmd.IrcPasses("Simplify")
+  vim.fn.append(1, { "", "", "", "M = 7" })
+  vim.fn.setline("$", "    A[3] = M")
+  expect("the view follows the function that was at the cursor", function()
+    return view_has("def second(") and view_has("T.float32(7")
+  end)
+  vim.bo.modified = false
+end
+
 local function sends_settings()
   vim.lsp.config("irc", { settings = { irc = { target = "cuda" } } })
   -- Another root gets another server, which starts with the new settings.
@@ -128,6 +148,7 @@ local ok, message = xpcall(function()
   fixes_the_unbound_example()
   shows_passes()
   runs_the_lens_on_relay()
+  checks_python()
   sends_settings()
   assert(vim.v.errmsg == "", vim.v.errmsg)
 end, debug.traceback)

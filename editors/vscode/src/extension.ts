@@ -14,17 +14,18 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
 
   async function runPasses(): Promise<void> {
     const document = vscode.window.activeTextEditor?.document;
+    const line = vscode.window.activeTextEditor?.selection.active.line;
     if (document === undefined || vscode.languages.match(SOURCES, document) === 0) {
-      void vscode.window.showInformationMessage("Passes run on a TIR or Relay file. Go to one first.");
+      void vscode.window.showInformationMessage("Passes run on a TIR, Relay or Python file. Go to one first.");
       return;
     }
     const uri = document.uri.toString();
-    const usual = lastPasses.get(uri) ?? settings()[document.languageId === "tvm-tir" ? "tirPasses" : "relayPasses"];
+    const usual = lastPasses.get(uri) ?? settings()[document.languageId === "tvm-relay" ? "relayPasses" : "tirPasses"];
     try {
       const passes = await pickPasses(await server.listPasses(uri), usual);
       if (passes) {
         lastPasses.set(uri, passes);
-        await views.show({ uri, passes });
+        await views.show({ uri, passes, line });
       }
     } catch (error) {
       void vscode.window.showErrorMessage(messageOf(error));

@@ -7,9 +7,10 @@ const SCHEME = "irc-passes";
 const PAUSE_MS = 200;
 
 /** A view's address holds its whole request, so the view outlives a reload of the window. */
-function addressOf({ uri, passes }: PassRequest, language: PassResult["language"]): vscode.Uri {
+function addressOf({ uri, passes }: PassRequest, { language, entry }: PassResult): vscode.Uri {
   const stem = posix.parse(vscode.Uri.parse(uri).path).name;
-  return vscode.Uri.from({ scheme: SCHEME, path: `/${stem}.after.${language}`, query: JSON.stringify({ uri, passes }) });
+  const query = JSON.stringify({ uri, passes, entry });
+  return vscode.Uri.from({ scheme: SCHEME, path: `/${stem}.after.${language}`, query });
 }
 
 function requestOf(view: vscode.Uri): PassRequest {
@@ -41,8 +42,8 @@ export class PassViews implements vscode.TextDocumentContentProvider, vscode.Dis
   async show(request: PassRequest): Promise<void> {
     try {
       // Passes that fail at once get a message, and no view.
-      const { language } = await this.run(request);
-      await vscode.window.showTextDocument(addressOf(request, language), {
+      const result = await this.run(request);
+      await vscode.window.showTextDocument(addressOf(request, result), {
         viewColumn: vscode.ViewColumn.Beside,
         preserveFocus: true,
       });

@@ -1,12 +1,27 @@
 import { homedir } from "node:os";
 import * as vscode from "vscode";
-import { DidChangeConfigurationNotification, ExecuteCommandRequest, LanguageClient } from "vscode-languageclient/node";
+import {
+  DidChangeConfigurationNotification,
+  DocumentFormattingRequest,
+  DocumentHighlightRequest,
+  DocumentSymbolRequest,
+  type DynamicFeature,
+  ExecuteCommandRequest,
+  FoldingRangeRequest,
+  LanguageClient,
+  RenameRequest,
+  SemanticTokensRegistrationType,
+} from "vscode-languageclient/node";
 import { locate } from "./locate";
 
 /** A file, and the passes to run on it in `--pass` syntax. */
 export interface PassRequest {
   uri: string;
   passes: string;
+  /** In a Python file, the program as `--entry` names it. */
+  entry?: string | undefined;
+  /** In a Python file, the program at this line, if `entry` is not given. */
+  line?: number | undefined;
 }
 
 export interface Pass {
@@ -17,6 +32,7 @@ export interface Pass {
 export interface PassResult {
   text: string;
   language: "tir" | "relay";
+  entry?: string;
 }
 
 export interface Settings {
@@ -26,9 +42,28 @@ export interface Settings {
 }
 
 /** The documents that the server sees. A pass view is not one: its text is not the user's to fix. */
-export const SOURCES = ["tvm-tir", "tvm-relay"].flatMap((language) =>
+export const SOURCES = ["tvm-tir", "tvm-relay", "python"].flatMap((language) =>
   ["file", "untitled"].map((scheme) => ({ language, scheme })),
 );
+
+/** VS Code takes these from one provider, or shows each provider apart. In Python they are not irc's to give. */
+function leavePythonAlone(client: LanguageClient): void {
+  const features: DynamicFeature<unknown>[] = [
+    client.getFeature(DocumentFormattingRequest.method),
+    client.getFeature(DocumentHighlightRequest.method),
+    client.getFeature(DocumentSymbolRequest.method),
+    client.getFeature(FoldingRangeRequest.method),
+    client.getFeature(RenameRequest.method),
+    client.getFeature(SemanticTokensRegistrationType.method),
+  ];
+  const own = SOURCES.filter(({ language }) => language !== "python");
+  for (const feature of features) {
+    const initialize = feature.initialize.bind(feature);
+    feature.initialize = (capabilities) => {
+      initialize(capabilities, own);
+    };
+  }
+}
 
 export function settings(): Settings {
   const config = vscode.workspace.getConfiguration("irc");
@@ -126,6 +161,7 @@ export class Server {
           id === "irc.showPasses" ? this.showPasses(args[0] as PassRequest) : next(id, args),
       },
     });
+    leavePythonAlone(client);
     try {
       await client.start();
       this.client = client;

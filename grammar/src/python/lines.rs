@@ -33,8 +33,10 @@ pub struct Lines<'s> {
 }
 
 impl<'s> Lines<'s> {
-    pub fn new(source: &'s str) -> Self {
-        Lines { source, lexer: Token::lexer(source), base: 0, starts: Vec::new(), depth: 0, ended: true }
+    /// The lines in `range`, which follow those at `starts`.
+    pub fn new(source: &'s str, range: Range, starts: Vec<LineStart>) -> Self {
+        let (lexer, source) = (Token::lexer(range.of(source)), &source[..range.end as usize]);
+        Lines { source, lexer, base: range.start, starts, depth: 0, ended: true }
     }
 
     fn seek(&mut self, offset: u32) {

@@ -36,18 +36,42 @@ pub fn tokens(source: &str) -> impl Iterator<Item = (Token, Range)> {
 /// Parses a whole file. There is always a tree; a line with a mistake is [`StmtKind::Broken`].
 pub fn parse(source: &str) -> (Tree<'_>, Vec<SyntaxError>) {
     let mut builder = builder::Builder::new(source);
-    let mut lines = lines::Lines::new(source);
-    let mut broken = VecDeque::new();
-    while broken.len() <= MAX_ERRORS
-        && let Err(error) = grammar::LinesParser::new().parse(&mut builder, &mut lines)
-    {
-        let line = lines.recover(error);
-        broken.push_back((builder.line_ends.len(), line.error));
-        builder.replace_with_broken(line.range, &line.names);
+    let errors = add_part(&mut builder, &[Range::new(0, source.len() as u32)]).errors;
+    (builder.tree, errors)
+}
+
+/// Statements that were parsed apart from the rest of their file. [`Tree::suite`] gives them.
+pub struct Part {
+    stmts: std::ops::Range<usize>,
+    pub errors: Vec<SyntaxError>,
+}
+
+/// Parses only some of a file, into one tree. Each part is read as if its ranges of lines were a file of their own.
+pub fn parse_parts<'r>(source: &str, parts: impl Iterator<Item = &'r [Range]>) -> (Tree<'_>, Vec<Part>) {
+    let mut builder = builder::Builder::new(source);
+    let parts = parts.map(|ranges| add_part(&mut builder, ranges)).collect();
+    (builder.tree, parts)
+}
+
+fn add_part(builder: &mut builder::Builder, ranges: &[Range]) -> Part {
+    let begin = builder.tree.stmts.len();
+    // A line that fails is undone back to the end of the one before it.
+    builder.line_ends = vec![begin];
+    let (mut starts, mut broken) = (Vec::new(), VecDeque::new());
+    for &range in ranges {
+        let mut lines = lines::Lines::new(builder.tree.source, range, starts);
+        while broken.len() <= MAX_ERRORS
+            && let Err(error) = grammar::LinesParser::new().parse(builder, &mut lines)
+        {
+            let line = lines.recover(error);
+            broken.push_back((builder.line_ends.len() - 1, line.error));
+            builder.replace_with_broken(line.range, &line.names);
+        }
+        starts = lines.starts;
     }
 
-    let (mut tree, mut layout, mut errors, mut first) = (builder.tree, layout::Layout::default(), Vec::new(), 0);
-    for (number, (start, end)) in lines.starts.into_iter().zip(builder.line_ends).enumerate() {
+    let (tree, mut layout, mut errors, mut first) = (&mut builder.tree, layout::Layout::default(), Vec::new(), begin);
+    for (number, (start, &end)) in starts.into_iter().zip(&builder.line_ends[1..]).enumerate() {
         if errors.len() >= MAX_ERRORS {
             let message = format!("reading stopped here, after {MAX_ERRORS} syntax errors");
             errors.push(SyntaxError::new(ErrorKind::Limit, start.first, message));
@@ -61,7 +85,7 @@ pub fn parse(source: &str) -> (Tree<'_>, Vec<SyntaxError>) {
         first = end;
     }
     layout.finish(&mut tree.stmts, &mut errors);
-    (tree, errors)
+    Part { stmts: begin..tree.stmts.len(), errors }
 }
 
 #[cfg(test)]

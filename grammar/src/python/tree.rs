@@ -19,6 +19,11 @@ impl<'s> Tree<'s> {
         Suite(&self.stmts)
     }
 
+    /// The outermost statements of one part.
+    pub fn suite(&self, part: &super::Part) -> Suite<'_> {
+        Suite(&self.stmts[part.stmts.clone()])
+    }
+
     /// The source text of an expression.
     pub fn text(&self, id: ExprId) -> &'s str {
         self[id].range.of(self.source)

@@ -10,6 +10,8 @@ super::table! {
         FuncName "func_name" ["name"] "Sets the name that the function has outside its module.";
         FuncRet "func_ret" ["ret_type"] "Sets the type that the function returns.";
         ModuleAttrs "module_attrs" ["attrs"] "Sets attributes of the module.";
+        Macro "macro" | "inline" ["hygienic?"] "Marks a function whose body is read in place of each call to it.";
+        MetaVar "meta_var" ["value"] "In `x = T.meta_var(value)`, names a value without a let.";
         Target "target" ["target", "host?"] "A target, from a string or a dictionary.";
 
         Handle "handle" ["dtype?", "storage_scope?", "is_size_var?"] "The type of a handle or of a typed pointer; or a new variable of that type.";

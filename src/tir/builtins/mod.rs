@@ -64,8 +64,6 @@ impl Builtin {
 
 /// Names that TVM has and irc refuses, each with what it is.
 pub const UNSUPPORTED: &[(&str, &str)] = &[
-    ("macro", "a macro"),
-    ("meta_var", "a Python-side value"),
     ("Reduce", "a reduction expression of TE"),
     ("ProducerLoad", "a tensor access of TE"),
     ("Any", "a Relay dimension"),
@@ -88,7 +86,7 @@ pub fn unsupported_in_tirx(name: &str) -> Option<&'static str> {
              tensormap_encode_tiled alloc_cast_frag alloc_tcgen05_ldst_frag filter selector hint",
         ),
         ("a family of one device's intrinsics", "cuda ptx ptx_legacy s_tir metal webgpu nki nvshmem"),
-        ("worked out by Python", "jit constexpr meta_class static_assert Optional inline"),
+        ("worked out by Python", "jit constexpr meta_class static_assert Optional"),
         (
             "a builtin of TVM 0.24 and later",
             "alloc_scalar decl_scalar local_scalar shared_scalar handle_add_byte_offset ptr_byte_offset ptr \

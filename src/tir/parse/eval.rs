@@ -1,11 +1,12 @@
 //! Evaluates expressions.
 
-use super::val::{Arg, Items, Val};
+use super::val::{Arg, Items, Namespace, Val};
 use super::{Outcome, Reader, Reported};
 use crate::base::{Code, Diagnostic, Span, with_stack};
+use crate::tir::builtins::{Builtin, Form};
 use crate::tir::ir::Expr;
 use irc_grammar::MAX_NESTING;
-use irc_grammar::python::{ExprId, ExprKind, List, literal};
+use irc_grammar::python::{BinaryOp, ExprId, ExprKind, List, literal};
 
 impl<'t> Reader<'t> {
     pub(super) fn eval(&mut self, id: ExprId) -> Arg {
@@ -91,7 +92,10 @@ impl<'t> Reader<'t> {
             ExprKind::Attribute { base, name } => {
                 let base = self.eval(base);
                 let at = Span::new(self.file, name);
-                self.member(base, name.of(tree.source), at, span).inspect(|val| self.note_member(at, val))
+                let first = self.diagnostics.len();
+                self.member(base, name.of(tree.source), at, span)
+                    .inspect(|val| self.note_member(at, val))
+                    .inspect_err(|_| self.doubt_member(first, span))
             }
             ExprKind::Call { callee, args } => {
                 let callee = self.eval(callee);
@@ -99,11 +103,17 @@ impl<'t> Reader<'t> {
             }
             ExprKind::Subscript { base, indices } => {
                 let base = self.eval(base);
-                self.subscript(base, indices, span)
+                match base.val {
+                    Val::Dict(_) | Val::Str(_) if self.host.is_some() => self.entry(&base, indices, span),
+                    _ => self.subscript(base, indices, span),
+                }
             }
             ExprKind::Unary(op, operand) => {
                 let operand = self.eval(operand);
                 self.unary(op, &operand, span)
+            }
+            ExprKind::Binary(op @ (BinaryOp::And | BinaryOp::Or), left, right) if self.host.is_some() => {
+                self.short_circuit(op, left, right, span)
             }
             ExprKind::Binary(op, left, right) => self.infix(op, left, right, span),
             ExprKind::Conditional { condition, then, otherwise } => {
@@ -151,10 +161,17 @@ impl<'t> Reader<'t> {
     pub(super) fn call(&mut self, callee: Arg, args: List, span: Span) -> Outcome<Val> {
         let given = self.arguments(args, callee.span, span);
         match &callee.val {
-            Val::Builtin(crate::tir::builtins::Builtin::Form(form)) => self.form(*form, given?),
-            Val::Builtin(crate::tir::builtins::Builtin::Intrinsic(intrinsic)) => {
-                self.intrinsic(*intrinsic, given?).map(Val::Expr)
+            Val::Builtin(Builtin::Form(form @ (Form::Macro | Form::MetaVar))) => self.meta_form(*form, given?),
+            Val::Builtin(Builtin::Form(form @ (Form::Min | Form::Max)))
+                if let Some(outcome) = given.as_ref().ok().and_then(|given| self.extreme(*form, given)) =>
+            {
+                outcome
             }
+            Val::Lambda(..) => Err(self.unsupported(span, "a call to a lambda")),
+            Val::Macro(_) => Err(self.unsupported(span, "a macro inside an expression")),
+            Val::Namespace(Namespace::IrModule) => self.module_decorator(given?),
+            Val::Builtin(Builtin::Form(form)) => self.form(*form, given?),
+            Val::Builtin(Builtin::Intrinsic(intrinsic)) => self.intrinsic(*intrinsic, given?).map(Val::Expr),
             Val::DType(dtype) => self.construct(*dtype, given?),
             Val::Method(method, receiver) => self.method(*method, receiver, given?),
             Val::Function(name) => self.call_function(name, given?).map(Val::Expr),

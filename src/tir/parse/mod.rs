@@ -13,9 +13,11 @@ mod convert;
 mod eval;
 mod forms;
 mod function;
+pub mod host;
 mod intrinsic;
 mod locals;
 mod loops;
+mod macros;
 mod members;
 mod module;
 mod names;
@@ -63,6 +65,11 @@ pub fn read_chosen(file: &SourceFile, choose: Choose) -> (Module, Vec<Diagnostic
 /// As much of the module as can be read, and what each name in it stands for.
 pub fn index(file: &SourceFile, probe: Option<u32>) -> (Module, Index<Meaning>) {
     let mut index = Index::new(probe);
+    if file.is_python {
+        let functions =
+            host::read(file, false, Some(&mut index)).all.into_iter().flat_map(|each| each.module.functions);
+        return (Module { functions: functions.collect(), dialect: file.dialect(), ..Module::default() }, index);
+    }
     (read_noting(file, false, Some(&mut index), None).0, index)
 }
 
@@ -76,21 +83,10 @@ fn read_noting(
         return (Module::default(), vec![refusal]);
     }
     let (tree, errors) = python::parse(&file.text);
-    let dialect = file.dialect();
-    let mut reader = Reader {
-        tree: &tree,
-        file: file.id,
-        diagnostics: errors.into_iter().map(|error| Diagnostic::from_syntax(file.id, error)).collect(),
-        dialect,
-        names: names::prelude(dialect),
-        functions: FxHashMap::default(),
-        function: function::State::default(),
-        expr_depth: 0,
-        for_passes,
-        index,
-        definitions: ScopedMap::default(),
-    };
-    let module = reader.module(choose);
+    let mut reader = Reader::new(file, &tree, for_passes);
+    reader.index = index.map(|index| &mut *index);
+    reader.diagnostics.extend(errors.into_iter().map(|error| Diagnostic::from_syntax(file.id, error)));
+    let module = reader.module(tree.top_level(), choose);
     diagnostic::sort(&mut reader.diagnostics);
     (module, reader.diagnostics)
 }
@@ -116,9 +112,31 @@ struct Reader<'t> {
     index: Option<&'t mut Index<Meaning>>,
     /// With an index, where each name in scope is defined.
     definitions: ScopedMap<&'t str, Span>,
+    macros: macros::Macros<'t>,
+    /// In a Python file, what is around the TVMScript.
+    host: Option<host::Host<'t>>,
 }
 
-impl Reader<'_> {
+impl<'t> Reader<'t> {
+    fn new(file: &SourceFile, tree: &'t Tree<'t>, for_passes: bool) -> Self {
+        let dialect = file.dialect();
+        Reader {
+            tree,
+            file: file.id,
+            dialect,
+            diagnostics: Vec::new(),
+            names: names::prelude(dialect),
+            functions: FxHashMap::default(),
+            function: function::State::default(),
+            expr_depth: 0,
+            for_passes,
+            index: None,
+            definitions: ScopedMap::default(),
+            macros: macros::Macros::default(),
+            host: None,
+        }
+    }
+
     fn span(&self, id: ExprId) -> Span {
         Span::new(self.file, self.tree[id].range)
     }

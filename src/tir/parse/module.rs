@@ -1,5 +1,6 @@
 //! The outermost level of a file: imports, constants, the module's class and its functions.
 
+use super::arguments::Given;
 use super::function::{Definition, name_after_symbol};
 use super::names::Binding;
 use super::pending::Pending;
@@ -9,9 +10,10 @@ use crate::base::diagnostic::has_errors;
 use crate::base::{Code, Diagnostic, SourceFile, Span};
 use crate::tir::analysis::calls::callees;
 use crate::tir::analysis::verify::Verifier;
-use crate::tir::builtins::{Builtin, Form};
+use crate::tir::builtins::{Builtin, Form, Signature};
 use crate::tir::ir::Module;
 use irc_grammar::python::{self as py, ExprId, List, Suite};
+use rustc_hash::FxHashSet;
 
 /// Refuses by name the texts that look like TVMScript and are not what is read here.
 pub fn other_language(file: &SourceFile) -> Option<Diagnostic> {
@@ -37,12 +39,15 @@ struct Found<'t> {
     class: Option<Span>,
     /// The first function that is outside the class.
     outside: Option<Span>,
+    /// The names of the functions that have `check_well_formed=False`, and whether the class has it.
+    unverified: FxHashSet<&'t str>,
+    is_unverified: bool,
 }
 
 impl<'t> Reader<'t> {
-    pub(super) fn module(&mut self, choose: Option<Choose>) -> Module {
+    pub(super) fn module(&mut self, suite: Suite<'t>, choose: Option<Choose>) -> Module {
         let mut found = Found::default();
-        self.declarations(self.tree.top_level(), false, &mut found);
+        self.declarations(suite, false, &mut found);
         if let (Some(class), Some(outside)) = (found.class, found.outside) {
             let error = Diagnostic::error(Code::Misplaced, outside, "this function is outside the module's class");
             self.report(error.label(class, "indent it to put it in this class"));
@@ -52,9 +57,14 @@ impl<'t> Reader<'t> {
         let (mut verifier, mut complete) = (Verifier::default(), Vec::new());
         let chosen = choose.map_or_else(|| vec![true; found.extents.len()], |choose| choose(&found.extents));
         for (definition, _) in found.definitions.into_iter().zip(chosen).filter(|(_, is_chosen)| *is_chosen) {
+            // A pass may take it for granted that its input is well formed.
+            let is_verified =
+                self.for_passes || !found.is_unverified && !found.unverified.contains(definition.name.name);
+            let first = self.diagnostics.len();
             let (function, is_complete) = self.function(definition);
+            let is_complete = !self.needs_python(first, function.span) && is_complete;
             // Now, while it is still in the cache.
-            if is_complete {
+            if is_complete && is_verified {
                 verifier.function(&function);
             }
             module.functions.push(function);
@@ -87,9 +97,10 @@ impl<'t> Reader<'t> {
         module
     }
 
-    fn declarations(&mut self, suite: Suite<'t>, in_class: bool, found: &mut Found<'t>) {
+    fn declarations(&mut self, mut suite: Suite<'t>, in_class: bool, found: &mut Found<'t>) {
         let mut decorator: Option<Arg> = None;
-        for (stmt, body) in suite {
+        let mut is_unverified = false;
+        while let Some((stmt, body)) = suite.next() {
             let span = Span::new(self.file, stmt.range);
             self.note_scope(span);
             let above = decorator.take();
@@ -102,7 +113,10 @@ impl<'t> Reader<'t> {
                 self.dangling(above);
             }
             match stmt.kind {
-                py::StmtKind::Decorator(id) => decorator = Some(self.eval(id)),
+                py::StmtKind::Decorator(id) if self.define_macro(id, &mut suite) => {}
+                py::StmtKind::Decorator(id) => {
+                    (decorator, is_unverified) = (Some(self.eval(id)), self.turns_off(id, "check_well_formed"))
+                }
                 py::StmtKind::Def { name, sizes, params, returns } => {
                     let name = Binding { name: name.of(self.tree.source), span: Span::new(self.file, name) };
                     let last = body.flattened().last().unwrap_or(stmt);
@@ -112,6 +126,7 @@ impl<'t> Reader<'t> {
                         self.functions.entry(name.name).or_default();
                         continue;
                     }
+                    found.unverified.extend(is_unverified.then_some(name.name));
                     found.extents.push(Extent { whole, name: name.span, returns: returns.map(|id| self.span(id)) });
                     if !in_class {
                         found.outside.get_or_insert(name.span);
@@ -124,7 +139,7 @@ impl<'t> Reader<'t> {
                     ) {
                         self.error(Code::Misplaced, span, "a module's class needs `@I.ir_module` above it");
                     }
-                    found.class = Some(span);
+                    (found.class, found.is_unverified) = (Some(span), is_unverified);
                     self.names.insert(name.of(self.tree.source), Val::Namespace(Namespace::Module));
                     self.declarations(body, true, found);
                 }
@@ -165,6 +180,14 @@ impl<'t> Reader<'t> {
             }
         }
         decorator.iter().for_each(|above| self.dangling(above));
+    }
+
+    /// `I.ir_module(...)`, which is the same decorator.
+    pub(super) fn module_decorator(&mut self, given: Given) -> Outcome<Val> {
+        const SIGNATURE: Signature =
+            Signature { name: "ir_module", params: &["check_well_formed?", "s_tir?"], doc: "" };
+        let args = self.match_arguments(&SIGNATURE, given)?;
+        self.flag(args.optional(0)).and(self.flag(args.optional(1))).map(|_| Val::Namespace(Namespace::IrModule))
     }
 
     fn dangling(&mut self, decorator: &Arg) {
@@ -215,7 +238,7 @@ impl<'t> Reader<'t> {
     }
 
     /// `N = 1024` outside a function names a constant.
-    fn constant_binding(&mut self, target: ExprId, value: &Arg) -> Outcome<()> {
+    pub(super) fn constant_binding(&mut self, target: ExprId, value: &Arg) -> Outcome<()> {
         match (self.target_list(target), &value.val) {
             (Some(targets), Val::List(items)) if targets.len() == items.len() => {
                 targets.iter().zip(items.iter()).try_for_each(|(&target, item)| self.constant_binding(target, item))

@@ -6,7 +6,7 @@ use crate::base::text::nearest;
 use crate::base::{Code, Diagnostic, Dialect, ScopedMap, Span};
 use crate::tir::builtins::{Builtin, Form};
 use crate::tir::ir::{Expr, Type, Var};
-use irc_grammar::python::{ExprId, ExprKind};
+use irc_grammar::python::{self, ExprId, ExprKind, Token};
 
 /// Python's own functions that people reach for, and TVMScript lacks.
 const PYTHON_BUILTINS: &[&str] =
@@ -32,6 +32,24 @@ pub fn prelude<'t>(dialect: Dialect) -> ScopedMap<&'t str, Val> {
     names
 }
 
+/// The names that `text` may look up, each once. A quoted size has its names inside a string.
+pub fn mentioned(text: &str) -> Vec<&str> {
+    let (mut names, mut previous) = (Vec::new(), Token::Newline);
+    for (token, range) in python::tokens(text) {
+        match (token, range.of(text)) {
+            (Token::Name, name) if previous != Token::Dot => names.push(name),
+            (Token::Str, quoted) if !quoted.contains('\n') => {
+                names.extend(quoted.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty()))
+            }
+            _ => {}
+        }
+        previous = token;
+    }
+    names.sort_unstable();
+    names.dedup();
+    names
+}
+
 /// A name that a statement gives to something. A statement that gives none has an empty one.
 #[derive(Clone, Copy)]
 pub struct Binding<'t> {
@@ -44,6 +62,7 @@ impl<'t> Reader<'t> {
         self.note_use(name, span);
         match self.names.get(&name) {
             Some(Val::Expr(expr)) => Ok(Val::Expr(expr.at(span))),
+            Some(&Val::Python(why)) => Err(self.error(Code::Unsupported, span, format!("`{name}` {why}"))),
             Some(val) => Ok(val.clone()),
             None if self.functions.contains_key(name) => Ok(Val::Function(name.into())),
             None if !self.function.undefined.insert(name) => Ok(Val::Poison),

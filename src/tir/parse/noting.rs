@@ -75,7 +75,7 @@ impl<'t> Reader<'t> {
         let Some(index) = &mut self.index else { return };
         match (self.definitions.get(&name), self.names.get(&name)) {
             (Some(definition), Some(val)) => index.add_keyed(definition.start.to_string(), span, meaning(val), false),
-            (None, Some(Val::Poison)) => {}
+            (None, Some(Val::Poison | Val::Python(_))) => {}
             (None, Some(val)) => index.add_builtin(span, meaning(val)),
             (_, None) if self.functions.contains_key(name) => self.note_function(name, span, false),
             (_, None) => {}
@@ -101,10 +101,9 @@ impl<'t> Reader<'t> {
     /// Notes the names in scope, if the statement at `span` is the one that the editor asks about.
     pub(super) fn note_scope(&mut self, span: Span) {
         if let Some(index) = self.index.as_mut().filter(|index| index.is_probed(span)) {
-            let known = self
-                .names
-                .keys()
-                .filter_map(|name| Some((name, self.names.get(name).filter(|val| !matches!(val, Val::Poison))?)));
+            let known = self.names.keys().filter_map(|name| {
+                Some((name, self.names.get(name).filter(|val| !matches!(val, Val::Poison | Val::Python(_)))?))
+            });
             index.visible = known.map(|(name, val)| ((*name).to_owned(), meaning(val))).collect();
         }
     }

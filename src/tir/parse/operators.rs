@@ -17,6 +17,7 @@ impl Reader<'_> {
             (UnaryOp::Minus, Val::Float(value)) => return Ok(Val::Float(-value)),
             (UnaryOp::Invert, Val::Int(value)) => return Ok(Val::Int(!value)),
             (UnaryOp::Not, Val::Bool(value)) => return Ok(Val::Bool(!value)),
+            _ if let Err(reported) = self.refuse_python_operands(&[operand], span) => return Err(reported),
             (UnaryOp::Plus, _) => self.number(operand)?,
             (UnaryOp::Minus, _) => {
                 let value = self.number(operand)?;
@@ -67,6 +68,7 @@ impl Reader<'_> {
         {
             return Ok(val);
         }
+        self.refuse_python_operands(&[a, b], span)?;
         let expr = match op {
             BinaryOp::Add => self.folded(BinOp::Add, a, b, span),
             BinaryOp::Sub => self.folded(BinOp::Sub, a, b, span),

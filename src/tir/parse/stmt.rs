@@ -114,6 +114,9 @@ impl<'t> Reader<'t> {
         out: &mut BodyBuilder,
     ) -> Outcome<Option<Opened>> {
         let span = Span::new(self.file, stmt.range);
+        if let Some(outcome) = self.meta_statement(stmt, rest, out) {
+            return outcome.map(|()| None);
+        }
         match stmt.kind {
             py::StmtKind::Expr(id) => return self.bare(id, span, out),
             py::StmtKind::Assign { target, annotation, value } => {
@@ -242,6 +245,9 @@ impl<'t> Reader<'t> {
             let access = self.place(&place)?;
             out.push(self.store(access, &value, place.span, span)?);
         } else if let Some(targets) = self.target_list(target) {
+            if targets.iter().any(|&target| matches!(self.tree[target].kind, py::ExprKind::Starred(_))) {
+                return Err(self.unsupported(self.span(target), "unpacking with `*` here"));
+            }
             if targets.len() != value.items().len() {
                 let message =
                     format!("this gives {} to {}", count(targets.len(), "name"), count(value.items().len(), "value"));

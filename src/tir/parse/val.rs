@@ -43,6 +43,10 @@ pub enum Val {
     Method(Method, Rc<Arg>),
     /// A function of the module.
     Function(Name),
+    /// By its number among the file's macros.
+    Macro(usize),
+    /// A name in a Python file whose value is not certain, with words that follow the name to say why.
+    Python(&'static str),
 }
 
 /// A value with the place where it was written.
@@ -157,6 +161,8 @@ impl Val {
             Val::Namespace(_) => "a namespace",
             Val::DType(_) => "a type",
             Val::Method(..) => "a method that has not been called",
+            Val::Macro(_) => "a macro",
+            Val::Python(_) => "a value of the Python around it",
             Val::Function(_) => "a function that has not been called",
         };
         text.to_owned()

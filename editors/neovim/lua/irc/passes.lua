@@ -4,9 +4,14 @@ local M = {}
 -- How long typing must pause before the passes run again.
 local PAUSE_MS = 200
 
+---@class irc.Place Which program of a Python file is meant.
+---@field entry string?
+---@field line integer?
+
 ---@class irc.View
 ---@field buffer integer
 ---@field passes string
+---@field entry string?
 ---@field turn integer Counts edits and requests, so that a late answer can be dropped.
 
 ---@type table<integer, irc.View> By source buffer.
@@ -21,9 +26,11 @@ end
 ---@param name string
 ---@param source integer
 ---@param passes string?
+---@param place irc.Place?
 ---@return lsp.ExecuteCommandParams
-local function command(name, source, passes)
-  return { command = name, arguments = { { uri = vim.uri_from_bufnr(source), passes = passes } } }
+local function command(name, source, passes, place)
+  local argument = vim.tbl_extend("keep", { uri = vim.uri_from_bufnr(source), passes = passes }, place or {})
+  return { command = name, arguments = { argument } }
 end
 
 --- The passes that the code lens would run. Only the server knows their defaults.
@@ -61,7 +68,8 @@ local function refresh(source, view)
     if not client then
       return
     end
-    client:request("workspace/executeCommand", command("irc.runPasses", source, view.passes), function(err, result)
+    local params = command("irc.runPasses", source, view.passes, { entry = view.entry })
+    client:request("workspace/executeCommand", params, function(err, result)
       if is_current() then
         draw(view, err and "Out of date: " .. err.message or "After " .. view.passes, not err and result.text or nil)
       end
@@ -96,7 +104,8 @@ end
 --- Shows the buffer `source` after `passes`, or after the code lens's passes if that is empty.
 ---@param source integer
 ---@param passes string
-function M.show(source, passes)
+---@param place irc.Place?
+function M.show(source, passes, place)
   local client = client_of(source)
   if not client then
     vim.notify("irc-lsp is not attached to this buffer", vim.log.levels.ERROR)
@@ -107,13 +116,13 @@ function M.show(source, passes)
     vim.notify("Name the passes, as in :IrcPasses SplitHostDevice", vim.log.levels.ERROR)
     return
   end
-  client:request("workspace/executeCommand", command("irc.runPasses", source, chosen), function(err, result)
+  client:request("workspace/executeCommand", command("irc.runPasses", source, chosen, place), function(err, result)
     if err then
       vim.notify(err.message, vim.log.levels.ERROR)
     elseif vim.api.nvim_buf_is_loaded(source) then
       local view = views[source] or create(source, result.language)
       views[source] = view
-      view.passes = chosen
+      view.passes, view.entry = chosen, result.entry
       draw(view, "After " .. chosen, result.text)
       -- The source may have changed while the passes ran.
       refresh(source, view)

@@ -1,0 +1,107 @@
+//! TVMScript in a Python file, which may hold any number of programs.
+
+use super::Purpose;
+use crate::base::text::{listed, nearest};
+use crate::base::{Diagnostic, Severity, SourceFile, Span, Target, diagnostic};
+
+use crate::tir::analysis::calls::callees;
+use crate::tir::ir::{Module, Name};
+use crate::tir::parse::host::{self, Script, Scripts, is_set_aside};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// Every problem in the TVMScript. `target` is for the functions that name none.
+pub fn check(file: &SourceFile, target: Option<&Target>) -> Vec<Diagnostic> {
+    let Scripts { all, mut diagnostics, .. } = host::read(file, false, None);
+    diagnostics.extend(all.iter().flat_map(|script| script.diagnostics.iter().cloned()));
+    diagnostics.extend(crate::check::modules(all.iter().map(|script| &script.module), file, target));
+    diagnostic::sort(&mut diagnostics);
+    diagnostics
+}
+
+/// One program from a Python file. It is well formed unless there is an error among the diagnostics.
+pub struct Picked {
+    pub module: Module,
+    /// The function that was named, if it is one of a module's.
+    pub function: Option<Name>,
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+/// Why no program could be picked.
+pub struct NoPick {
+    pub message: String,
+    pub help: String,
+}
+
+/// A script, or one function of it.
+struct Choice {
+    title: String,
+    script: usize,
+    member: Option<Span>,
+}
+
+fn choose(file: &SourceFile, scripts: &[Script], entry: Option<&str>) -> Result<(usize, Option<Span>), NoPick> {
+    let mut choices = Vec::new();
+    for (script, Script { title, members, .. }) in scripts.iter().enumerate() {
+        choices.push(Choice { title: title.clone(), script, member: None });
+        choices.extend(members.iter().filter(|_| entry.is_some()).map(|&name| Choice {
+            title: format!("{title}.{}", &file.text[name.range()]),
+            script,
+            member: Some(name),
+        }));
+    }
+    let exact = choices.iter().find(|choice| Some(&*choice.title) == entry);
+    let ending = entry.map(|entry| format!(".{entry}")).unwrap_or_default();
+    let fitting: Vec<&Choice> = choices.iter().filter(|choice| choice.title.ends_with(&ending)).collect();
+    let takes = |all: &mut dyn Iterator<Item = &Choice>| {
+        format!("`--entry` takes {}", listed(all.take(20).map(|choice| &choice.title), "or"))
+    };
+    let (message, help) = match (exact, &fitting[..], entry) {
+        (Some(choice), ..) | (_, &[choice], _) => return Ok((choice.script, choice.member)),
+        _ if scripts.is_empty() => {
+            ("no TVMScript".to_owned(), "irc looks for `@T.prim_func` and `@I.ir_module`".to_owned())
+        }
+        (_, [], Some(entry)) => {
+            let near = nearest(entry, choices.iter().filter_map(|choice| choice.title.rsplit('.').next()));
+            let help =
+                near.map_or_else(|| takes(&mut choices.iter()), |near| format!("did you mean `--entry {near}`?"));
+            (format!("no TVMScript named `{entry}`"), help)
+        }
+        (_, _, Some(entry)) => (format!("more than one `{entry}`"), takes(&mut fitting.into_iter())),
+        _ => ("more than one program".to_owned(), takes(&mut fitting.into_iter())),
+    };
+    Err(NoPick { message: format!("`{}` has {message}", file.name), help })
+}
+
+/// The names of `first` and of the functions that it calls, directly or not.
+fn reached(module: &Module, first: &str) -> FxHashSet<Name> {
+    let functions: FxHashMap<&str, _> = module.functions.iter().map(|function| (&*function.name, function)).collect();
+    let (mut names, mut pending) = (FxHashSet::default(), vec![Name::from(first)]);
+    while let Some(name) = pending.pop() {
+        if names.insert(name.clone()) {
+            pending.extend(functions.get(&*name).into_iter().flat_map(|function| callees(function)));
+        }
+    }
+    names
+}
+
+/// The program that `entry` names, or else the only one. A module's function comes with those that it calls.
+pub fn pick(file: &SourceFile, entry: Option<&str>, purpose: Purpose) -> Result<Picked, NoPick> {
+    let mut scripts = host::read(file, purpose == Purpose::Transform, None).all;
+    let (script, member) = choose(file, &scripts, entry)?;
+    let Script { mut module, mut diagnostics, name, .. } = scripts.swap_remove(script);
+    let function = member.map(|member| Name::from(&file.text[member.range()]));
+    if let Some(kept) = function.as_ref().map(|function| reached(&module, function)) {
+        module.functions.retain(|function| kept.contains(&function.name));
+        diagnostics
+            .retain(|each| !is_set_aside(each) || each.span == name || kept.contains(&file.text[each.span.range()]));
+    }
+    let has_others = function.is_none() && !module.functions.is_empty();
+    for note in diagnostics.iter_mut().filter(|each| is_set_aside(each)) {
+        note.severity = Severity::Error;
+        note.help = Some(match has_others {
+            true => "`--entry` picks one of the module's other functions".to_owned(),
+            false => "irc runs no Python; save what `.script()` gives in a `.tir` file".to_owned(),
+        });
+    }
+    Ok(Picked { module, function, diagnostics })
+}
