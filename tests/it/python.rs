@@ -96,6 +96,10 @@ fn long_chains_end() {
     let found = irc::check("a.py", &format!("n0 = 0\n{constants}{}", function("A[n20000] = 0")));
     assert_has(&found[0].to_string(), "20000");
 
+    let names = (0..20_000).map(|n| format!("n{n}")).collect::<Vec<_>>().join(",");
+    let found = irc::check("a.py", &format!("{names} = {}\n{}", "1,".repeat(20_000), function(&format!("[{names}]"))));
+    assert_has(&found[0].to_string(), "is computed by Python");
+
     let comment = "#".repeat(1000);
     let macros: String =
         (0..60).map(|n| format!("@T.macro\ndef m{}():\n    m{n}()  {comment}\n    m{n}()\n", n + 1)).collect();

@@ -24,6 +24,9 @@ pub enum Origin {
 /// The name of `from ... import *`.
 pub const EVERY_NAME: &str = "*";
 
+/// A value is read once for each name that it is given to, so a line with more tokens of names gives none.
+const MAX_TARGET_TOKENS: usize = 64;
+
 pub type Bound<'s> = Vec<(&'s str, Origin)>;
 
 fn joined(source: &str, tokens: &[Lexeme]) -> String {
@@ -78,6 +81,7 @@ fn imports<'s>(source: &'s str, tokens: &[Lexeme], bound: &mut Bound<'s>) {
 fn assignment<'s>(source: &'s str, tokens: &[Lexeme], is_alone: bool, bound: &mut Bound<'s>) {
     let parts = split(tokens, Token::Assign);
     let [places @ .., value] = &parts[..] else { return };
+    let is_alone = is_alone && tokens.len() - value.len() <= MAX_TARGET_TOKENS;
     let value = value.first().zip(value.last()).map(|(first, last)| first.1.to(last.1));
     let value = value.filter(|_| is_alone && tokens.iter().all(|(token, _)| *token != Token::Lambda));
     for place in places {

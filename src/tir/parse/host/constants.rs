@@ -63,6 +63,7 @@ pub fn needed<'s>(scopes: &Scopes<'s>, scripts: &[Script]) -> Vec<Needed<'s>> {
         uses.get_mut(word.of(source)).filter(|_| script_at(word.start).is_none()).into_iter().for_each(|n| *n += 1);
     }
     for needed in &mut all {
+        // `a = b = [1]` gives one list two names.
         let tokens = scopes.lines.tokens_of(scopes.bindings[needed.binding].line);
         let has_twin =
             tokens.iter().take_while(|(_, at)| at.start < needed.text.start).filter(|t| t.0 == Token::Assign);
