@@ -9,25 +9,46 @@ pub enum Dialect {
     Tirx,
 }
 
+fn is_blank(c: char) -> bool {
+    c.is_whitespace() || c == '\\'
+}
+
+/// `text` without the space and the comments that it starts with. It looks only a short way.
+fn next_code(text: &str) -> &str {
+    let mut rest = &text[..text.floor_char_boundary(500)];
+    loop {
+        rest = rest.trim_start_matches(is_blank);
+        let Some(comment) = rest.strip_prefix('#') else { return rest };
+        rest = comment.trim_start_matches(|c| c != '\n');
+    }
+}
+
 impl Dialect {
     /// Comments count, since TVM's printer writes its imports as comments.
     pub fn detect(text: &str) -> Dialect {
         let in_word = |c: char| c.is_alphanumeric() || c == '_';
         // `contains` is several times quicker than `match_indices`, and most files have none of these.
-        let has = |mark: &str, fits: &dyn Fn(&str, &str) -> bool| {
-            text.contains(mark) && text.match_indices(mark).any(|(at, _)| fits(&text[..at], &text[at + mark.len()..]))
+        let has = |word: &str, fits: &dyn Fn(&str, &str) -> bool| {
+            let around = |(at, _): (usize, &str)| (&text[..at], &text[at + word.len()..]);
+            text.contains(word)
+                && (text.match_indices(word).map(around))
+                    .filter(|(before, after)| !before.ends_with(in_word) && !after.starts_with(in_word))
+                    .any(|(before, after)| fits(before.trim_end_matches(is_blank), next_code(after)))
         };
         let is_package = |before: &str, after: &str| {
-            let is_imported = ["import ", "tvm.", "script."].iter().any(|start| before.ends_with(start));
-            let is_prefix = after.starts_with(" as ") || after.starts_with('.') && before.ends_with(['"', '\'', '@']);
-            !before.ends_with(in_word) && !after.starts_with(in_word) && (is_imported || is_prefix)
+            ["import", "tvm.", "script."].iter().any(|start| before.ends_with(start))
+                || after.strip_prefix("as").is_some_and(|name| name.starts_with(is_blank))
+                || after.starts_with('.') && before.ends_with(['"', '\'', '@'])
         };
+        let is_flag = |_: &str, after: &str| {
+            let value = after.strip_prefix('=').map(next_code);
+            value.is_some_and(|value| value.starts_with("True") || value.starts_with("False"))
+        };
+        let is_call = |before: &str, after: &str| before.ends_with('.') && after.starts_with('(');
         let is_newer = has("tirx", &is_package)
-            || has("s_tir", &|before, after| {
-                before.trim_end().ends_with(['(', ',']) && after.trim_start_matches(' ').starts_with('=')
-            })
-            || has(".sblock", &|_, after| after.starts_with(['(', '_']))
-            || has(".let", &|_, after| after.starts_with('[') || after.starts_with(" ="));
+            || has("s_tir", &is_flag)
+            || text.contains("sblock") && ["sblock", "sblock_alloc_buffer"].iter().any(|name| has(name, &is_call))
+            || has("let", &|before, after| before.ends_with('.') && after.starts_with(['[', '=']));
         if is_newer { Dialect::Tirx } else { Dialect::Tir }
     }
 
@@ -58,6 +79,7 @@ mod tests {
             "# from tvm.script import tirx as T",
             "from tvm.script import ir as I, tirx as T",
             "@T.prim_func(private=True, s_tir = True)",
+            "@T.prim_func(  # why\n  s_tir  # this\n  = True)",
             "with T.sblock('a'):",
             "x: T.let[T.int32] = 1",
             "T.func_attr({'tirx.noalias': True})",

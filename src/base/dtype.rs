@@ -1,5 +1,6 @@
 //! The types of scalars and vectors.
 
+use super::Dialect;
 use std::fmt;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -61,6 +62,8 @@ impl DType {
 
     pub fn parse(name: &str) -> Option<DType> {
         const CLASSES: &[(&str, Class, u8)] = &[
+            ("float8_e4m3fn", Class::FloatE4M3, 8),
+            ("float8_e5m2", Class::FloatE5M2, 8),
             ("float", Class::Float, 32),
             ("int", Class::Int, 32),
             ("uint", Class::UInt, 32),
@@ -155,24 +158,42 @@ impl DType {
     }
 }
 
-impl fmt::Display for DType {
+impl DType {
+    /// Its name in a dialect of TVMScript.
+    pub fn spelled(self, dialect: Dialect) -> impl fmt::Display {
+        Spelled(self, dialect)
+    }
+}
+
+struct Spelled(DType, Dialect);
+
+impl fmt::Display for Spelled {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self.class {
-            _ if *self == DType::BOOL => f.write_str("bool"),
+        let Spelled(dtype, dialect) = *self;
+        match dtype.class {
+            _ if dtype == DType::BOOL => f.write_str("bool"),
             Class::Void => f.write_str("void"),
             Class::Handle => f.write_str("handle"),
-            Class::Int => write!(f, "int{}", self.bits),
-            Class::UInt => write!(f, "uint{}", self.bits),
-            Class::Float => write!(f, "float{}", self.bits),
+            Class::Int => write!(f, "int{}", dtype.bits),
+            Class::UInt => write!(f, "uint{}", dtype.bits),
+            Class::Float => write!(f, "float{}", dtype.bits),
             Class::BFloat => f.write_str("bfloat16"),
+            Class::FloatE4M3 if dialect == Dialect::Tirx => f.write_str("float8_e4m3fn"),
+            Class::FloatE5M2 if dialect == Dialect::Tirx => f.write_str("float8_e5m2"),
             Class::FloatE4M3 => f.write_str("e4m3_float8"),
             Class::FloatE5M2 => f.write_str("e5m2_float8"),
         }?;
-        match self.lanes {
+        match dtype.lanes {
             Lanes::ONE => Ok(()),
             Lanes { count, scalable: true } => write!(f, "xvscalex{count}"),
             Lanes { count, scalable: false } => write!(f, "x{count}"),
         }
+    }
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        Spelled(*self, Dialect::Tir).fmt(f)
     }
 }
 

@@ -6,7 +6,7 @@
 use super::unbound::Nest;
 use super::{Placed, gpu_limit};
 use crate::base::names::NameSupply;
-use crate::base::{DType, Diagnostic, Edit, Fix, SourceFile, Span};
+use crate::base::{DType, Diagnostic, Dialect, Edit, Fix, SourceFile, Span};
 use crate::tir::analysis::effects::effect;
 use crate::tir::analysis::independence;
 use crate::tir::analysis::memory::Origins;
@@ -52,6 +52,7 @@ struct Text {
     owners: FxHashMap<u32, u32>,
     /// Names that appear nowhere in the file, for the block and the thread.
     names: [String; 2],
+    dialect: Dialect,
 }
 
 pub struct Binder<'f> {
@@ -122,7 +123,12 @@ impl<'f> Binder<'f> {
             return None;
         }
         let is_grid_cut = chain[last].0.body.first().is_some_and(|inner| inner.span == last_header);
-        if is_grid_cut || ["\"\"\"", "'''"].iter().any(|quotes| source[body_start..body_end].contains(quotes)) {
+        // A loop with a step counts in a variable that the file does not have.
+        let has_step = chain[first..=last].iter().any(|(node, _)| source[node.var.span.range()] != *node.var.name);
+        if is_grid_cut
+            || has_step
+            || ["\"\"\"", "'''"].iter().any(|quotes| source[body_start..body_end].contains(quotes))
+        {
             return None;
         }
 
@@ -139,6 +145,7 @@ impl<'f> Binder<'f> {
             step,
             newline: self.file.newline(),
             tir: decorator.lines().next()?.split_once(".prim_func")?.0,
+            has_locals: self.text.dialect == Dialect::Tirx,
             source,
         };
 
@@ -192,7 +199,8 @@ impl Text {
         let words = source.split(|c: char| !c.is_alphanumeric() && c != '_');
         words.filter(|word| word.starts_with("bx") || word.starts_with("tx")).for_each(|word| supply.reserve(word));
         let names = ["bx", "tx"].map(|stem| supply.fresh(stem));
-        let mut text = Text { loops: FxHashMap::default(), owners: FxHashMap::default(), names };
+        let mut text =
+            Text { loops: FxHashMap::default(), owners: FxHashMap::default(), names, dialect: file.dialect() };
         let tree = if file.is_python { host::parse(source) } else { py::parse(source).0 };
         text.collect(tree.top_level(), 0, 2 * MAX_FUSED);
         text
@@ -276,6 +284,8 @@ struct Lines<'s> {
     newline: &'s str,
     /// What the file calls `T`.
     tir: &'s str,
+    /// Whether a bare `i = ...` would make a name that can change.
+    has_locals: bool,
     source: &'s str,
 }
 
@@ -359,7 +369,8 @@ impl Lines<'_> {
             if uses_var(&value, |var| fused[..position].iter().any(|earlier| earlier.var.name == var.name)) {
                 return None;
             }
-            self.verbatim(&format!("{} = {}", node.var.name, self.expr(&value)?));
+            let annotation = if self.has_locals { format!(": {}.let", self.tir) } else { String::new() };
+            self.verbatim(&format!("{}{annotation} = {}", node.var.name, self.expr(&value)?));
         }
         Some(())
     }

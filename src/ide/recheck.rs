@@ -30,7 +30,8 @@ impl Settled {
     pub fn check(&mut self, file: &SourceFile, target: Option<&Target>) -> Vec<Diagnostic> {
         let (text, mut functions) = (&file.text, Vec::new());
         let (module, mut diagnostics) = parse::read_chosen(file, &mut |extents| {
-            let surroundings = surroundings(text, extents);
+            // One function can change the dialect of them all.
+            let surroundings = surroundings(text, extents) + file.dialect().version();
             if surroundings != self.surroundings {
                 *self = Settled { surroundings, ..Settled::default() };
             }

@@ -103,7 +103,9 @@ impl Settings {
         let all = || {
             Pass::all().flat_map(|pass| pass.options.iter().map(move |option| (pass.config_key(option), pass, option)))
         };
-        let chosen: Vec<_> = all().filter(|(known, ..)| known == key.trim()).collect();
+        let newer = ["tirx.", "s_tir."].iter().find_map(|prefix| key.trim().strip_prefix(prefix));
+        let wanted = newer.map_or(key.trim().to_owned(), |rest| format!("tir.{rest}"));
+        let chosen: Vec<_> = all().filter(|(known, ..)| *known == wanted).collect();
         if chosen.is_empty() {
             let keys: Vec<String> = all().map(|(key, ..)| key).collect();
             return Err(unknown(
@@ -131,7 +133,7 @@ fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>,
 impl Pass {
     /// The pass with this name, which may have a prefix such as `tir.transform.`.
     pub fn named(written: &str) -> Result<&'static Pass, String> {
-        const PREFIXES: [&str; 4] = ["tvm", "tir", "relay", "transform"];
+        const PREFIXES: [&str; 6] = ["tvm", "tir", "tirx", "s_tir", "relay", "transform"];
         let mut name = written.trim();
         while let Some((_, rest)) = name.split_once('.').filter(|(prefix, _)| PREFIXES.contains(prefix)) {
             name = rest;

@@ -10,6 +10,7 @@ const fn flag(name: &'static str, doc: &'static str) -> PassOption {
 pub(super) const PASSES: &[Pass] = &[
     Pass {
         details: "Integer expressions take a canonical form, using the bounds of loops and the conditions around them. A branch whose condition is decided is dropped, and a let of a small integer expression is replaced by its value. Floats are folded but never reordered.",
+        aliases: &["StmtSimplify"],
         ..pass(
             "Simplify",
             "Simplifies expressions and branches.",
@@ -64,6 +65,7 @@ pub(super) const PASSES: &[Pass] = &[
         level: 2,
         details: "Each gets a let named `cse_var_N`. Nothing that reads memory, calls a function or could divide by zero is named, and nothing leaves a loop or the only branch that computes it.",
         options: &[flag("identify_equiv_terms", "Takes two expressions to be the same if they simplify to the same.")],
+        aliases: &["CommonSubexprElim"],
         ..pass(
             "CommonSubexprElimTIR",
             "Computes repeated arithmetic once.",

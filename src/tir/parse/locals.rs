@@ -19,9 +19,9 @@ impl<'t> Reader<'t> {
         span: Span,
         out: &mut BodyBuilder,
     ) -> Outcome<()> {
-        let ty = match &annotation.val {
-            Val::Builtin(Builtin::Form(Form::LetType)) => None,
-            Val::Pending(pending) if let Pending::LetType(ty) = &**pending => Some(ty.clone()),
+        let ty = match (&annotation.val, annotation.val.as_pending()) {
+            (Val::Builtin(Builtin::Form(Form::LetType)), _) => None,
+            (_, Some(Pending::LetType(ty))) => Some(ty.clone()),
             _ => match self.ty(annotation)? {
                 Type::Prim(dtype) if dtype.is_number() => return self.local(binding, dtype, value, span, out),
                 ty => Some(ty),
@@ -42,7 +42,10 @@ impl<'t> Reader<'t> {
     ) -> Outcome<()> {
         let existing = match self.names.get(&binding.name) {
             Some(Val::Buffer(buffer)) => Some(buffer),
-            Some(Val::Expr(expr)) if let ExprKind::Load(access) = &expr.kind => Some(&access.buffer),
+            Some(Val::Expr(expr)) => match &expr.kind {
+                ExprKind::Load(access) => Some(&access.buffer),
+                _ => None,
+            },
             _ => None,
         };
         if let Some(buffer) = existing.filter(|buffer| matches!(&buffer.shape[..], [size] if size.as_int() == Some(1)))

@@ -207,9 +207,10 @@ impl<'t> Reader<'t> {
     ) -> Outcome<()> {
         let (private, s_tir) = match &decorator {
             Some(Arg { val: Val::Builtin(Builtin::Form(Form::PrimFunc)), .. }) => (false, false),
-            Some(Arg { val: Val::Pending(pending), .. }) if let Pending::Decorator { private, s_tir } = **pending => {
-                (private, s_tir)
-            }
+            Some(Arg { val: Val::Pending(pending), .. }) if matches!(**pending, Pending::Decorator { .. }) => (
+                matches!(**pending, Pending::Decorator { private: true, .. }),
+                matches!(**pending, Pending::Decorator { s_tir: true, .. }),
+            ),
             Some(other) => return Err(self.expected("`T.prim_func`", other)),
             None => {
                 self.error(Code::Misplaced, name.span, format!("`{}` needs `@T.prim_func` above it", name.name));

@@ -63,8 +63,10 @@ impl<'t> Reader<'t> {
         let part = |this: &mut Self, id: ExprId| crate::base::with_stack(|| this.quoted_part(tree, id, offset));
         let val = match tree[id].kind {
             py::ExprKind::Name => self.quoted_name(Binding { name: tree.text(id), span })?,
-            py::ExprKind::Int if let Some(value) = py::literal::int(tree.text(id)) => Val::Int(value),
-            py::ExprKind::Str if let Ok(text) = py::literal::string(tree.text(id)) => Val::Str(text.into()),
+            py::ExprKind::Int => py::literal::int(tree.text(id))
+                .map(Val::Int)
+                .ok_or_else(|| self.unsupported(span, "an integer as large as this"))?,
+            py::ExprKind::Str => Val::Str(tree.text(id).trim_matches(['"', '\'']).into()),
             py::ExprKind::Paren(inner) => part(self, inner)?.val,
             py::ExprKind::Unary(op, operand) => {
                 part(self, operand).and_then(|operand| self.unary(op, &operand, span))?

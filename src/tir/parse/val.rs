@@ -133,6 +133,10 @@ pub enum Method {
 }
 
 impl Val {
+    pub fn as_pending(&self) -> Option<&Pending> {
+        if let Val::Pending(pending) = self { Some(pending) } else { None }
+    }
+
     /// What this is, to finish a sentence such as "expected a buffer, but this is ...".
     pub fn describe(&self) -> String {
         let text = match self {

@@ -132,7 +132,7 @@ impl Printer {
     pub(super) fn shape_and_type(&mut self, buffer: &Buffer) {
         self.tuple(&buffer.shape, Self::expr);
         if buffer.dtype != DType::FLOAT32 {
-            _ = write!(self.out, ", \"{}\"", buffer.dtype);
+            _ = write!(self.out, ", \"{}\"", buffer.dtype.spelled(self.dialect));
         }
     }
 

@@ -112,7 +112,7 @@ impl Printer {
     }
 
     fn float(&mut self, value: f64, dtype: DType) {
-        _ = write!(self.out, "T.{dtype}(");
+        _ = write!(self.out, "T.{}(", dtype.spelled(self.dialect));
         self.bare_float(value);
         self.put(")");
     }
@@ -139,7 +139,7 @@ impl Printer {
         match &expr.kind {
             ExprKind::Var(_) | ExprKind::Int(_) | ExprKind::Float(_) | ExprKind::Str(_) => self.expr(expr),
             ExprKind::Cast(value) => {
-                _ = write!(self.out, "T.Cast(\"{}\"", expr.dtype);
+                _ = write!(self.out, "T.Cast(\"{}\"", expr.dtype.spelled(self.dialect));
                 self.call(", ", [value]);
             }
             ExprKind::Binary(op, a, b) => {
@@ -182,7 +182,8 @@ impl Printer {
                 }
                 self.put("T.");
                 self.put(intrinsic.signature().name);
-                let dtype = || Expr::string(expr.dtype.to_string(), Span::NONE);
+                let spelled = expr.dtype.spelled(self.dialect);
+                let dtype = || Expr::string(spelled.to_string(), Span::NONE);
                 match intrinsic.returns() {
                     Returns::Given => self.call("(", [&dtype()].into_iter().chain(args)),
                     Returns::GivenLast => self.call("(", args.iter().chain([&dtype()])),
@@ -208,7 +209,12 @@ impl Printer {
             return self.call(", predicate=", [predicate]);
         }
         if !self.tirx.is_scalar(&access.buffer) {
-            self.indices(&access.indices);
+            // The newer dialect takes a slice inside an expression for a region.
+            if self.is_tirx() && stored.is_none() {
+                self.subscript(&access.indices, Self::expr);
+            } else {
+                self.sliced(&access.indices);
+            }
         }
         if let Some(value) = stored {
             self.put(" = ");
@@ -216,7 +222,7 @@ impl Printer {
         }
     }
 
-    fn indices(&mut self, indices: &[Expr]) {
+    fn sliced(&mut self, indices: &[Expr]) {
         self.subscript(indices, |this, index| match as_slice(index) {
             Some((start, stop, step)) => {
                 this.slice(start, &stop);

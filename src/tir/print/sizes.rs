@@ -50,7 +50,7 @@ impl Printer {
             this.expr(size);
             this.put(quote);
         });
-        _ = write!(self.out, ", \"{}\"", buffer.dtype);
+        _ = write!(self.out, ", \"{}\"", buffer.dtype.spelled(self.dialect));
         self.buffer_options(buffer, &Fields::with_data(buffer), "global");
         self.put(")");
     }

@@ -156,7 +156,7 @@ impl Printer {
             self.expr(value);
         }
         let name = self.define(buffer.id(), &buffer.name);
-        self.out.insert_str(start, &format!("{name}: T.{}", buffer.dtype));
+        self.out.insert_str(start, &format!("{name}: T.{}", buffer.dtype.spelled(self.dialect)));
         self.put("\n");
         &rest[usize::from(first.is_some())..]
     }
@@ -186,7 +186,10 @@ impl Printer {
         let source = self.tirx.owners.get(&buffer.data).filter(|source| self.name_of(source.id()).is_some())?;
         let count =
             |buffer: &Buffer| buffer.shape.iter().try_fold(1, |all: i128, size| all.checked_mul(size.as_int()?));
-        let is_reshaped = buffer.dtype == source.dtype && !buffer.shape.is_empty() && buffer.shape != source.shape;
+        let is_reshaped = buffer.dtype == source.dtype
+            && !buffer.shape.is_empty()
+            && !source.shape.is_empty()
+            && buffer.shape != source.shape;
         // With no `s_tir=True`, a view would keep the layout of its source.
         let is_plain = buffer.is_plain() && source.is_plain() && !self.tirx.is_plain;
         (is_reshaped && is_plain && count(buffer)? == count(source)?).then(|| source.clone())
@@ -210,10 +213,9 @@ impl Printer {
                 self.expr(scope);
                 self.put(", T.bool(False), -1)");
             }
-            (Intrinsic::CallPacked, [symbol, ..])
-                if let ExprKind::Str(symbol) = &symbol.kind
-                    && let Some(tags) = self.tirx.kernels.get(symbol).cloned() =>
-            {
+            (Intrinsic::CallPacked, [symbol, ..]) => {
+                let ExprKind::Str(symbol) = &symbol.kind else { return false };
+                let Some(tags) = self.tirx.kernels.get(symbol).cloned() else { return false };
                 self.put("T.call_ffi_kernel(");
                 self.exprs(args);
                 self.put(", launch_params=");
@@ -234,7 +236,7 @@ impl Printer {
     /// A load or a store that has a predicate.
     pub(super) fn masked(&mut self, access: &Access, stored: Option<&Expr>) {
         match crate::tir::build::access_type(access).filter(|_| stored.is_none()) {
-            Some(dtype) => _ = write!(self.out, "T.masked_load(\"{dtype}\", "),
+            Some(dtype) => _ = write!(self.out, "T.masked_load(\"{}\", ", dtype.spelled(self.dialect)),
             None => self.put("T.masked_store("),
         }
         self.buffer(&access.buffer);

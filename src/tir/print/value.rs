@@ -11,9 +11,9 @@ use std::fmt::Write;
 impl Printer {
     pub(super) fn ty(&mut self, ty: &Type) {
         match ty {
-            Type::Prim(dtype) => _ = write!(self.out, "T.{dtype}"),
+            Type::Prim(dtype) => _ = write!(self.out, "T.{}", dtype.spelled(self.dialect)),
             Type::Pointer { element, scope } => {
-                _ = write!(self.out, "T.handle(\"{element}\"");
+                _ = write!(self.out, "T.handle(\"{}\"", element.spelled(self.dialect));
                 if !scope.is_empty() {
                     self.put(", ");
                     self.quoted(scope);
