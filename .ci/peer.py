@@ -22,7 +22,9 @@ SYMBOLIC_SIZE = 6
 
 
 def call(irc: Path, text: str, command: str, *args: str) -> str:
-    done = subprocess.run([irc, command, "-", *args], input=text, capture_output=True, text=True, timeout=120, check=False)
+    done = subprocess.run(
+        [irc, command, "-", *args], input=text, capture_output=True, text=True, timeout=120, check=False
+    )
     if done.returncode != 0:
         raise RuntimeError(f"irc {command} failed:\n{done.stderr}")
     return done.stdout
@@ -80,7 +82,9 @@ def main() -> None:
             except Exception as error:  # noqa: BLE001 - TVM raises many kinds, and the other programs still count
                 failures += 1
                 print(f"--- {path.relative_to(ROOT)}, {stage}\n{error}")
-    print(f"TVM {tvm.__version__} reads {len(results)} programs and agrees on the values of {sum(results)}; {failures} fail")
+    print(
+        f"TVM {tvm.__version__} reads {len(results)} programs and agrees on the values of {sum(results)}; {failures} fail"
+    )
     sys.exit(1 if failures or not any(results) else 0)
 
 

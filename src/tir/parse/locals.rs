@@ -5,7 +5,8 @@ use super::pending::Pending;
 use super::val::{Arg, Val};
 use super::{Outcome, Reader};
 use crate::base::{DType, Span};
-use crate::tir::builtins::{Builtin, Form};
+use crate::tir::analysis::effects::effect;
+use crate::tir::builtins::{Builtin, Effect, Form};
 use crate::tir::emit;
 use crate::tir::ir::*;
 
@@ -58,6 +59,19 @@ impl<'t> Reader<'t> {
         match self.expr(value)?.dtype {
             dtype if dtype.is_number() => self.local(binding, dtype, Some(value), span, out),
             _ => self.let_binding(binding, None, value).map(|kind| out.push(Stmt::new(kind, span))),
+        }
+    }
+
+    /// One of several values that are assigned together. It is read before any is stored, as `a, b = b, a` needs.
+    pub(super) fn held(&self, item: &Arg, span: Span, out: &mut BodyBuilder) -> Arg {
+        match &item.val {
+            Val::Expr(value) if self.is_tirx() && effect(value) != Effect::Pure => {
+                let mut lets = Vec::new();
+                let val = Val::Expr(emit::named(value, &mut lets, span));
+                lets.into_iter().for_each(|stmt| out.push(stmt));
+                Arg { val, span: item.span }
+            }
+            _ => item.clone(),
         }
     }
 

@@ -257,7 +257,8 @@ impl<'t> Reader<'t> {
                     self.error(Code::BadArgument, self.span(target), message)
                 });
             }
-            for (&target, item) in targets.iter().zip(value.items()) {
+            let items: Vec<Arg> = value.items().iter().map(|item| self.held(item, span, out)).collect();
+            for (&target, item) in targets.iter().zip(items) {
                 if with_stack(|| self.assign(target, None, item.clone(), span, out))?.is_some() {
                     return Err(self.error(Code::Misplaced, item.span, "this needs a line of its own"));
                 }
