@@ -51,6 +51,7 @@ def pasted_error(folder: Path) -> None:
     except RuntimeError:
         (folder / "error.txt").write_text(traceback.format_exc(), encoding="utf-8")
     expect(["check", folder / "error.txt"], 1, "error[unbound-host-access]: `B` is in GPU memory")
+    expect(["check", folder / "error.txt"], 1, "checked: 2 errors")
 
 
 def main() -> None:

@@ -24,6 +24,8 @@ fn heading(line: &str) -> Option<&str> {
 
 /// The stages, if `path` is a folder or a log. Standard input is never one, since it can be read only once.
 pub fn read(path: &Path, sources: &mut Sources) -> Result<Option<Vec<Stage>>, Failure> {
+    // TVM names its stages `.py`, but each is one printed module, with its imports in comments.
+    sources.is_python = Some(false);
     if path.is_dir() {
         return folder(path, sources).map(Some);
     }

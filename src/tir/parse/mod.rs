@@ -23,6 +23,7 @@ mod module;
 mod names;
 mod noting;
 mod operators;
+mod pasted;
 mod pending;
 mod sizes;
 mod stmt;
@@ -82,7 +83,8 @@ fn read_noting(
     if let Some(refusal) = module::other_language(file) {
         return (Module::default(), vec![refusal]);
     }
-    let (tree, errors) = python::parse(&file.text);
+    let text = pasted::program(&file.text);
+    let (tree, errors) = python::parse(&text);
     let mut reader = Reader::new(file, &tree, for_passes);
     reader.index = index.map(|index| &mut *index);
     reader.diagnostics.extend(errors.into_iter().map(|error| Diagnostic::from_syntax(file.id, error)));
