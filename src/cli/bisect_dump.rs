@@ -44,7 +44,7 @@ pub fn run(stages: &[Stage], sources: &Sources, console: &mut Console) -> Outcom
     let mut compared = 0;
     for (number, stage) in stages.iter().enumerate() {
         console.progress.say(|| format!("running the result of {}", stage.pass));
-        let (program, mut errors) = Program::read(&stage.file, Language::of(&stage.file), Purpose::Inspect);
+        let (program, mut errors) = Program::read(&stage.file, Language::of(&stage.file), Purpose::Transform);
         if let Some(reason) =
             errors.iter().find(|error| matches!(error.code, Code::Unsupported | Code::MissingMetadata))
         {

@@ -8,6 +8,7 @@ pub mod context;
 pub mod dialect;
 pub mod emit;
 pub mod equal;
+pub mod extents;
 pub mod ir;
 pub mod jumps;
 pub mod parse;

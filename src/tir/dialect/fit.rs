@@ -3,7 +3,8 @@
 //! There an allocation is a buffer, every other buffer is declared before it is used, nothing ends
 //! before its body does, and no variable is marked as a size.
 
-use crate::base::{ScopedMap, Span, with_stack};
+use crate::base::{Dialect, ScopedMap, Span, with_stack};
+use crate::tir::extents::declared_extents;
 use crate::tir::ir::*;
 use crate::tir::rewrite::{BufferVersions, Rewrite, rewrite_function, rewrite_stmt};
 use crate::tir::visit::any_part;
@@ -127,7 +128,9 @@ impl Fitter {
             Some(StmtKind::DeclBuffer(next)) if self.use_var(&next.data) == *var => Some(self.version(next)),
             _ => None,
         };
-        let next = next.filter(|next| (next.dtype, &next.shape) == (*dtype, extents) && self.depth_for(next).is_some());
+        let next = next.filter(|next| {
+            (next.dtype, &declared_extents(next, Dialect::Tirx)) == (*dtype, extents) && self.depth_for(next).is_some()
+        });
         *rest = &rest[usize::from(next.is_some())..];
         let buffer = next.unwrap_or_else(|| {
             BufferData::new(var.name.clone(), var.clone(), *dtype, extents.clone(), var.span).into()

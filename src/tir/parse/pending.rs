@@ -6,6 +6,7 @@ use super::names::Binding;
 use super::val::{Arg, Thread, Val};
 use super::{Outcome, Reader};
 use crate::base::{Code, DType, Diagnostic, Span};
+use crate::tir::extents::declared_extents;
 use crate::tir::ir::*;
 use std::cell::OnceCell;
 use std::rc::Rc;
@@ -158,7 +159,8 @@ impl<'t> Reader<'t> {
                 let allocates = spec.data.is_none();
                 let buffer = self.make_buffer(spec, binding);
                 if allocates {
-                    let (var, dtype, extents) = (buffer.data.clone(), buffer.dtype, buffer.shape.clone());
+                    let (var, dtype, extents) =
+                        (buffer.data.clone(), buffer.dtype, declared_extents(&buffer, self.dialect));
                     push(StmtKind::Allocate(Allocate {
                         var,
                         dtype,

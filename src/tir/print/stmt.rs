@@ -4,6 +4,7 @@ use super::Printer;
 use super::buffer::{Pointer, has_usual_pointer};
 use super::scope::{Frame, Habit};
 use crate::base::{DType, Dialect, with_stack};
+use crate::tir::extents::declared_extents;
 use crate::tir::ir::*;
 use crate::tir::visit::uses_var;
 use std::fmt::Write;
@@ -12,7 +13,9 @@ use std::fmt::Write;
 pub fn declared_together<'s>(allocate: &Allocate, next: Option<&'s Stmt>, dialect: Dialect) -> Option<&'s Buffer> {
     let StmtKind::DeclBuffer(buffer) = &next?.kind else { return None };
     let plain = allocate.condition.as_int() == Some(1) && (allocate.annotations.is_empty() || dialect == Dialect::Tirx);
-    let same = buffer.data == allocate.var && buffer.dtype == allocate.dtype && buffer.shape == allocate.extents;
+    let same = buffer.data == allocate.var
+        && buffer.dtype == allocate.dtype
+        && declared_extents(buffer, dialect) == allocate.extents;
     (plain && same && has_usual_pointer(buffer)).then_some(buffer)
 }
 

@@ -9,6 +9,7 @@ use crate::base::DType;
 use crate::tir::analysis::effects::effect;
 use crate::tir::build;
 use crate::tir::builtins::Effect;
+use crate::tir::extents;
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_expr, rewrite_stmt};
 use crate::tir::visit::{any_part, uses_var};
@@ -37,7 +38,7 @@ pub fn run(function: &mut Function, is_strict: bool) {
 
 /// Whether `buffer` is a view of the whole allocation. In lowered code, indices may run past a smaller one.
 fn describes(buffer: &Buffer, allocation: &Allocate) -> bool {
-    let [own, all] = [&layout::allocation_extents(buffer), &allocation.extents].map(|extents| build::product(extents));
+    let [own, all] = [&extents::allocation_extents(buffer), &allocation.extents].map(|extents| build::product(extents));
     buffer.dtype.stored() == allocation.dtype.stored()
         && (own == all || Analyzer::default().proves(&build::binary(BinOp::Eq, own, all)))
 }
@@ -52,7 +53,7 @@ impl Compacted {
     fn new(scopes: &Scopes, memory: &Memory, alignments: &[Alignment], is_strict: bool) -> Option<Compacted> {
         let old = memory.buffer.as_ref().filter(|_| !memory.is_aliased && !memory.is_repeated)?;
         // With strides that overlap, two indices may be one element.
-        let is_plain = old.strides.is_empty() || !memory.escapes && layout::is_row_major(&old.shape, &old.strides);
+        let is_plain = old.strides.is_empty() || !memory.escapes && extents::is_row_major(&old.shape, &old.strides);
         let is_steady = old.layout().all(|part| effect(part) == Effect::Pure);
         (is_plain && is_steady && old.elem_offset.as_int() == Some(0)).then_some(())?;
 
@@ -157,7 +158,7 @@ impl Rewrite for Compactor {
         if let StmtKind::Allocate(node) = &stmt.kind
             && let Some(compacted) = self.0.get(&node.var)
         {
-            let node = Allocate { extents: layout::allocation_extents(&compacted.buffer), ..node.clone() };
+            let node = Allocate { extents: extents::allocation_extents(&compacted.buffer), ..node.clone() };
             return out.push(Stmt::new(StmtKind::Allocate(node), stmt.span));
         }
         out.push(self.relocate_stmt(stmt));

@@ -1,13 +1,14 @@
 //! FlattenBuffer: gives every buffer one dimension, or one for each group between its axis separators.
 
 use super::places::Relocate;
-use super::{conditions, flat_index, layout, needs_pass};
+use super::{conditions, flat_index, needs_pass};
 use crate::arith::Analyzer;
 use crate::base::{Code, DType, Diagnostic};
 use crate::tir::analysis::signature::is_packed;
 use crate::tir::analysis::writes::named_elements;
 use crate::tir::build;
 use crate::tir::context::{Context, Fact};
+use crate::tir::extents;
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_expr, rewrite_stmt};
 use rustc_hash::FxHashMap;
@@ -128,7 +129,7 @@ impl Flattener<'_> {
         let mut flat = Flat { buffer: buffer.clone(), shape, strides, offset, groups, index_type };
 
         let size = |group: &std::ops::Range<usize>| {
-            let span = layout::span(&flat.shape[group.clone()], flat.strides_of(group));
+            let span = extents::span(&flat.shape[group.clone()], flat.strides_of(group));
             let is_offset = group.end == flat.shape.len() && flat.offset.as_int() != Some(0);
             Analyzer::default().simplify(&if is_offset { span + flat.offset.clone() } else { span })
         };

@@ -5,6 +5,7 @@ use super::layout::{self, Alignment};
 use super::{needs_pass, substitutes};
 use crate::base::{Code, Diagnostic, Span};
 use crate::tir::analysis::writes::Writes;
+use crate::tir::extents;
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_stmt};
 use crate::tir::substitute::Substitution;
@@ -61,7 +62,7 @@ impl Lowerer<'_> {
             let allocation = Allocate {
                 var: buffer.data.clone(),
                 dtype: buffer.dtype,
-                extents: layout::allocation_extents(&buffer),
+                extents: extents::allocation_extents(&buffer),
                 condition: Expr::bool(true),
                 annotations: asked.iter().map(|all| (layout::DIM_ALIGN.into(), layout::annotation(all))).collect(),
             };
