@@ -7,7 +7,7 @@ use std::time::Instant;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 /// The two sides take turns this often, so that a slow spell of the machine falls on both.
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 15;
 const RUNS: &str = "200";
 
 /// What the command prints, on both its outputs, and the milliseconds that it takes.
