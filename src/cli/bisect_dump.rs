@@ -94,8 +94,7 @@ pub fn run(stages: &[Stage], sources: &Sources, console: &mut Console) -> Outcom
                 return blame(Some(track.last), what, &unbound);
             }
             Some(track) => {
-                // Nothing says which of TVM's passes may change floats, so all may.
-                if let Err(what) = track.validator.compare(&stage.pass, true, &program, &mut notes) {
+                if let Err(what) = track.validator.compare(&stage.pass, &program, &mut notes) {
                     return blame(Some(track.last), &what, &[]);
                 }
                 compared += usize::from(track.validator.is_running());

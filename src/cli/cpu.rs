@@ -6,16 +6,15 @@ use super::timer::Timer;
 use super::{Console, Failure, Outcome, Verdict};
 use crate::base::{Diagnostic, Sources, Target};
 use crate::codegen::llvm::{self, Built, Format};
-use crate::interp::tir::inputs;
+use crate::interp::tir::{Stop, inputs};
 use crate::tir::ir::Module;
 use std::path::Path;
 
 /// The diagnostic, if the program is what is at fault.
 fn blame(error: llvm::Error) -> Result<Diagnostic, Failure> {
-    match error {
-        llvm::Error::Program(diagnostic) => Ok(diagnostic),
-        llvm::Error::Target(why) => Err(Failure::usage(why)),
-        llvm::Error::Internal(what) => Err(Failure::fault(format!("the LLVM back end failed: {what}"))),
+    match error.into() {
+        Stop::Program(diagnostic) => Ok(diagnostic),
+        Stop::Device(error) => Err(error.into()),
     }
 }
 

@@ -2,6 +2,7 @@
 
 use crate::base::Sources;
 use crate::pipeline::{Language, Program, Purpose};
+use crate::relay::print::without_metadata;
 use crate::tir::analysis::device::{enters_device, is_kernel, marked_target};
 use crate::tir::ir::Stmt;
 use crate::tir::visit::{Visit, walk_stmt};
@@ -35,7 +36,7 @@ impl Listing {
                 self.on_device = around;
             }
         }
-        let text = text.split("\n#[metadata]").next().unwrap_or_default().trim_end().to_owned() + "\n";
+        let text = without_metadata(text);
         if language == Language::Relay {
             return Listing { text, on_device: Vec::new() };
         }

@@ -4,6 +4,7 @@ use super::instruments::Plan;
 use super::report::Report;
 use super::{Console, Failure};
 use crate::pipeline::{LOWERING, Language, Observer, Pass, Program};
+use crate::relay::print::without_metadata;
 use std::time::Duration;
 
 pub struct Watcher<'w> {
@@ -119,8 +120,7 @@ pub fn unified_diff(old: &str, new: &str, color: bool) -> String {
 /// The start of the diff, without a Relay program's metadata, whose weights would bury the change.
 pub fn short_diff(old: &str, new: &str) -> String {
     const MAX_LINES: usize = 200;
-    let [old, new] =
-        [old, new].map(|text| text.split("\n#[metadata]").next().unwrap_or_default().trim_end().to_owned() + "\n");
+    let [old, new] = [old, new].map(without_metadata);
     let diff = unified_diff(&old, &new, false);
     let rest = diff.lines().count().saturating_sub(MAX_LINES);
     let rest = (rest > 0).then(|| format!("... and {}\n", crate::base::text::count(rest, "more line")));

@@ -9,6 +9,16 @@ use crate::runtime::host::Host;
 use crate::runtime::pool::{Lease, Pool, Resident};
 use crate::tir::ir::Function;
 
+impl From<llvm::Error> for Error {
+    fn from(error: llvm::Error) -> Error {
+        match error {
+            llvm::Error::Program(diagnostic) => Error::Program(diagnostic),
+            llvm::Error::Target(why) => device::Error::Unavailable(why).into(),
+            llvm::Error::Internal(what) => device::Error::Fault(format!("the LLVM back end failed: {what}")).into(),
+        }
+    }
+}
+
 pub struct Cpu {
     pool: Pool<Host>,
     libraries: Vec<Library>,
@@ -36,16 +46,7 @@ impl BackEnd for Cpu {
     }
 
     fn load(&mut self, Unit { place, module, signatures, .. }: Unit) -> Result<usize, Error> {
-        let library =
-            Library::compile(&module, &positions(&module, &signatures), &place.target).map_err(
-                |error| match error {
-                    llvm::Error::Program(diagnostic) => Error::Program(diagnostic),
-                    llvm::Error::Target(why) => device::Error::Unavailable(why).into(),
-                    llvm::Error::Internal(what) => {
-                        device::Error::Fault(format!("the LLVM back end failed: {what}")).into()
-                    }
-                },
-            )?;
+        let library = Library::compile(&module, &positions(&module, &signatures), &place.target)?;
         let first = self.functions.len();
         self.functions
             .extend(signatures.into_iter().zip(0..).map(|(signature, entry)| (self.libraries.len(), entry, signature)));

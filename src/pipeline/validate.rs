@@ -139,15 +139,9 @@ impl Validator {
         self.rerun(pass.name, pass.changes_floats, program, notes)
     }
 
-    /// As [`Validator::after`], for a pass that is not irc's.
-    pub fn compare(
-        &mut self,
-        pass: &str,
-        is_loose: bool,
-        program: &Program,
-        notes: &mut Vec<Diagnostic>,
-    ) -> Result<(), String> {
-        if self.last.difference(program).is_none() { Ok(()) } else { self.rerun(pass, is_loose, program, notes) }
+    /// As [`Validator::after`], for a pass that is not irc's. Nothing says which of those may change floats, so all may.
+    pub fn compare(&mut self, pass: &str, program: &Program, notes: &mut Vec<Diagnostic>) -> Result<(), String> {
+        if self.last.difference(program).is_none() { Ok(()) } else { self.rerun(pass, true, program, notes) }
     }
 
     /// Whether any function can still be run.

@@ -8,6 +8,7 @@ mod tir;
 
 use crate::base::{Sources, diagnostic};
 use crate::pipeline::{Program, Purpose};
+use crate::relay::print::without_metadata;
 use rustc_hash::FxHashSet;
 use std::ops::Range;
 
@@ -43,7 +44,7 @@ fn shrunk(program: &Program, way: usize, chosen: Range<usize>) -> (Program, usiz
 
 /// A Relay program's metadata is not counted in its lines, since it is not for reading.
 pub fn lines(text: &str) -> usize {
-    text.lines().take_while(|line| *line != "#[metadata]").filter(|line| !line.trim().is_empty()).count()
+    without_metadata(text).lines().filter(|line| !line.trim().is_empty()).count()
 }
 
 pub struct Reducer<'r, E> {

@@ -42,8 +42,7 @@ fn architecture(triple: &str) -> &str {
 /// Without `-mcpu`, code for this machine's architecture is for this machine's CPU.
 pub(super) fn machine(target: &Target, will_run_here: bool) -> Outcome<TargetMachine> {
     start::start();
-    let option =
-        |wanted: &str| target.options().find(|(name, _)| *name == wanted).map(|(_, value)| value.replace('\0', ""));
+    let option = |wanted: &str| target.option(wanted).map(|value| value.replace('\0', ""));
     let own = TargetMachine::get_default_triple().as_str().to_string_lossy().into_owned();
     let triple = option("mtriple").unwrap_or(own.clone());
     let is_native = architecture(&triple) == architecture(&own);

@@ -1,14 +1,12 @@
 //! The expressions that formulas are made of. Arithmetic on indices folds; that on elements is kept as written.
 
-use crate::base::dtype::Class;
 use crate::base::scalar::{self, Scalar};
 use crate::base::{DType, Span};
+use crate::relay::ops::FLOAT64;
 use crate::tir::build;
 use crate::tir::builtins::Intrinsic;
 pub use crate::tir::emit::int;
 use crate::tir::ir::{BinOp, Expr, ExprKind};
-
-pub const FLOAT64: DType = DType::scalar(Class::Float, 64);
 
 pub fn number(value: f64, dtype: DType) -> Expr {
     Expr::scalar(scalar::cast(Scalar::Float(value), dtype), dtype, Span::NONE)

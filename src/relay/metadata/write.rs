@@ -179,7 +179,7 @@ impl Graph {
     }
 
     fn target(&mut self, target: &Target) -> usize {
-        let given = |wanted| target.options().find(|(name, _)| *name == wanted).map(|(_, value)| value);
+        let given = |wanted| target.option(wanted);
         let kind = self.repr("TargetKind", target.kind());
         let tag = self.string(given("tag").unwrap_or(""));
         let keys = self.list(&words(given("keys").unwrap_or_else(|| usual_keys(target))));

@@ -30,6 +30,7 @@ mod table;
 pub mod tests;
 pub mod window;
 
+pub use array::FLOAT64;
 pub use attrs::{AttrError, AttrValue, Attrs};
 
 use super::ty::{TensorType, Type};

@@ -47,6 +47,11 @@ pub fn module(module: &Module, inline: bool) -> String {
     out
 }
 
+/// Printed text up to its metadata, whose weights are not for reading. It ends in one newline.
+pub fn without_metadata(text: &str) -> String {
+    text.split("\n#[metadata]").next().unwrap_or_default().trim_end().to_owned() + "\n"
+}
+
 /// What the definitions of a module share.
 #[derive(Default)]
 struct Shared {
