@@ -53,16 +53,23 @@ def shapes() -> list[Shape]:
 
 def commands(irc: Path, shape: Shape) -> dict[str, list[str]]:
     """The commands to measure: the whole pipeline, and alone each pass that is no part of it."""
-    lowering = ["--target", shape.target, "-O4"]
-    found = {"check": ["check"], "print": ["print"], "lower": ["lower", *lowering, "--time-passes"]}
+    found = {
+        "check": ["check"],
+        "print": ["print"],
+        "lower": ["lower", "--target", shape.target, "-O4", "--time-passes"],
+    }
     rows = [line.split() for line in timed([irc, "passes"]).out.splitlines()]
     names = [row[0] for row in rows if row[1] == shape.language]
     if shape.language == "TIR":
         # Most of these need the ones before them.
-        planned = set(re.findall(r"^ *\d+ +(\w+)", timed([irc, "pipeline", *lowering]).out, re.MULTILINE))
+        planned = set(re.findall(r"^ *\d+ +(\w+)", timed([irc, "pipeline", "--target=cuda", "-O4"]).out, re.M))
         names = [name for name in names if name not in planned]
-    arguments = {"ConvertLayout": "({'nn.conv2d': ['NHWC', 'default']})"}
-    return found | {name: ["run-pass", "--pass", name + arguments.get(name, ""), "--time-passes"] for name in names}
+    written = {
+        "ConvertLayout": "ConvertLayout({'nn.conv2d': ['NHWC', 'default']})",
+        "DefaultGPUSchedule": "BindTarget(cuda),DefaultGPUSchedule",
+        "MakeUnpackedAPI": "BindTarget('llvm', host=llvm),MakeUnpackedAPI",
+    }
+    return found | {name: ["run-pass", "--pass", written.get(name, name), "--time-passes"] for name in names}
 
 
 def costs(command: list[str | Path]) -> dict[tuple[str, str], float] | None:
