@@ -1,32 +1,31 @@
-"""TVM's side of the benchmark: reads, splits and prints copies of a kernel, and prints the seconds taken."""
+"""TVM's side of speed.py: reads a file, splits or lowers it, and prints it. Its last line is the seconds taken."""
 
 import sys
-import textwrap
 import time
 from pathlib import Path
 
 import tvm
 
 
-def module_text(path: Path, copies: int) -> str:
-    """A module of the function in `path`, in the dialect that TVM now reads."""
-    source = path.read_text(encoding="utf-8")
-    function = source[source.index("@T.prim_func") :]
-    function = function.replace("@T.prim_func", "@T.prim_func(s_tir=True)").replace("T.decl_buffer", "T.alloc_buffer")
-    renamed = (function.replace("def ", f"def copy{number}_") for number in range(copies))
-    return "@I.ir_module\nclass Module:\n" + textwrap.indent("\n".join(renamed), "    ")
+def split(module: tvm.IRModule) -> tvm.IRModule:
+    # From 0.25, this one pass also marks the regions and lowers the launches.
+    return tvm.tirx.transform.SplitHostDevice()(module)
+
+
+def lower(module: tvm.IRModule, kind: str) -> tvm.IRModule:
+    """What `tvm.tirx.build` does before it turns to each back end's own passes."""
+    target = tvm.target.Target({"kind": "cuda", "arch": "sm_80"} if kind == "cuda" else kind, host="llvm")
+    pipeline, _, _ = tvm.tirx.get_tir_pipeline("default")
+    return pipeline(tvm.tirx.transform.BindTarget(target)(module))
 
 
 def main() -> None:
-    text = module_text(Path(sys.argv[1]), int(sys.argv[2]))
+    path, *target = sys.argv[1:]
     start = time.perf_counter()
-    module = tvm.script.from_source(text)
-    # From 0.25, this one pass does the work of all three.
-    printed = tvm.tirx.transform.SplitHostDevice()(module).script()
-    seconds = time.perf_counter() - start
-    if "_kernel" not in printed:
-        sys.exit("TVM did not split the module")
-    print(seconds)
+    read = tvm.script.from_source(Path(path).read_text(encoding="utf-8"))
+    module = read if isinstance(read, tvm.IRModule) else tvm.IRModule.from_expr(read)
+    print((lower(module, *target) if target else split(module)).script())
+    print(time.perf_counter() - start)
 
 
 if __name__ == "__main__":

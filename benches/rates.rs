@@ -1,6 +1,4 @@
-//! How fast irc reads, splits and prints. docs/performance.md has the method.
-//!
-//! With `IRC_TVM_PYTHON` set to a Python that has `apache-tvm`, TVM does the same work beside it.
+//! How fast the reader, the printer and the interpreter are, each alone. docs/performance.md has the method.
 
 use irc::Program;
 use std::hint::black_box;
@@ -12,7 +10,6 @@ use std::time::{Duration, Instant};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
-const PASSES: &str = "AnnotateDeviceRegions,SplitHostDevice,LowerDeviceKernelLaunch";
 const KERNELS: usize = 400;
 
 /// The median time of `work`, over at least three runs and about a second.
@@ -52,20 +49,8 @@ fn main() {
     let text = module();
     let read = || Program::parse("kernels.tir", &text).expect("the module reads back");
     let program = read();
-    let all = || {
-        let mut program = read();
-        program.run_passes(PASSES).expect("the passes accept the module");
-        program.to_string()
-    };
-    report(&format!("irc: read and verify {KERNELS} kernels"), median(read), Some(text.len()));
-    report(&format!("irc: print {KERNELS} kernels"), median(|| program.to_string()), Some(text.len()));
-    report(&format!("irc: read, split and print {KERNELS} kernels"), median(all), None);
-    let split = ["run-pass", "examples/vector_add.tir", "--pass", PASSES];
-    report(
-        "irc: split vector_add, whole process",
-        median(|| run(Command::new(env!("CARGO_BIN_EXE_irc")).args(split))),
-        None,
-    );
+    report(&format!("read and verify {KERNELS} kernels"), median(read), Some(text.len()));
+    report(&format!("print {KERNELS} kernels"), median(|| program.to_string()), Some(text.len()));
 
     let matmul = std::fs::read_to_string(format!("{ROOT}/examples/matmul.tir"))
         .expect("the example is there")
@@ -73,16 +58,8 @@ fn main() {
     let path = format!("{}/matmul.tir", env!("CARGO_TARGET_TMPDIR"));
     std::fs::write(&path, matmul).expect("the file is written");
     report(
-        "irc: interpret a 128 x 128 x 128 matmul",
+        "interpret a 128 x 128 x 128 matmul",
         median(|| run(Command::new(env!("CARGO_BIN_EXE_irc")).args(["run", &path, "--random-inputs"]))),
         None,
     );
-
-    let Some(python) = std::env::var_os("IRC_TVM_PYTHON") else {
-        return println!("TVM: skipped, since IRC_TVM_PYTHON is not set");
-    };
-    let peer = |args: &[&str]| run(Command::new(&python).arg("benches/peer.py").args(args));
-    report("TVM: split vector_add, whole process", median(|| peer(&["examples/vector_add.tir", "1"])), None);
-    let seconds = peer(&["benches/kernel.tir", &KERNELS.to_string()]).trim().parse().expect("the peer prints seconds");
-    report(&format!("TVM: read, split and print {KERNELS} kernels"), Duration::from_secs_f64(seconds), None);
 }
