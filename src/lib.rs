@@ -16,6 +16,8 @@
 //! assert_eq!((problems[0].code(), problems[0].line()), ("undefined-name", 6));
 //! # Ok::<(), irc::Error>(())
 //! ```
+//!
+//! The module [`pass`] is for writing passes of your own.
 
 mod api;
 mod arith;
@@ -37,5 +39,5 @@ mod relay;
 mod runtime;
 mod tir;
 
-pub use api::{Diagnostic, Error, Program, check};
+pub use api::{Diagnostic, Error, Program, check, pass};
 pub use base::Severity;

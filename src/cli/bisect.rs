@@ -10,7 +10,7 @@ use super::tensors::Inputs;
 use super::timer::Timer;
 use super::{Console, Failure, Outcome, Verdict, bisect_dump, dump, run_relay};
 use crate::base::{Diagnostic, Sources, Target, Tensor};
-use crate::pipeline::{Cut, LOWERING, Language, Planned, Program, Request, compare};
+use crate::pipeline::{Cut, LOWERING, Language, Planned, Program, Request, Tolerance, compare};
 use crate::tir::passes::retarget;
 use rustc_hash::FxHashMap;
 use std::path::PathBuf;
@@ -52,9 +52,9 @@ enum Change {
 }
 
 impl Trial {
-    fn change_to(&self, later: &Trial) -> Change {
+    fn change_to(&self, later: &Trial, rounding: Tolerance) -> Change {
         match (&self.results, &later.results) {
-            (Ok(old), Ok(new)) => match (compare(old, new, false), compare(old, new, true)) {
+            (Ok(old), Ok(new)) => match (compare(old, new, Tolerance::Exact), compare(old, new, rounding)) {
                 (Ok(()), _) => Change::None,
                 (Err(how), Ok(())) => Change::Rounding(how),
                 (_, Err(how)) => Change::Values(how),
@@ -172,7 +172,7 @@ impl Bisection<'_> {
         let (mut ranges, mut text) = (vec![(0, cuts.len() - 1)], String::new());
         while let Some((low, high)) = ranges.pop() {
             let (before, after) = (self.trial(cuts[low])?, self.trial(cuts[high])?);
-            let change = before.change_to(&after);
+            let change = before.change_to(&after, Tolerance::of(&self.program));
             if high - low > 1 && !matches!(change, Change::None) {
                 ranges.extend([(low.midpoint(high), high), (low, low.midpoint(high))]);
                 continue;

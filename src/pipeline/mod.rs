@@ -1,5 +1,6 @@
 //! Names passes, and runs them.
 
+mod custom;
 mod lower;
 mod network;
 mod optimize;
@@ -14,6 +15,7 @@ mod table;
 mod validate;
 mod validate_kernel;
 
+pub use custom::Custom;
 pub use network::{Callable, Compiler, LOWERING, Network, Unit, Wanted};
 pub use placing::{Place, Placing};
 pub use plan::{Cut, Planned, Request};
@@ -21,4 +23,4 @@ pub use program::{Language, Program, Purpose};
 pub use request::{Invocation, Settings};
 pub use runner::{Fault, Observer, Runner, Stop, Validation};
 pub use table::Pass;
-pub use validate::{Validator, compare};
+pub use validate::{Tolerance, Validator, compare};

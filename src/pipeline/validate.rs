@@ -2,18 +2,58 @@
 
 use super::{Invocation, Program};
 use crate::base::scalar::Scalar;
-use crate::base::{Code, Diagnostic, Span, Tensor};
+use crate::base::{Code, DType, Diagnostic, Span, Tensor};
 use crate::interp::{relay, tir};
+use crate::relay::ty::Type;
 use crate::tir::analysis::signature::{is_lowered, signature};
 use crate::tir::analysis::{calls, device};
 use crate::tir::ir::Function;
+use crate::tir::visit::for_each_expr;
 use std::sync::Arc;
 
 const SEEDS: [u64; 2] = [1, 2];
 /// How many statements or calls one run may take. A longer program is not validated.
 pub(super) const FUEL: u64 = 40_000_000;
-/// How far a pass that may change floats may move one, as a part of its tensor's largest value.
-const TOLERANCE: f64 = 1e-3;
+
+/// How far a float may move.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tolerance {
+    Exact,
+    /// As far as rounding in its own type would take it.
+    Rounding,
+    /// As far as rounding to 16 bits would, whatever its own type.
+    HalfRounding,
+}
+
+impl Tolerance {
+    /// For a change in how `program` rounds. A value that was once a half float stays no more precise than one.
+    pub fn of(program: &Program) -> Tolerance {
+        let mut has_halves = false;
+        let mut note = |dtype: DType| has_halves |= dtype.is_float() && dtype.bits < 32;
+        match program {
+            Program::Tir(module) => {
+                module.functions.iter().for_each(|function| for_each_expr(&function.body, |expr| note(expr.dtype)))
+            }
+            Program::Relay(module) => {
+                for node in module.defs.iter().flat_map(|def| def.graph.nodes()) {
+                    if let Type::Tensor(tensor) = &node.ty {
+                        note(tensor.dtype);
+                    }
+                }
+            }
+        }
+        if has_halves { Tolerance::HalfRounding } else { Tolerance::Rounding }
+    }
+
+    /// As a part of the largest value in a tensor of this type.
+    fn share(self, dtype: DType) -> f64 {
+        match self {
+            Tolerance::Exact => 0.0,
+            Tolerance::Rounding if dtype.bits >= 32 => 1e-3,
+            _ => 2e-2,
+        }
+    }
+}
 
 type Results = Vec<(String, Tensor)>;
 
@@ -149,13 +189,15 @@ impl Validator {
         !self.entries.is_empty()
     }
 
-    fn rerun(
+    /// As [`Validator::after`], by a name. With `is_loose`, floats may differ by rounding.
+    pub(super) fn rerun(
         &mut self,
         pass: &str,
         is_loose: bool,
         program: &Program,
         notes: &mut Vec<Diagnostic>,
     ) -> Result<(), String> {
+        let tolerance = if is_loose { Tolerance::of(&self.last) } else { Tolerance::Exact };
         self.last = program.clone();
         for mut entry in std::mem::take(&mut self.entries) {
             let name = entry.name.clone();
@@ -170,7 +212,7 @@ impl Validator {
                     return Err(what);
                 }
                 Some(Ok(results)) => {
-                    compare(&entry.results, &results, is_loose)
+                    compare(&entry.results, &results, tolerance)
                         .map_err(|how| format!("changed a result of `{name}`: {how}"))?;
                     self.entries.push(Entry { results, ..entry });
                 }
@@ -180,8 +222,8 @@ impl Validator {
     }
 }
 
-/// The error names the first element that differs. With `is_loose`, floats may differ by rounding.
-pub fn compare(before: &Results, after: &Results, is_loose: bool) -> Result<(), String> {
+/// The error names the first element that differs.
+pub fn compare(before: &Results, after: &Results, tolerance: Tolerance) -> Result<(), String> {
     if before.len() != after.len() {
         return Err("it has another number of tensors".to_owned());
     }
@@ -197,8 +239,7 @@ pub fn compare(before: &Results, after: &Results, is_loose: bool) -> Result<(), 
         }
         let largest =
             old.scalars().map(|value| value.as_f64().abs()).filter(|size| size.is_finite()).fold(0.0, f64::max);
-        let allowed =
-            if is_loose { largest * if old.dtype().bits < 32 { 20.0 * TOLERANCE } else { TOLERANCE } } else { 0.0 };
+        let allowed = largest * tolerance.share(old.dtype());
         let agree = |pair: (Scalar, Scalar)| match pair {
             (Scalar::Float(a), Scalar::Float(b)) => a == b || a.is_nan() && b.is_nan() || (a - b).abs() <= allowed,
             (a, b) => a == b,

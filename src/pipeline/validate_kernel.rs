@@ -2,7 +2,7 @@
 
 use super::Fault;
 use super::network::{LOWERING, Network, Wanted};
-use super::validate::{FUEL, compare};
+use super::validate::{FUEL, Tolerance, compare};
 use crate::base::{Code, Diagnostic, Span, Tensor};
 use crate::interp::{relay, tir};
 use crate::relay::lower::{Custom, Kernel};
@@ -33,7 +33,7 @@ pub fn run(network: &Network, call: &Wanted, kernel: &Kernel, customs: &[Custom]
                 .iter()
                 .zip(&results[first_result..])
                 .map(|((name, _), (_, tensor))| (name.clone(), tensor.clone()));
-            let Err(how) = compare(&expected, &actual.collect(), true) else { return Ok(None) };
+            let Err(how) = compare(&expected, &actual.collect(), Tolerance::Rounding) else { return Ok(None) };
             how
         }
     };

@@ -1,7 +1,11 @@
 //! The library's public surface. All of it must keep working in every later release, so it is small.
 
+mod expr;
+pub mod pass;
+mod stmt;
+
 use crate::base::{self, Severity, SourceFile, Sources, render};
-use crate::pipeline::{self, Fault, Invocation, Language, Purpose, Runner, Settings, Stop, Validation};
+use crate::pipeline::{self, Custom, Fault, Invocation, Language, Purpose, Runner, Settings, Stop, Validation};
 use std::fmt;
 use std::sync::Arc;
 
@@ -10,6 +14,7 @@ use std::sync::Arc;
 pub struct Program {
     program: pipeline::Program,
     sources: Arc<Sources>,
+    is_validated: bool,
 }
 
 /// A problem in a program. Its `Display` is the message with the source lines that it points at.
@@ -27,7 +32,7 @@ pub enum Error {
     Program(Vec<Diagnostic>),
     /// A pass or an option does not exist, or was written wrongly.
     Usage(String),
-    /// A fault in irc.
+    /// A pass, which the message names, broke the program or changed a result. Unless it is your own, that is a fault in irc.
     Fault(String),
 }
 
@@ -62,8 +67,13 @@ impl Program {
             (_, diagnostics) if base::diagnostic::has_errors(&diagnostics) => {
                 Err(Error::Program(wrap(diagnostics, &sources)))
             }
-            (program, _) => Ok(Program { program, sources }),
+            (program, _) => Ok(Program { program, sources, is_validated: false }),
         }
+    }
+
+    /// From now on, runs the program on seeded inputs around each pass and compares the results, as `--validate` does.
+    pub fn set_validation(&mut self, is_on: bool) {
+        self.is_validated = is_on;
     }
 
     /// Runs passes, written as for `irc run-pass --pass`, and gives their warnings.
@@ -71,21 +81,53 @@ impl Program {
     /// After an error the program is as it was.
     pub fn run_passes(&mut self, passes: &str) -> Result<Vec<Diagnostic>, Error> {
         let invocations = Invocation::parse_list(passes, &Settings::default()).map_err(Error::Usage)?;
-        let (mut program, mut diagnostics) = (self.program.clone(), Vec::new());
+        let (mut program, mut diagnostics) = (self.for_passes(), Vec::new());
+        let validation = if self.is_validated { Validation::On } else { Validation::Off };
+        let outcome = Runner { verify: true, validation, observer: &mut (), diagnostics: &mut diagnostics }
+            .run(&mut program, &invocations);
+        match outcome {
+            Ok(()) | Err(Stop::Rejected) => self.conclude(program, diagnostics),
+            Err(Stop::Usage(message)) => Err(Error::Usage(message)),
+            Err(Stop::Fault(Fault { pass, what })) => Err(self.fault(pass, &what, &diagnostics)),
+        }
+    }
+
+    /// Runs a [pass of your own](pass) over every function, checks its result, and gives its warnings.
+    ///
+    /// After an error the program is as it was.
+    pub fn run_pass(&mut self, pass: &mut dyn pass::Pass) -> Result<Vec<Diagnostic>, Error> {
+        let (name, mut diagnostics) = (pass.name().to_owned(), Vec::new());
+        let pipeline::Program::Tir(module) = self.for_passes() else {
+            return Err(Error::Usage(format!("{name} is a TIR pass, and this program is Relay")));
+        };
+        let custom = Custom { name: &name, changes_floats: pass.changes_floats(), is_validated: self.is_validated };
+        match custom.run(module, |module| pass::apply(pass, module), &mut diagnostics) {
+            Ok(program) => self.conclude(program, diagnostics),
+            Err(what) => Err(self.fault(&name, &what, &diagnostics)),
+        }
+    }
+
+    /// A copy without `break` and `continue`, which no pass knows of.
+    fn for_passes(&self) -> pipeline::Program {
+        let mut program = self.program.clone();
         if let pipeline::Program::Tir(module) = &mut program {
             module.functions.iter_mut().for_each(crate::tir::jumps::remove);
         }
-        let outcome =
-            Runner { verify: true, validation: Validation::Off, observer: &mut (), diagnostics: &mut diagnostics }
-                .run(&mut program, &invocations);
-        let diagnostics = wrap(diagnostics, &self.sources);
-        match outcome {
-            Ok(()) => self.program = program,
-            Err(Stop::Usage(message)) => return Err(Error::Usage(message)),
-            Err(Stop::Rejected) => return Err(Error::Program(diagnostics)),
-            Err(Stop::Fault(Fault { pass, what })) => return Err(Error::Fault(format!("the pass {pass} {what}"))),
+        program
+    }
+
+    fn conclude(&mut self, program: pipeline::Program, found: Vec<base::Diagnostic>) -> Result<Vec<Diagnostic>, Error> {
+        if base::diagnostic::has_errors(&found) {
+            return Err(Error::Program(wrap(found, &self.sources)));
         }
-        Ok(diagnostics)
+        self.program = program;
+        Ok(wrap(found, &self.sources))
+    }
+
+    fn fault(&self, pass: &str, what: &str, found: &[base::Diagnostic]) -> Error {
+        let first = found.iter().find(|each| each.is_error());
+        let place = first.map_or(String::new(), |error| format!("\n{}", render::human(&self.sources, error, false)));
+        Error::Fault(format!("the pass {pass} {what}{place}"))
     }
 
     /// Whether the two are the same up to local names, as `irc diff` decides.
