@@ -256,7 +256,7 @@ impl Analyzer {
 }
 
 /// The comparison of integers that holds when `op` does not.
-pub(super) fn opposite(op: BinOp) -> BinOp {
+pub fn opposite(op: BinOp) -> BinOp {
     match op {
         BinOp::Eq => BinOp::Ne,
         BinOp::Ne => BinOp::Eq,

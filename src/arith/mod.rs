@@ -21,7 +21,7 @@ mod sum;
 #[cfg(test)]
 mod tests;
 
-pub use analyzer::Analyzer;
+pub use analyzer::{Analyzer, opposite};
 pub use interval::Interval;
 pub use linear::{Linear, extent_between};
 pub use relax::{Domains, Extent, relax_given};

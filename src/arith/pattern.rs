@@ -3,6 +3,7 @@
 use super::rules::{Guard, RULES, Rule};
 use crate::tir::ir::{BinOp, Expr, ExprKind};
 use irc_grammar::python::{self as py, BinaryOp, ExprId, Tree, UnaryOp, literal};
+use rustc_hash::FxHashMap;
 use std::sync::LazyLock;
 
 /// The letters that a pattern may use.
@@ -28,6 +29,22 @@ pub(super) struct Compiled {
 }
 
 pub(super) static COMPILED: LazyLock<Vec<Compiled>> = LazyLock::new(|| RULES.iter().map(compile).collect());
+
+/// The rules whose outermost operation is that of `expr`, in order.
+pub(super) fn rules_for(expr: &Expr) -> &'static [&'static Compiled] {
+    /// `None` stands for `not`.
+    static BY_OPERATOR: LazyLock<FxHashMap<Option<BinOp>, Vec<&Compiled>>> = LazyLock::new(|| {
+        let mut rules = FxHashMap::<_, Vec<_>>::default();
+        for rule in COMPILED.iter() {
+            rules
+                .entry(if let Pattern::Binary(op, _) = rule.pattern { Some(op) } else { None })
+                .or_default()
+                .push(rule);
+        }
+        rules
+    });
+    BY_OPERATOR.get(&if let ExprKind::Binary(op, ..) = expr.kind { Some(op) } else { None }).map_or(&[], Vec::as_slice)
+}
 
 fn compile(rule: &Rule) -> Compiled {
     let parse = |text: &str| {

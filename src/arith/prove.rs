@@ -13,10 +13,7 @@ impl Analyzer {
     /// Whether `condition` certainly holds. For a vector, in every lane.
     pub fn proves(&mut self, condition: &Expr) -> bool {
         let simple = self.simplify(condition);
-        match &simple.kind {
-            ExprKind::Broadcast(inner) => self.decide(inner) == Some(true),
-            _ => self.decide(&simple) == Some(true),
-        }
+        self.decide(simple.lane()) == Some(true)
     }
 
     /// The value of a simplified condition, if that is certain.

@@ -2,7 +2,7 @@
 
 use super::analyzer::MAX_SIZE;
 use super::bounds::as_sum;
-use super::pattern::{Bindings, COMPILED, Compiled, Pattern};
+use super::pattern::{Bindings, Compiled, Pattern, rules_for};
 use super::rules::Guard;
 use super::{Analyzer, Linear, fold};
 use crate::base::dtype::Lanes;
@@ -107,7 +107,7 @@ impl<'a> Simplifier<'a> {
             ExprKind::Binary(op, a, b) => self.binary(&expr, *op, a, b),
             ExprKind::Cast(value) => self.cast(value, expr.dtype, expr.span),
             ExprKind::Not(_) => self.decided(&expr).or_else(|| self.apply_rules(&expr)),
-            ExprKind::Select { condition, then, otherwise } => match self.analyzer.decide(lane(condition)) {
+            ExprKind::Select { condition, then, otherwise } => match self.analyzer.decide(condition.lane()) {
                 Some(value) => Some(if value { then } else { otherwise }.clone()),
                 None => (then == otherwise).then(|| then.clone()),
             },
@@ -159,7 +159,7 @@ impl<'a> Simplifier<'a> {
         if let (Some(left), Some(right)) = (a.as_scalar(), b.as_scalar()) {
             return Some(Expr::scalar(scalar::binary(op, dtype, left, right)?, expr.dtype, span));
         }
-        let is = |value: &Expr, number: f64| lane(value).as_scalar().map(Scalar::as_f64) == Some(number);
+        let is = |value: &Expr, number: f64| value.lane().as_scalar().map(Scalar::as_f64) == Some(number);
         match op {
             BinOp::Mul | BinOp::Div if is(b, 1.0) => return Some(a.clone()),
             BinOp::Mul if is(a, 1.0) => return Some(b.clone()),
@@ -189,7 +189,7 @@ impl<'a> Simplifier<'a> {
     fn logical(&mut self, expr: &Expr, op: BinOp, a: &Expr, b: &Expr) -> Option<Expr> {
         let settles = op == BinOp::Or;
         for (known, other) in [(a, b), (b, a)] {
-            if let Some(value) = lane(known).as_int() {
+            if let Some(value) = known.lane().as_int() {
                 return Some(if (value != 0) == settles { known } else { other }.clone());
             }
         }
@@ -202,7 +202,7 @@ impl<'a> Simplifier<'a> {
     }
 
     fn apply_rules(&mut self, expr: &Expr) -> Option<Expr> {
-        COMPILED.iter().find_map(|rule| self.apply(rule, expr))
+        rules_for(expr).iter().find_map(|rule| self.apply(rule, expr))
     }
 
     pub fn apply(&mut self, rule: &Compiled, expr: &Expr) -> Option<Expr> {
@@ -275,9 +275,4 @@ pub(super) fn instantiate(
 
 fn is_index(dtype: DType) -> bool {
     dtype.is_integer() && !dtype.is_bool() && dtype.is_scalar()
-}
-
-/// The scalar that fills a broadcast, or else `expr` itself.
-fn lane(expr: &Expr) -> &Expr {
-    if let ExprKind::Broadcast(inner) = &expr.kind { inner } else { expr }
 }

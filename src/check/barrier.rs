@@ -11,20 +11,22 @@ use crate::tir::visit::uses_var;
 
 const HELP: &str = "move the barrier out of the condition or the loop, so that every thread reaches it";
 
+/// What decides whether a thread takes this step, if threads might differ on it.
+pub(super) fn guard(step: &Step) -> Option<Expr> {
+    let decider = match step {
+        Step::Branch(condition, _) if condition.as_call_to(Intrinsic::ThreadInvariant).is_none() => condition,
+        Step::Loop(_, range) => &range.extent,
+        _ => return None,
+    };
+    decider.as_int().is_none().then(|| decider.clone())
+}
+
 impl Walker<'_> {
     pub(super) fn check_barrier(&mut self, span: Span) {
-        let guard = |step: &Step| match step {
-            Step::Branch(condition, _) if condition.as_call_to(Intrinsic::ThreadInvariant).is_none() => {
-                Some(condition.clone())
-            }
-            Step::Loop(_, range) => Some(range.extent.clone()),
-            _ => None,
-        };
-        let guards: Vec<Expr> = self.path.iter().filter_map(guard).filter(|guard| guard.as_int().is_none()).collect();
-        if guards.is_empty() || self.threads.is_empty() {
+        if self.guards.is_empty() || self.threads.is_empty() {
             return;
         }
-        let mut threads = loops_behind(&self.path, &guards);
+        let mut threads = loops_behind(&self.path, &self.guards);
         threads.retain(|var| self.threads.contains(var));
         if !threads.is_empty() {
             let found = self.parted(span, &threads).or_else(|| self.may_part(span));

@@ -3,10 +3,11 @@
 //! The independent loops are fused and split into blocks and threads, and their variables become
 //! lets. The body keeps its text, and is only indented further.
 
+use super::bound_lines::Lines;
 use super::unbound::Nest;
 use super::{Placed, gpu_limit};
 use crate::base::names::NameSupply;
-use crate::base::{DType, Diagnostic, Dialect, Edit, Fix, SourceFile, Span};
+use crate::base::{Diagnostic, Dialect, Edit, Fix, SourceFile, Span};
 use crate::tir::analysis::effects::effect;
 use crate::tir::analysis::independence;
 use crate::tir::analysis::memory::Origins;
@@ -14,7 +15,6 @@ use crate::tir::builtins::Effect;
 use crate::tir::ir::*;
 use crate::tir::parse::host;
 use crate::tir::visit::uses_var;
-use crate::tir::{build, print};
 use irc_grammar::python::{self as py, Suite};
 use rustc_hash::FxHashMap;
 use std::cell::LazyCell;
@@ -262,116 +262,15 @@ fn remaps(
     source: &str,
 ) -> Vec<(std::ops::Range<usize>, Vec<Axis>)> {
     let mut lines = std::collections::BTreeMap::<(u32, u32), Vec<Axis>>::new();
-    body.contains(&mut |stmt| {
-        let StmtKind::Block(block) = &stmt.kind else { return false };
+    body.for_each(|stmt| {
+        let StmtKind::Block(block) = &stmt.kind else { return };
         for axis in &block.axes {
             let line = statements[..statements.partition_point(|line| line.start <= axis.var.span.start)].last();
             if let Some(line) = line.filter(|line| line.of(source).contains("remap")) {
                 lines.entry((line.start, line.end)).or_default().push(axis.clone());
             }
         }
-        false
     });
     lines.retain(|_, axes| axes.iter().any(|axis| fused.iter().any(|node| axis.value.as_var() == Some(&node.var))));
     lines.into_iter().map(|((start, end), axes)| (start as usize..end as usize, axes)).collect()
-}
-
-/// New lines, in the style of the file.
-struct Lines<'s> {
-    text: String,
-    indent: String,
-    step: &'s str,
-    newline: &'s str,
-    /// What the file calls `T`.
-    tir: &'s str,
-    /// Whether a bare `i = ...` would make a name that can change.
-    has_locals: bool,
-    source: &'s str,
-}
-
-impl Lines<'_> {
-    fn verbatim(&mut self, line: &str) {
-        self.text.extend([&self.indent, line, self.newline]);
-    }
-
-    fn open(&mut self, header: String) {
-        self.verbatim(&header);
-        self.indent.push_str(self.step);
-    }
-
-    /// The text of `expr`, unless it has a variable that the file never spells out.
-    fn expr(&self, expr: &Expr) -> Option<String> {
-        let is_unnamed = |var: &Var| !var.span.is_none() && self.source[var.span.range()] != *var.name;
-        (!uses_var(expr, is_unnamed)).then(|| print::expr(expr).replace("T.", &format!("{}.", self.tir)))
-    }
-
-    fn bounds(&self, range: &Range) -> Option<String> {
-        match range.min.as_int() {
-            Some(0) => self.expr(&range.extent),
-            _ => Some(format!("{}, {}", self.expr(&range.min)?, self.expr(&range.end())?)),
-        }
-    }
-
-    fn serial(&mut self, node: &For) -> Option<()> {
-        self.open(format!("for {} in range({}):", node.var.name, self.bounds(&node.range)?));
-        Some(())
-    }
-
-    fn axis(&self, axis: &Axis) -> Option<String> {
-        let kind = if axis.kind == AxisKind::Spatial { "spatial" } else { "reduce" };
-        let bounds = self.bounds(&axis.domain)?;
-        let domain = if axis.domain.min.as_int() == Some(0) { bounds } else { format!("({bounds})") };
-        Some(format!("{} = {}.axis.{kind}({domain}, {})", axis.var.name, self.tir, self.expr(&axis.value)?))
-    }
-
-    /// The loops over blocks and threads, the guard for the tail, and a let for each fused loop.
-    fn threads(&mut self, fused: &[&For], most_threads: i128, names: &[String; 2]) -> Option<()> {
-        let known = fused
-            .iter()
-            .filter_map(|node| node.range.extent.as_int())
-            .try_fold(1, |total: i128, extent| total.checked_mul(extent).filter(|_| extent > 0))?;
-        let is_wide = known + most_threads > i32::MAX.into() || fused.iter().any(|node| node.var.dtype().bits > 32);
-        let dtype = Some(if is_wide { DType::INT64 } else { DType::INT32 })
-            .filter(|dtype| dtype.int_range().contains(&known))?;
-        let extent = |node: &&For| match build::cast(node.range.extent.clone(), dtype) {
-            // Two negative extents must not make a positive product.
-            extent if fused.len() > 1 && !node.range.extent.kind.is_leaf() => {
-                build::binary(BinOp::Max, extent, Expr::int(0, dtype))
-            }
-            extent => extent,
-        };
-        let extents: Vec<Expr> = fused.iter().map(extent).collect();
-        let total = build::product(&extents);
-        let threads = total.as_int().map_or(most_threads, |total| total.min(most_threads));
-        let blocks = build::binary(BinOp::FloorDiv, total.clone() + (threads - 1), Expr::int(threads, dtype));
-
-        let [block, thread] =
-            names.each_ref().map(|name| Expr::var(&Var::new(&**name, Type::Prim(dtype), Span::NONE), Span::NONE));
-        for (name, extent, tag) in
-            [(&names[0], &blocks, "blockIdx.x"), (&names[1], &Expr::int(threads, dtype), "threadIdx.x")]
-        {
-            self.open(format!("for {name} in {}.thread_binding({}, thread=\"{tag}\"):", self.tir, self.expr(extent)?));
-        }
-        let index = if blocks.as_int() == Some(1) { thread } else { block * threads + thread };
-        if total.as_int().is_none_or(|total| total % threads != 0) {
-            self.open(format!("if {}:", self.expr(&build::binary(BinOp::Lt, index.clone(), total))?));
-        }
-        for (position, node) in fused.iter().enumerate() {
-            let inner = build::cast(build::product(&extents[position + 1..]), dtype);
-            let mut value = build::binary(BinOp::FloorDiv, index.clone(), inner);
-            if extents[position].as_int() == Some(1)
-                || extents[..position].iter().any(|outer| outer.as_int() != Some(1))
-            {
-                value = build::binary(BinOp::FloorMod, value, extents[position].clone());
-            }
-            let value = build::cast(value, node.var.dtype()) + node.range.min.clone();
-            // An earlier let may have hidden a name that this one needs.
-            if uses_var(&value, |var| fused[..position].iter().any(|earlier| earlier.var.name == var.name)) {
-                return None;
-            }
-            let annotation = if self.has_locals { format!(": {}.let", self.tir) } else { String::new() };
-            self.verbatim(&format!("{}{annotation} = {}", node.var.name, self.expr(&value)?));
-        }
-        Some(())
-    }
 }

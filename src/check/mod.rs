@@ -2,6 +2,7 @@
 
 mod barrier;
 mod bind_loops;
+mod bound_lines;
 mod device_conflict;
 mod division;
 mod explain;
@@ -18,7 +19,7 @@ pub use explain::explanation;
 use crate::base::{Diagnostic, Dialect, SourceFile, Target};
 use crate::tir::analysis::{calls, device};
 use crate::tir::ir::{Function, Module, key};
-use crate::tir::jumps;
+use crate::tir::{jumps, parallel};
 use std::borrow::Cow;
 
 /// Checks a module as it was read from `file`. `default` is the target of functions that name none.
@@ -38,10 +39,17 @@ pub fn modules<'m>(
     for module in modules.iter_mut().filter(|module| module.dialect == Dialect::Tirx) {
         module.to_mut().functions.iter_mut().for_each(jumps::remove);
     }
-    for placed in modules.iter().flat_map(|module| place(module, default)) {
-        gpu_limit::check(&placed, &mut diagnostics);
-        reached::check(placed.function, &mut diagnostics);
-        for nest in unbound::find(&placed) {
+    let functions: Vec<Placed> = modules.iter().flat_map(|module| place(module, default)).collect();
+    let is_parallel = parallel::is_worthwhile(functions.iter().map(|placed| placed.function));
+    let each = parallel::map(functions, is_parallel, |placed| {
+        let mut found = Vec::new();
+        gpu_limit::check(&placed, &mut found);
+        reached::check(placed.function, &mut found);
+        (found, unbound::find(&placed), placed)
+    });
+    for (found, nests, placed) in each {
+        diagnostics.extend(found);
+        for nest in nests {
             let advice = binder.advise(&placed, &nest);
             diagnostics.extend(nest.diagnostics(&placed).map(|diagnostic| advice.added_to(diagnostic)));
         }

@@ -1,5 +1,6 @@
 //! Walks a function with the path to each place, for the checks that depend on values.
 
+use super::barrier;
 use super::witness::{Choice, Reach, Step, Trial, loops_behind};
 use crate::arith::{Analyzer, Linear};
 use crate::base::{Diagnostic, Span};
@@ -18,6 +19,7 @@ pub fn check(function: &Function, diagnostics: &mut Vec<Diagnostic>) {
     let mut walker = Walker {
         analyzer: Analyzer::default(),
         path: Vec::new(),
+        guards: Vec::new(),
         marks: Vec::new(),
         threads: FxHashSet::default(),
         sized: function
@@ -49,7 +51,9 @@ fn early_return(body: &Body) -> Option<Span> {
 pub(super) struct Walker<'d> {
     pub analyzer: Analyzer,
     pub path: Vec<Step>,
-    marks: Vec<usize>,
+    /// The conditions and extents on the path that threads might differ on.
+    pub guards: Vec<Expr>,
+    marks: Vec<(usize, usize)>,
     /// The variables that differ between the threads of a block.
     pub threads: FxHashSet<Var>,
     /// For a pointer, a buffer that covers all its memory.
@@ -79,6 +83,8 @@ impl Walker<'_> {
         if is_constant == Some(false) {
             return None;
         }
+        // Once no trial can be paid for, the walk along the path would be wasted.
+        self.allowance.checked_sub(self.path.len() + 1)?;
         let own = loops_behind(&self.path, [fault]);
         let mut choices: Vec<Vec<Choice>> = goal.and_then(|goal| self.solve(value, goal, &own)).into_iter().collect();
         // Every corner of a few loops; of more, the two far ones.
@@ -154,12 +160,14 @@ impl Walker<'_> {
 impl Context for Walker<'_> {
     fn enter(&mut self) {
         self.analyzer.enter();
-        self.marks.push(self.path.len());
+        self.marks.push((self.path.len(), self.guards.len()));
     }
 
     fn leave(&mut self) {
         self.analyzer.leave();
-        self.path.truncate(self.marks.pop().unwrap_or(0));
+        let (steps, guards) = self.marks.pop().unwrap_or_default();
+        self.path.truncate(steps);
+        self.guards.truncate(guards);
     }
 
     fn learn(&mut self, fact: Fact) {
@@ -172,6 +180,7 @@ impl Context for Walker<'_> {
             Fact::Fails(condition) => Step::Branch(condition.clone(), false),
             Fact::NotNegative(size) => Step::Given(build::binary(BinOp::Le, Expr::int(0, size.dtype), size.clone())),
         });
+        self.guards.extend(self.path.last().and_then(barrier::guard));
     }
 }
 

@@ -4,6 +4,8 @@ use super::table::{Pass, Run};
 use super::validate::Validator;
 use super::{Invocation, Program};
 use crate::base::{Diagnostic, diagnostic};
+use crate::tir::analysis::verify;
+use crate::tir::parallel;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
@@ -77,6 +79,11 @@ impl Runner<'_> {
     fn run_one(&mut self, program: &mut Program, invocation: &Invocation) -> Result<(), Stop> {
         let pass = invocation.pass;
         self.observer.before(pass, program);
+        let before = if let (Program::Tir(module), true) = (&*program, self.verify) {
+            module.functions.clone()
+        } else {
+            Vec::new()
+        };
         let (start, mut found) = (Instant::now(), Vec::new());
         let outcome = catch_unwind(AssertUnwindSafe(|| apply(invocation, program, &mut found)));
         let took = start.elapsed();
@@ -89,12 +96,26 @@ impl Runner<'_> {
         if rejected {
             return Err(Stop::Rejected);
         }
-        self.settle(program, pass, took)
+        let broken = match program {
+            Program::Tir(module) if self.verify => verify::changes(before, module),
+            _ => program.settle(self.verify),
+        };
+        self.conclude(program, broken, pass, took)
     }
 
     /// Verifies what a pass has made, and shows it to the observer.
     pub(super) fn settle(&mut self, program: &mut Program, pass: &'static Pass, took: Duration) -> Result<(), Stop> {
         let broken = program.settle(self.verify);
+        self.conclude(program, broken, pass, took)
+    }
+
+    fn conclude(
+        &mut self,
+        program: &Program,
+        broken: Vec<Diagnostic>,
+        pass: &'static Pass,
+        took: Duration,
+    ) -> Result<(), Stop> {
         if let Some(limit) = broken.iter().find(|error| error.code == crate::base::Code::LimitExceeded) {
             self.diagnostics.push(limit.clone().note(format!("this is in the result of the pass {}", pass.name)));
             return Err(Stop::Rejected);
@@ -119,7 +140,13 @@ fn apply(invocation: &Invocation, program: &mut Program, diagnostics: &mut Vec<D
         (Run::Relay(_), Program::Tir(_)) | (_, Program::Relay(_)) => {}
         (Run::Module(run), Program::Tir(module)) => run(module, options, diagnostics),
         (Run::Function(run), Program::Tir(module)) => {
-            module.functions.iter_mut().for_each(|function| run(function, options, diagnostics))
+            let is_parallel = parallel::is_worthwhile(module.functions.iter());
+            let found = parallel::map(module.functions.iter_mut().collect(), is_parallel, |function| {
+                let mut found = Vec::new();
+                run(function, options, &mut found);
+                found
+            });
+            diagnostics.extend(found.into_iter().flatten());
         }
     }
 }

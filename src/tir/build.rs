@@ -133,6 +133,11 @@ pub fn lane_count(lanes: Lanes) -> Expr {
     )
 }
 
+/// The conjunction of `conditions`, which is true if there are none.
+pub fn all(conditions: impl IntoIterator<Item = Expr>) -> Expr {
+    conditions.into_iter().reduce(|a, b| binary(BinOp::And, a, b)).unwrap_or_else(|| Expr::bool(true))
+}
+
 /// The product of `factors`, which is 1 if there are none.
 pub fn product(factors: &[Expr]) -> Expr {
     factors.iter().cloned().reduce(|a, b| a * b).unwrap_or_else(|| Expr::int(1, DType::INT32))

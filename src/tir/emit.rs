@@ -8,6 +8,11 @@ pub fn int(value: i128) -> Expr {
     Expr::int(value, DType::INT32)
 }
 
+/// A pointer to nothing.
+pub fn null(span: Span) -> Expr {
+    Expr::intrinsic(Intrinsic::Reinterpret, vec![Expr::int(0, DType::UINT64)], DType::HANDLE, span)
+}
+
 pub fn barrier(scope: &str, span: Span) -> Stmt {
     let call = Expr::intrinsic(Intrinsic::StorageSync, vec![Expr::string(scope, span)], DType::INT32, span);
     Stmt::new(StmtKind::Evaluate(call), span)

@@ -11,6 +11,7 @@ pub mod equal;
 pub mod extents;
 pub mod ir;
 pub mod jumps;
+pub mod parallel;
 pub mod parse;
 pub mod passes;
 pub mod print;

@@ -16,6 +16,7 @@ const LAYERS: &[&[&str]] = &[
         "tir::rewrite",
         "tir::substitute",
         "tir::jumps",
+        "tir::parallel",
         "tir::mod",
     ],
     &["arith", "tir::extents", "tir::dialect", "tir::equal", "tir::print"],

@@ -17,7 +17,7 @@ pub(super) const PASSES: &[Pass] = &[
         ..pass(
             "StorageRewrite",
             "Moves allocations outwards, and reuses their memory.",
-            Run::Module(|module, options, _| reuse::run(module, !options.flag("merge_static_smem"))),
+            Run::Function(|function, options, _| reuse::run(function, !options.flag("merge_static_smem"))),
         )
     },
     Pass {
@@ -31,8 +31,8 @@ pub(super) const PASSES: &[Pass] = &[
         ..pass(
             "MergeSharedMemoryAllocations",
             "Gives each kernel one allocation of dynamic shared memory.",
-            Run::Module(|module, options, diagnostics| {
-                merge_shared::run(module, options.flag("merge_static_smem"), diagnostics)
+            Run::Function(|function, options, diagnostics| {
+                merge_shared::run(function, options.flag("merge_static_smem"), diagnostics)
             }),
         )
     },

@@ -14,6 +14,32 @@ pub fn threads(stmt: &Stmt) -> Option<(&Name, &Expr)> {
     }
 }
 
+/// The variable, the tag and the range of a launch or of a loop that is bound to threads, even virtual ones.
+pub fn launched(stmt: &Stmt) -> Option<(&Var, &Name, Range, &Body)> {
+    match &stmt.kind {
+        StmtKind::Launch(node) => Some((&node.var, &node.tag, Range::from_extent(node.extent.clone()), &node.body)),
+        StmtKind::For(For { var, range, kind: ForKind::Thread(tag), body, .. }) => {
+            Some((var, tag, range.clone(), body))
+        }
+        _ => None,
+    }
+}
+
+/// A loop, or a launch as the bound loop that means the same.
+pub fn as_loop(stmt: &Stmt) -> Option<For> {
+    if let StmtKind::For(node) = &stmt.kind {
+        return Some(node.clone());
+    }
+    let (var, tag, range, body) = launched(stmt)?;
+    Some(For {
+        var: var.clone(),
+        range,
+        kind: ForKind::Thread(tag.clone()),
+        annotations: Attrs::new(),
+        body: body.clone(),
+    })
+}
+
 /// The target that a statement gives to its body.
 pub fn marked_target(stmt: &Stmt) -> Option<&Target> {
     match &stmt.kind {

@@ -20,8 +20,8 @@ pub fn effect(expr: &Expr) -> Effect {
 /// Whether this node itself is an integer division by something that may be zero.
 pub fn may_divide_by_zero(expr: &Expr) -> bool {
     let ExprKind::Binary(op, _, divisor) = &expr.kind else { return false };
-    let lane = if let ExprKind::Broadcast(lane) = &divisor.kind { lane } else { divisor };
-    op.divides() && divisor.dtype.is_integer() && lane.as_int().is_none_or(|value| value == 0)
+
+    op.divides() && divisor.dtype.is_integer() && divisor.lane().as_int().is_none_or(|value| value == 0)
 }
 
 /// Whether `expr` gives the same value, and cannot fail, wherever its variables are in scope.

@@ -1,26 +1,41 @@
 //! Computes small integer expressions, for questions that are settled by trying every case.
 
+use crate::base::DType;
 use crate::base::scalar::{self, Scalar};
-use crate::tir::ir::{Expr, ExprKind, Var};
+use crate::tir::builtins::Intrinsic;
+use crate::tir::ir::{Callee, Expr, ExprKind, Var};
 
-/// The value of `expr` when `vars` have `values`. A float variable is compared as its integer is.
-pub fn evaluate(expr: &Expr, vars: &[Var], values: &[i128]) -> Option<i128> {
-    let inner = |part: &Expr| part.descend(|| evaluate(part, vars, values));
-    let result = match &expr.kind {
-        ExprKind::Int(value) => return Some(*value),
-        ExprKind::Var(var) => return Some(values[vars.iter().position(|known| known == var)?]),
-        ExprKind::Not(a) => return Some((inner(a)? == 0).into()),
-        ExprKind::Select { condition, then, otherwise } => {
-            return inner(if inner(condition)? != 0 { then } else { otherwise });
+/// The value of `expr` when its variables have `values`. A float variable is compared as its integer is.
+pub fn evaluate(expr: &Expr, values: &[(Var, i128)]) -> Option<i128> {
+    let dtype = expr.dtype;
+    let part = |part: &Expr| expr.descend(|| evaluate(part, values));
+    let choose = |condition: &Expr, a: &Expr, b: &Expr| part(if part(condition)? != 0 { a } else { b });
+    let bits = |count: &Expr| u32::try_from(part(count)?).ok().filter(|&count| count < dtype.bits.into());
+    let integer = |value: Scalar| if let Scalar::Int(value) = value { Some(value) } else { None };
+    Some(match &expr.kind {
+        _ if !dtype.is_scalar() => return None,
+        ExprKind::Var(var) => values.iter().find(|(known, _)| known == var)?.1,
+        ExprKind::Select { condition, then, otherwise } => choose(condition, then, otherwise)?,
+        _ if !dtype.is_integer() => return None,
+        ExprKind::Int(value) => *value,
+        ExprKind::Not(a) => (part(a)? == 0).into(),
+        ExprKind::Cast(a) if a.dtype.is_integer() => integer(scalar::cast(Scalar::Int(part(a)?), dtype))?,
+        ExprKind::Binary(op, a, b) => {
+            let operands = if a.dtype.is_integer() { a.dtype } else { DType::INT32 };
+            integer(scalar::binary(*op, operands, Scalar::Int(part(a)?), Scalar::Int(part(b)?))?)?
         }
-        ExprKind::Cast(a) if a.dtype.is_integer() => scalar::cast(Scalar::Int(inner(a)?), expr.dtype),
-        ExprKind::Binary(op, a, b) if expr.dtype.is_integer() => {
-            let dtype = if a.dtype.is_integer() { a.dtype } else { crate::base::DType::INT32 };
-            scalar::binary(*op, dtype, Scalar::Int(inner(a)?), Scalar::Int(inner(b)?))?
-        }
+        ExprKind::Call { callee: Callee::Intrinsic(intrinsic), args } => match (intrinsic, &args[..]) {
+            (Intrinsic::Likely, [a]) => part(a)?,
+            (Intrinsic::IfThenElse, [condition, a, b]) => choose(condition, a, b)?,
+            (Intrinsic::BitwiseAnd, [a, b]) => part(a)? & part(b)?,
+            (Intrinsic::BitwiseOr, [a, b]) => part(a)? | part(b)?,
+            (Intrinsic::BitwiseXor, [a, b]) => part(a)? ^ part(b)?,
+            (Intrinsic::ShiftLeft, [a, b]) => scalar::wrap(part(a)? << bits(b)?, dtype),
+            (Intrinsic::ShiftRight, [a, b]) => part(a)? >> bits(b)?,
+            _ => return None,
+        },
         _ => return None,
-    };
-    if let Scalar::Int(value) = result { Some(value) } else { None }
+    })
 }
 
 /// Every combination of values from `ranges`. Their number must fit in a `usize`.

@@ -5,6 +5,7 @@ pub mod calls;
 pub mod captures;
 pub mod device;
 pub mod effects;
+pub mod evaluate;
 pub mod independence;
 pub mod memory;
 pub mod overlap;

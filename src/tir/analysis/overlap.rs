@@ -4,11 +4,12 @@
 //! term that cannot be computed is taken to be any multiple of its coefficient.
 
 use super::effects::effect;
+use super::evaluate::evaluate;
 use super::touches::{Place, Surroundings, Touch};
 use super::uniform::Uniformity;
 use crate::arith::{Interval, Linear};
-use crate::base::scalar::{self, Scalar, gcd};
-use crate::tir::builtins::{Effect, Intrinsic};
+use crate::base::scalar::gcd;
+use crate::tir::builtins::Effect;
 use crate::tir::ir::*;
 use crate::tir::visit::{for_each_var, uses_var};
 use rustc_hash::FxHashMap;
@@ -66,7 +67,7 @@ impl Question<'_> {
         let mut vars = Vec::new();
         for_each_var(expr, |var| add(&mut vars, [var.clone()]));
         let greatest: Vec<_> = vars.iter().map(|var| (var.clone(), self.values(var).max)).collect();
-        (vars.iter().all(|var| self.count(var) <= MAX_VALUES) && compute(expr, &greatest).is_some()).then_some(vars)
+        (vars.iter().all(|var| self.count(var) <= MAX_VALUES) && evaluate(expr, &greatest).is_some()).then_some(vars)
     }
 
     fn ranges(&self, vars: &[Var]) -> Vec<(i128, u32)> {
@@ -245,46 +246,15 @@ fn each_address(
     let (iteration, ranges) = (question.iteration.and_then(position), question.ranges(&side.vars));
     for point in 0..question.points(&side.vars) {
         assign(&ranges, point, &mut values);
-        if side.guards.iter().any(|guard| compute(guard, &values) == Some(0)) {
+        if side.guards.iter().any(|guard| evaluate(guard, &values) == Some(0)) {
             continue;
         }
         let mut address = side.address.constant;
         for (atom, coefficient) in &side.address.terms {
-            address = address.checked_add(compute(atom, &values)?.checked_mul(*coefficient)?)?;
+            address = address.checked_add(evaluate(atom, &values)?.checked_mul(*coefficient)?)?;
         }
         let lane = lanes.as_ref().map(|lanes| lanes.iter().fold(0, |lane, &at| lane * MAX_VALUES + values[at].1));
         action(address.checked_add(side.width)? - side.width, [lane, iteration.map(|at| values[at].1)]);
     }
     Some(())
-}
-
-fn compute(expr: &Expr, values: &[(Var, i128)]) -> Option<i128> {
-    let dtype = Some(expr.dtype).filter(|dtype| dtype.is_integer() && dtype.is_scalar())?;
-    let part = |part: &Expr| expr.descend(|| compute(part, values));
-    let choose = |condition: &Expr, a: &Expr, b: &Expr| part(if part(condition)? != 0 { a } else { b });
-    let bits = |count: &Expr| u32::try_from(part(count)?).ok().filter(|&count| count < dtype.bits.into());
-    Some(match &expr.kind {
-        ExprKind::Int(value) => *value,
-        ExprKind::Var(var) => values.iter().find(|(known, _)| known == var)?.1,
-        ExprKind::Not(a) => (part(a)? == 0).into(),
-        ExprKind::Cast(a) if dtype.is_bool() => (part(a)? != 0).into(),
-        ExprKind::Cast(a) => scalar::wrap(part(a)?, dtype),
-        ExprKind::Binary(op, a, b) => match scalar::binary(*op, a.dtype, Scalar::Int(part(a)?), Scalar::Int(part(b)?))?
-        {
-            Scalar::Int(value) => value,
-            Scalar::Float(_) => return None,
-        },
-        ExprKind::Select { condition, then, otherwise } => choose(condition, then, otherwise)?,
-        ExprKind::Call { callee: Callee::Intrinsic(intrinsic), args } => match (intrinsic, &args[..]) {
-            (Intrinsic::Likely, [a]) => part(a)?,
-            (Intrinsic::IfThenElse, [condition, a, b]) => choose(condition, a, b)?,
-            (Intrinsic::BitwiseAnd, [a, b]) => part(a)? & part(b)?,
-            (Intrinsic::BitwiseOr, [a, b]) => part(a)? | part(b)?,
-            (Intrinsic::BitwiseXor, [a, b]) => part(a)? ^ part(b)?,
-            (Intrinsic::ShiftLeft, [a, b]) => scalar::wrap(part(a)? << bits(b)?, dtype),
-            (Intrinsic::ShiftRight, [a, b]) => part(a)? >> bits(b)?,
-            _ => return None,
-        },
-        _ => return None,
-    })
 }

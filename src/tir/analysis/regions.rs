@@ -129,9 +129,7 @@ impl Finder<'_> {
 fn within_source(matched: &Match, region: &Region) -> Region {
     let mut source = Region { span: region.span, ..matched.source.clone() };
     if region.buffer == matched.buffer {
-        for (outer, inner) in source.ranges.iter_mut().rev().zip(region.ranges.iter().rev()) {
-            *outer = Range { min: outer.min.clone() + inner.min.clone(), extent: inner.extent.clone() };
-        }
+        source.ranges = source.within(&region.ranges);
     }
     source
 }

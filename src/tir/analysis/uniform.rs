@@ -18,12 +18,11 @@ pub fn thread_axis(tag: &str) -> Option<usize> {
 /// How many threads a block of `kernel` has along each axis: the most that any launch in it asks for.
 pub fn block_shape(kernel: &Stmt) -> [Expr; 3] {
     let mut shape: [Option<Expr>; 3] = Default::default();
-    Body::from(kernel.clone()).contains(&mut |stmt| {
+    Body::from(kernel.clone()).for_each(|stmt| {
         if let Some((axis, extent)) = threads(stmt).and_then(|(tag, extent)| Some((thread_axis(tag)?, extent))) {
             let other = shape[axis].take().filter(|known| known != extent);
             shape[axis] = Some(other.map_or(extent.clone(), |known| build::binary(BinOp::Max, known, extent.clone())));
         }
-        false
     });
     shape.map(|extent| extent.unwrap_or_else(|| Expr::int(1, DType::INT32)))
 }

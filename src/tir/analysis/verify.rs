@@ -6,15 +6,45 @@
 
 use crate::base::text::count;
 use crate::base::{Code, DType, Diagnostic, ScopedMap, Span};
-use crate::tir::build;
 use crate::tir::ir::*;
 use crate::tir::visit::{Visit, walk_buffer, walk_expr, walk_function, walk_stmt};
+use crate::tir::{build, parallel};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub fn module(module: &Module) -> Vec<Diagnostic> {
-    let mut verifier = Verifier::default();
-    module.functions.iter().for_each(|function| verifier.function(function));
-    verifier.finish(module.functions.iter(), true)
+    some(module.functions.iter().map(|function| (function, None)).collect(), module)
+}
+
+/// As [`module`], for one that was made from the well-formed functions `before`. Those that it still has are let be.
+pub fn changes(before: Vec<Function>, module: &Module) -> Vec<Diagnostic> {
+    let same_param = |(old, new): (&Param, &Param)| old.var == new.var && old.buffer == new.buffer;
+    let same_head = |(old, new): (&Function, &Function)| {
+        old.name == new.name
+            && old.params.len() == new.params.len()
+            && old.params.iter().zip(&new.params).all(same_param)
+    };
+    // A call that has not changed may no longer fit its callee.
+    if before.len() != module.functions.len() || !before.iter().zip(&module.functions).all(same_head) {
+        return self::module(module);
+    }
+    let changed = before.into_iter().zip(&module.functions).filter(|(old, new)| !old.body.same(&new.body));
+    some(changed.map(|(old, new)| (new, Some(old))).collect(), module)
+}
+
+/// Each function comes with the one that it replaces, so that freeing that is shared among the threads too.
+fn some(functions: Vec<(&Function, Option<Function>)>, module: &Module) -> Vec<Diagnostic> {
+    let is_parallel = parallel::is_worthwhile(functions.iter().map(|(function, _)| *function));
+    let each = parallel::map(functions, is_parallel, |(function, _)| {
+        let mut verifier = Verifier::default();
+        verifier.function(function);
+        (verifier.calls, verifier.diagnostics)
+    });
+    let mut all = Verifier::default();
+    for (calls, diagnostics) in each {
+        all.calls.extend(calls);
+        all.diagnostics.extend(diagnostics);
+    }
+    all.finish(module.functions.iter(), true)
 }
 
 /// Verifies functions one at a time, and then the calls between them.

@@ -21,6 +21,14 @@ impl Body {
         if let [stmt] = &self[..] { Some(stmt) } else { None }
     }
 
+    /// Calls `action` on every statement, at any depth, outermost first.
+    pub fn for_each(&self, mut action: impl FnMut(&Stmt)) {
+        self.contains(&mut |stmt| {
+            action(stmt);
+            false
+        });
+    }
+
     /// Whether any statement, at any depth, passes `test`.
     pub fn contains(&self, test: &mut impl FnMut(&Stmt) -> bool) -> bool {
         self.iter().any(|stmt| test(stmt) || stmt.bodies().any(|body| with_stack(|| body.contains(test))))

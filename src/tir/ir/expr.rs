@@ -137,6 +137,11 @@ impl Expr {
         }
     }
 
+    /// The scalar that fills a broadcast, or else the expression itself.
+    pub fn lane(&self) -> &Expr {
+        if let ExprKind::Broadcast(inner) = &self.kind { inner } else { self }
+    }
+
     pub fn as_var(&self) -> Option<&Var> {
         if let ExprKind::Var(var) = &self.kind { Some(var) } else { None }
     }

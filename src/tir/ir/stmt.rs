@@ -155,7 +155,7 @@ impl Block {
     /// The condition under which `init` runs.
     pub fn is_first_step(&self, span: Span) -> Expr {
         let is_first = |axis: &Axis| build::binary(BinOp::Eq, Expr::var(&axis.var, span), axis.domain.min.clone());
-        self.reduced_axes().map(is_first).fold(Expr::bool(true), |all, next| build::binary(BinOp::And, all, next))
+        build::all(self.reduced_axes().map(is_first))
     }
 
     /// Whether the block does no more than allocate buffers, as a function's root block does.

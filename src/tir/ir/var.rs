@@ -225,6 +225,15 @@ pub struct Region {
 }
 
 impl Region {
+    /// `inner`, which indexes a buffer that is matched to this region, as it indexes this region's buffer.
+    pub fn within(&self, inner: &[Range]) -> Vec<Range> {
+        let mut ranges = self.ranges.clone();
+        for (outer, inner) in ranges.iter_mut().rev().zip(inner.iter().rev()) {
+            *outer = Range { min: outer.min.clone() + inner.min.clone(), extent: inner.extent.clone() };
+        }
+        ranges
+    }
+
     pub fn whole(buffer: &Buffer, span: Span) -> Region {
         let ranges = buffer.shape.iter().cloned().map(Range::from_extent).collect();
         Region { buffer: buffer.clone(), ranges, span }

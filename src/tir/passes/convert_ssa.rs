@@ -15,6 +15,11 @@ pub fn run(module: &mut Module) {
     }
 }
 
+/// The same within one function, which is all that a pass over that function needs.
+pub fn function(function: &mut Function) {
+    rewrite_function(&mut Renamer::new(&FxHashSet::default()), function);
+}
+
 struct Renamer<'t> {
     /// The variables that belong to something else.
     taken: &'t FxHashSet<Var>,

@@ -4,7 +4,7 @@ pub mod packed;
 mod tensors;
 pub mod unpacked;
 
-use crate::base::{Code, DType, Diagnostic, Span, Target};
+use crate::base::{Code, Diagnostic, Span, Target};
 use crate::tir::analysis::device::is_kernel;
 use crate::tir::ir::*;
 
@@ -27,7 +27,7 @@ fn to_convert(function: &Function, diagnostics: &mut Vec<Diagnostic>) -> Option<
 }
 
 fn int(value: impl Into<i128>) -> Expr {
-    Expr::int(value.into(), DType::INT32)
+    crate::tir::emit::int(value.into())
 }
 
 /// A function's opening statements. An attribute among them lasts to the end of the function.

@@ -7,6 +7,7 @@ use crate::base::{Code, DType, Diagnostic, Span, Target};
 use crate::tir::abi::{self, Field, Tag};
 use crate::tir::build;
 use crate::tir::builtins::Intrinsic;
+use crate::tir::emit::{self, element};
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_expr, rewrite_stmt};
 use rustc_hash::FxHashMap;
@@ -27,10 +28,6 @@ pub fn run(module: &mut Module, diagnostics: &mut Vec<Diagnostic>) {
     }
     let mut calls = Calls { symbols, diagnostics };
     module.functions.iter_mut().for_each(|function| function.body = calls.body(&function.body));
-}
-
-fn element(buffer: &Buffer, index: usize) -> Access {
-    Access { buffer: buffer.clone(), indices: [int(index as i128)].into(), predicate: None }
 }
 
 fn pack(function: &mut Function, symbol: &str, target: &Target, diagnostics: &mut Vec<Diagnostic>) {
@@ -60,10 +57,9 @@ fn pack(function: &mut Function, symbol: &str, target: &Target, diagnostics: &mu
     let tags =
         BufferData::new(tags.name.clone(), tags.clone(), DType::INT32, vec![int(params.len() as i128)], span).into();
     prologue.push(StmtKind::DeclBuffer(Buffer::clone(&tags)), span);
-    params
-        .iter()
-        .enumerate()
-        .for_each(|(index, param)| check_tag(&param.var, element(&tags, index), index, symbol, &mut prologue));
+    params.iter().enumerate().for_each(|(index, param)| {
+        check_tag(&param.var, element(&tags, int(index as i128)), index, symbol, &mut prologue)
+    });
     for (index, Param { var, .. }) in params.iter().enumerate() {
         let passed = field(args, index, Field::Value, Tag::of(var.dtype()).1);
         prologue.push(StmtKind::Let { var: var.clone(), value: build::cast(passed, var.dtype()) }, var.span);
@@ -92,7 +88,7 @@ fn check_tag(param: &Var, given: Access, index: usize, symbol: &str, prologue: &
     let tag = Var::new(format!("{}_code", param.name), Type::Prim(DType::INT32), span);
     let is = |allowed: &Tag| build::binary(BinOp::Eq, Expr::var(&tag, span), int(*allowed as i32));
     let is_allowed = allowed.iter().map(is).fold(Expr::bool(false), |any, is| build::binary(BinOp::Or, any, is));
-    prologue.push(StmtKind::Let { var: tag, value: Expr::new(ExprKind::Load(given), DType::INT32, span) }, span);
+    prologue.push(StmtKind::Let { var: tag, value: emit::load(given, span) }, span);
     prologue.push(assert(is_allowed, format!("{symbol}: Expect arg[{index}] to be {what}")), span);
 }
 
@@ -110,7 +106,7 @@ impl Results<'_> {
             let plain = BufferData::new(pointer.name.clone(), pointer.clone(), value.dtype, vec![int(1)], span);
             BufferData { strides: vec![int(1)], ..plain }.into()
         });
-        Stmt::new(StmtKind::Store { access: element(buffer, 0), value, target: span }, span)
+        emit::store(element(buffer, int(0)), value, span)
     }
 }
 
@@ -142,8 +138,7 @@ impl Calls<'_> {
     fn packed(&mut self, call: &Expr) -> Option<Expr> {
         let (name, args) = call.as_function_call()?;
         let symbol = Expr::string(self.symbols.get(name)?.clone(), call.span);
-        let no_resource =
-            Expr::intrinsic(Intrinsic::Reinterpret, vec![Expr::int(0, DType::UINT64)], DType::HANDLE, call.span);
+        let no_resource = emit::null(call.span);
         let args = [symbol].into_iter().chain(args.iter().map(|arg| self.expr(arg))).chain([no_resource]).collect();
         Some(Expr::intrinsic(Intrinsic::CallCpacked, args, DType::INT32, call.span))
     }

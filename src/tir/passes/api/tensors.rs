@@ -5,7 +5,9 @@ use crate::arith::Analyzer;
 use crate::base::dtype::Class;
 use crate::base::{DType, Span, Target};
 use crate::tir::abi::{self, Field};
+use crate::tir::build::all;
 use crate::tir::builtins::Intrinsic;
+use crate::tir::emit::{self, element};
 use crate::tir::ir::*;
 use crate::tir::{build, print};
 use rustc_hash::FxHashSet;
@@ -31,10 +33,6 @@ fn equal(a: Expr, b: Expr) -> Expr {
     build::binary(BinOp::Eq, a, b)
 }
 
-fn all(conditions: impl IntoIterator<Item = Expr>) -> Expr {
-    conditions.into_iter().fold(Expr::bool(true), |all, next| build::binary(BinOp::And, all, next))
-}
-
 fn choose(condition: Expr, then: Expr, otherwise: Expr) -> Expr {
     let (dtype, span) = (otherwise.dtype, otherwise.span);
     Expr::intrinsic(Intrinsic::IfThenElse, vec![condition, build::cast(then, dtype), otherwise], dtype, span)
@@ -42,8 +40,7 @@ fn choose(condition: Expr, then: Expr, otherwise: Expr) -> Expr {
 
 /// Item `index` of a shape or of strides, as a `dtype`.
 fn item(array: &Buffer, index: usize, dtype: DType) -> Expr {
-    let access = Access { buffer: array.clone(), indices: [int(index as i128)].into(), predicate: None };
-    build::cast(Expr::new(ExprKind::Load(access), DType::INT64, array.span), dtype)
+    build::cast(emit::load(element(array, int(index as i128)), array.span), dtype)
 }
 
 pub struct Tensors<'p> {

@@ -35,7 +35,7 @@ fn lost_size(function: &Function) -> Option<Diagnostic> {
         .iter()
         .flat_map(|buffer| buffer.layout())
         .for_each(|part| for_each_var(part, |var| _ = vars.insert(var.clone())));
-    function.params.iter().for_each(|param| _ = vars.shift_remove(&param.var));
+    function.params.iter().for_each(|param| _ = vars.swap_remove(&param.var));
     function.params.iter().flat_map(|param| &param.buffer).find_map(|buffer| {
         let size = buffer.layout().filter_map(Expr::as_var).find(|var| vars.contains(*var))?;
         let message = format!("a plain pointer to `{}` cannot say what `{}` is", buffer.name, size.name);

@@ -6,6 +6,7 @@ use super::reduction::{Output, Reduction};
 use crate::base::{DType, Span};
 use crate::tir::build;
 use crate::tir::builtins::Intrinsic;
+use crate::tir::emit;
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_expr, rewrite_stmt};
 
@@ -20,10 +21,7 @@ impl Registers {
                 (Var::new(name.clone(), Type::pointer(dtype.stored(), "local"), *span), Expr::int(1, DType::INT32));
             let buffer =
                 BufferData { strides: vec![one.clone()], ..BufferData::new(name, pointer, dtype, vec![one], *span) };
-            (
-                access.buffer.clone(),
-                Access { buffer: buffer.into(), indices: [Expr::int(0, DType::INT32)].into(), predicate: None },
-            )
+            (access.buffer.clone(), emit::element(&buffer.into(), emit::int(0)))
         };
         Registers(reduction.outputs.iter().map(register).collect())
     }
@@ -33,7 +31,7 @@ impl Registers {
     }
 
     fn loads(&self, span: Span) -> impl Iterator<Item = Expr> {
-        self.0.iter().map(move |(_, access)| Expr::new(ExprKind::Load(access.clone()), access.buffer.dtype, span))
+        self.0.iter().map(move |(_, access)| emit::load(access.clone(), span))
     }
 
     fn regions(&self, span: Span) -> Vec<Region> {
@@ -90,9 +88,8 @@ impl Steps<'_> {
     }
 
     pub fn start(&self, partial: &Registers) -> Stmt {
-        let store = |((_, access), value): (&(Buffer, Access), &Expr)| {
-            Stmt::new(StmtKind::Store { access: access.clone(), value: value.clone(), target: self.span }, self.span)
-        };
+        let store =
+            |((_, access), value): (&(Buffer, Access), &Expr)| emit::store(access.clone(), value.clone(), self.span);
         let body = partial.0.iter().zip(&self.reduction.reducer.identity).map(store).collect();
         self.named("in_thread_init", Block { writes: partial.regions(self.span), body, ..Block::default() })
     }
@@ -118,7 +115,7 @@ impl Steps<'_> {
         let scope = Attr {
             node: Value::Reducer(self.reduction.reducer.clone().into()),
             key: "reduce_scope".into(),
-            value: Expr::intrinsic(Intrinsic::Reinterpret, vec![Expr::int(0, DType::UINT64)], DType::HANDLE, span),
+            value: emit::null(span),
             body: Stmt::new(StmtKind::Evaluate(call), span).into(),
         };
         let body = Stmt::new(StmtKind::Attr(scope), span).into();
@@ -133,7 +130,7 @@ impl Steps<'_> {
         }
         let store = |(output, total): (&Output, Expr)| {
             let value = output.start.clone().map_or(total.clone(), |(op, start)| build::binary(op, start, total));
-            Stmt::new(StmtKind::Store { access: output.access.clone(), value, target: output.span }, output.span)
+            emit::store(output.access.clone(), value, output.span)
         };
         let mut block = Block {
             axes: self.block.axes.iter().filter(|axis| axis.kind != AxisKind::Reduce).cloned().collect(),

@@ -17,13 +17,12 @@ use rustc_hash::FxHashMap;
 
 pub fn run(function: &mut Function, is_strict: bool) {
     let Touches { scopes, mut memory } = Touches::of(function);
-    function.body.contains(&mut |stmt| {
+    function.body.for_each(|stmt| {
         if let StmtKind::Allocate(node) = &stmt.kind
             && memory[&node.var].buffer.as_ref().is_some_and(|buffer| !describes(buffer, node))
         {
             memory[&node.var].is_aliased = true;
         }
-        false
     });
     let alignments = layout::alignments(&function.body);
     let compact = |(pointer, memory): (&Var, &Memory)| {

@@ -1,5 +1,6 @@
 //! Conditions as lists of clauses that must all hold.
 
+use crate::arith::opposite;
 use crate::base::Span;
 use crate::tir::build;
 use crate::tir::builtins::Intrinsic;
@@ -23,22 +24,18 @@ pub fn clauses(condition: &Expr, wanted: bool) -> Vec<Expr> {
 }
 
 fn negation(clause: &Expr) -> Expr {
-    use BinOp::*;
-    let opposites = [(Lt, Ge), (Ge, Lt), (Le, Gt), (Gt, Le), (Eq, Ne), (Ne, Eq)];
     match &clause.kind {
         // With a NaN, a comparison and its opposite are both false.
-        ExprKind::Binary(op, a, b) if a.dtype.is_integer() => opposites
-            .iter()
-            .find(|pair| pair.0 == *op)
-            .map(|pair| Expr::binary(pair.1, a.clone(), b.clone(), clause.span)),
-        _ => None,
+        ExprKind::Binary(op, a, b) if op.is_comparison() && a.dtype.is_integer() => {
+            Expr::binary(opposite(*op), a.clone(), b.clone(), clause.span)
+        }
+        _ => Expr::new(ExprKind::Not(clause.clone()), clause.dtype, clause.span),
     }
-    .unwrap_or_else(|| Expr::new(ExprKind::Not(clause.clone()), clause.dtype, clause.span))
 }
 
 /// The conjunction, unless there is nothing to test.
 pub fn all(clauses: impl IntoIterator<Item = Expr>) -> Option<Expr> {
-    clauses.into_iter().reduce(|a, b| build::binary(BinOp::And, a, b)).filter(|all| all.as_int() != Some(1))
+    Some(build::all(clauses)).filter(|all| all.as_int() != Some(1))
 }
 
 pub fn is_first(var: &Var, range: &Range, span: Span) -> Expr {

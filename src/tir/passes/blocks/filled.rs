@@ -1,7 +1,7 @@
 //! Whether some loops write every element of a box, with no gaps.
 
-use super::evaluate::{combinations, evaluate};
 use crate::arith::{Extent, Linear};
+use crate::tir::analysis::evaluate::{combinations, evaluate};
 use crate::tir::ir::*;
 use crate::tir::visit::uses_var;
 use rustc_hash::FxHashSet;
@@ -50,10 +50,10 @@ fn by_trying(indices: &[&Linear], clauses: &[Expr], loops: &[(Var, Range)], fuel
     *fuel = fuel.checked_sub(count * atoms().map(|atom| atom.size as usize).sum::<usize>())?;
     let mut elements = FxHashSet::<Vec<i128>>::default();
     for values in combinations(&ranges) {
-        let add = |sum: i128, (atom, scale): &(Expr, i128)| {
-            sum.checked_add(evaluate(atom, &vars, &values)?.checked_mul(*scale)?)
-        };
-        if clauses.iter().try_fold(true, |all, clause| Some(all && evaluate(clause, &vars, &values)? != 0))? {
+        let values: Vec<_> = vars.iter().cloned().zip(values).collect();
+        let add =
+            |sum: i128, (atom, scale): &(Expr, i128)| sum.checked_add(evaluate(atom, &values)?.checked_mul(*scale)?);
+        if clauses.iter().try_fold(true, |all, clause| Some(all && evaluate(clause, &values)? != 0))? {
             elements.insert(indices.iter().map(|index| index.terms.iter().try_fold(0, add)).collect::<Option<_>>()?);
         }
     }

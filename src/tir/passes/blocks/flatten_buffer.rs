@@ -15,13 +15,12 @@ use rustc_hash::FxHashMap;
 
 pub fn run(function: &mut Function, diagnostics: &mut Vec<Diagnostic>) {
     let mut separated = FxHashMap::default();
-    function.body.contains(&mut |stmt| {
+    function.body.for_each(|stmt| {
         if let StmtKind::DeclBuffer(buffer) = &stmt.kind
             && !buffer.axis_separators.is_empty()
         {
             separated.insert(buffer.data.clone(), buffer.clone());
         }
-        false
     });
     let mut flattener = Flattener {
         flat: FxHashMap::default(),

@@ -7,7 +7,7 @@ use super::conditions::guarded;
 use super::substitutes;
 use crate::arith::Analyzer;
 use crate::base::{Code, Diagnostic, Span};
-use crate::tir::analysis::device::threads;
+use crate::tir::analysis::device::{as_loop, launched, threads};
 use crate::tir::analysis::effects::effect;
 use crate::tir::build;
 use crate::tir::builtins::Effect;
@@ -16,7 +16,7 @@ use crate::tir::rewrite::{Rewrite, rewrite_stmt};
 use crate::tir::substitute::Substitution;
 use crate::tir::visit::{Visit, any_part, walk_stmt};
 use indexmap::IndexMap;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Destination {
@@ -32,14 +32,8 @@ pub fn merge(function: &mut Function, destination: Destination, diagnostics: &mu
 
 /// A statement that binds a tag, as a loop.
 fn binding(stmt: &Stmt, destination: Destination) -> Option<(Name, For)> {
-    let (tag, node) = match &stmt.kind {
-        StmtKind::For(node @ For { kind: ForKind::Thread(tag), .. }) => (tag, node.clone()),
-        StmtKind::Launch(Launch { var, tag, extent, body }) if destination == Destination::Top => {
-            let (range, kind) = (Range::from_extent(extent.clone()), ForKind::Thread(tag.clone()));
-            (tag, For { var: var.clone(), range, kind, annotations: Attrs::new(), body: body.clone() })
-        }
-        _ => return None,
-    };
+    let (_, tag, ..) = launched(stmt)?;
+    let node = as_loop(stmt).filter(|_| destination == Destination::Top || matches!(stmt.kind, StmtKind::For(_)))?;
     // Without an axis in its tag, each virtual thread is one of its own.
     (!is_virtual_thread(tag) || tag.contains('.')).then(|| (tag.clone(), node))
 }
@@ -73,7 +67,7 @@ impl Rewrite for Kernels<'_> {
                 (!group.tag.starts_with("block"), !is_virtual_thread(&group.tag), group.tag.clone())
             });
         }
-        let mut merger = Merger { destination: self.destination, groups, count: 0, values: Substitution::default() };
+        let mut merger = Merger::new(self.destination, &groups);
         for merged in merger.body(&stmt.clone().into()).iter() {
             out.push(if is_partial { rewrite_stmt(self, merged) } else { merged.clone() });
         }
@@ -220,18 +214,29 @@ impl Visit for Survey<'_> {
     }
 }
 
-struct Merger {
+struct Merger<'g> {
     destination: Destination,
-    /// Outermost first, for those that go to one place.
-    groups: Vec<Group>,
+    /// For each bound loop, the group that it joins.
+    joined: FxHashMap<usize, &'g Group>,
+    /// For a loop, the groups that go in it, outermost first.
+    placed: FxHashMap<usize, Vec<&'g Group>>,
     count: usize,
     values: Substitution,
 }
 
-impl Merger {
+impl<'g> Merger<'g> {
+    fn new(destination: Destination, groups: &'g [Group]) -> Self {
+        let (mut joined, mut placed) = (FxHashMap::default(), FxHashMap::<_, Vec<_>>::default());
+        for group in groups {
+            joined.extend(group.members.keys().map(|&number| (number, group)));
+            group.path.last().into_iter().for_each(|&number| placed.entry(number).or_default().push(group));
+        }
+        Merger { destination, joined, placed, count: 0, values: Substitution::default() }
+    }
+
     /// `body` inside the new loops that belong in the loop with this number.
     fn wrapped(&mut self, number: usize, body: Body) -> Body {
-        self.groups.iter().rev().filter(|group| group.path.last() == Some(&number)).fold(body, |body, group| {
+        self.placed.remove(&number).into_iter().flatten().rev().fold(body, |body, group| {
             let (range, kind) =
                 (Range::from_extent(self.values.expr(&group.extent)), ForKind::Thread(group.tag.clone()));
             let node = For { var: group.var.clone(), range, kind, annotations: group.annotations.clone(), body };
@@ -241,7 +246,7 @@ impl Merger {
 
     /// What a bound loop leaves behind.
     fn dissolved(&mut self, node: &For, number: usize, span: Span) -> Option<Body> {
-        let group = self.groups.iter().find(|group| group.members.contains_key(&number))?;
+        let group = *self.joined.get(&number)?;
         let (index, extent) = (Expr::var(&group.var, node.var.span), self.values.expr(&group.members[&number]));
         let is_widest = group.members[&number] == group.extent
             || Analyzer::default().proves(&build::binary(
@@ -279,7 +284,7 @@ fn annotated(body: Body, annotations: &Attrs, like: &Var, span: Span) -> Body {
     Stmt::new(StmtKind::For(node), span).into()
 }
 
-impl Rewrite for Merger {
+impl Rewrite for Merger<'_> {
     fn stmt(&mut self, stmt: &Stmt, out: &mut BodyBuilder) {
         if !matches!(stmt.kind, StmtKind::For(_) | StmtKind::Launch(_)) {
             return out.push(rewrite_stmt(self, stmt));

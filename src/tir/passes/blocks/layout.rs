@@ -24,13 +24,13 @@ pub struct Alignment {
 /// What the annotations ask for, by pointer. They are hints, so a malformed one is passed over.
 pub fn alignments(body: &Body) -> FxHashMap<Var, Vec<Alignment>> {
     let mut found = FxHashMap::<Var, Vec<Alignment>>::default();
-    body.contains(&mut |stmt| {
+    body.for_each(|stmt| {
         let annotations = match &stmt.kind {
             StmtKind::Block(block) => &block.annotations,
             StmtKind::Allocate(node) => &node.annotations,
-            _ => return false,
+            _ => return,
         };
-        let Some(Value::List(entries)) = annotations.get(DIM_ALIGN) else { return false };
+        let Some(Value::List(entries)) = annotations.get(DIM_ALIGN) else { return };
         for entry in entries.iter() {
             let Value::List(fields) = entry else { continue };
             let numbers: Option<Vec<i32>> = fields.iter().map(|field| field.as_int()?.try_into().ok()).collect();
@@ -44,7 +44,6 @@ pub fn alignments(body: &Body) -> FxHashMap<Var, Vec<Alignment>> {
                 found.entry(pointer.clone()).or_default().push(Alignment { dimension, factor, offset });
             }
         }
-        false
     });
     found
 }

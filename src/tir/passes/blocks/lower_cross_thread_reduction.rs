@@ -7,7 +7,7 @@ use super::scopes::inequality;
 use crate::arith::Analyzer;
 use crate::base::{Diagnostic, Span};
 use crate::tir::analysis::captures::Captures;
-use crate::tir::analysis::device::threads;
+use crate::tir::analysis::device::{as_loop, threads};
 use crate::tir::build;
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_stmt};
@@ -43,17 +43,6 @@ struct Lowerer<'d> {
     /// The results of the current kernel's reductions, each with the loops whose threads made it.
     reduced: FxHashMap<Buffer, Vec<For>>,
     diagnostics: &'d mut Vec<Diagnostic>,
-}
-
-fn as_loop(stmt: &Stmt) -> Option<For> {
-    match &stmt.kind {
-        StmtKind::For(node) => Some(node.clone()),
-        StmtKind::Launch(Launch { var, tag, extent, body }) => {
-            let (range, kind) = (Range::from_extent(extent.clone()), ForKind::Thread(tag.clone()));
-            Some(For { var: var.clone(), range, kind, annotations: Attrs::new(), body: body.clone() })
-        }
-        _ => None,
-    }
 }
 
 fn launched(node: &For) -> Option<&Name> {

@@ -1,7 +1,7 @@
 //! LowerMatchBuffer: sends each use of a block's matched buffer to the buffer that it is a part of.
 
 use super::layout;
-use super::places::{Relocate, points, within};
+use super::places::{Relocate, points};
 use crate::arith::Analyzer;
 use crate::base::{Code, Diagnostic, ScopedMap, Span};
 use crate::tir::analysis::writes::Writes;
@@ -112,13 +112,13 @@ impl Lowerer<'_> {
 impl Relocate for Lowerer<'_> {
     fn access(&mut self, access: &Access) -> Option<Access> {
         let source = self.sources.get(&access.buffer)?;
-        let indices = within(source, &points(&access.indices)).into_iter().map(|range| range.min).collect();
+        let indices = source.within(&points(&access.indices)).into_iter().map(|range| range.min).collect();
         Some(Access { buffer: source.buffer.clone(), indices, predicate: access.predicate.clone() })
     }
 
     fn region(&mut self, region: &Region) -> Option<Region> {
         let source = self.sources.get(&region.buffer)?;
-        Some(Region { buffer: source.buffer.clone(), ranges: within(source, &region.ranges), span: region.span })
+        Some(Region { buffer: source.buffer.clone(), ranges: source.within(&region.ranges), span: region.span })
     }
 }
 

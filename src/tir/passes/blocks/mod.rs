@@ -16,7 +16,7 @@ mod all_reduce;
 mod carried;
 mod conditions;
 mod cursor;
-mod evaluate;
+
 mod filled;
 mod flat_index;
 mod kernel_threads;

@@ -39,15 +39,6 @@ pub trait Relocate {
     }
 }
 
-/// `inner`, which indexes a matched buffer, as it indexes the buffer that `source` is a region of.
-pub fn within(source: &Region, inner: &[Range]) -> Vec<Range> {
-    let mut ranges = source.ranges.clone();
-    for (outer, inner) in ranges.iter_mut().rev().zip(inner.iter().rev()) {
-        *outer = Range { min: outer.min.clone() + inner.min.clone(), extent: inner.extent.clone() };
-    }
-    ranges
-}
-
 pub fn points(indices: &[Expr]) -> Vec<Range> {
     indices.iter().cloned().map(Range::point).collect()
 }

@@ -12,11 +12,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub fn run(function: &mut Function) {
     let mut planned = FxHashSet::default();
-    function.body.contains(&mut |stmt| {
+    function.body.for_each(|stmt| {
         if let StmtKind::Block(block) = &stmt.kind {
             block.allocs.iter().for_each(|buffer| _ = planned.insert(buffer.data.clone()));
         }
-        false
     });
     if planned.is_empty() {
         return;

@@ -1,9 +1,9 @@
 //! Recognises a block as a reduction whose steps may be taken in any order.
 
-use super::evaluate::{combinations, evaluate};
 use crate::base::scalar::Scalar;
 use crate::base::{Code, DType, Diagnostic, Span};
 use crate::tir::analysis::effects::effect;
+use crate::tir::analysis::evaluate::{combinations, evaluate};
 use crate::tir::build;
 use crate::tir::builtins::Effect;
 use crate::tir::ir::*;
@@ -196,7 +196,8 @@ fn is_selection(reducer: &Reducer) -> bool {
         return false;
     }
     let combine = |a: &[i128], b: &[i128]| -> Option<Vec<i128>> {
-        reducer.results.iter().map(|result| evaluate(result, &reducer.params, &[a, b].concat())).collect()
+        let values: Vec<_> = reducer.params.iter().cloned().zip([a, b].concat()).collect();
+        reducer.results.iter().map(|result| evaluate(result, &values)).collect()
     };
     combinations(&vec![0..3; 3 * count]).all(|values| {
         let [a, b, c] = [0, 1, 2].map(|operand| &values[operand * count..][..count]);

@@ -2,7 +2,7 @@
 
 use super::conditions::is_first;
 use super::cursor::Cursor;
-use super::places::{points, within};
+use super::places::points;
 use super::scopes::{Kind, ScopeId, Scopes};
 use crate::base::Span;
 use crate::tir::analysis::memory::base_pointer;
@@ -13,6 +13,7 @@ use crate::tir::ir::*;
 use crate::tir::visit::{Visit, uses_var, walk_expr, walk_stmt, walk_value};
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
+use std::rc::Rc;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Use {
@@ -58,7 +59,7 @@ impl Touches {
             cursor: Cursor::new(function),
             memory: IndexMap::new(),
             matches: FxHashMap::default(),
-            declared: Vec::new(),
+            declared: Rc::default(),
             promised: Vec::new(),
             opaque: Vec::new(),
         };
@@ -73,7 +74,7 @@ struct Finder {
     /// By pointer, each matched buffer with its place in a buffer that is not matched.
     matches: FxHashMap<Var, Match>,
     /// What the innermost block says that it reads and writes.
-    declared: Vec<(Use, Region)>,
+    declared: Rc<[(Use, Region)]>,
     /// The regions that enclosing blocks mark as explicit, which stand for the accesses to their buffers.
     promised: Vec<(Use, Region)>,
     /// The opaque axes in scope, each with the scope around the loops that it follows.
@@ -91,7 +92,7 @@ impl Finder {
     fn resolved(&self, region: &Region) -> Region {
         match self.matches.get(&region.buffer.data) {
             Some(Match { buffer, source }) if *buffer == region.buffer => {
-                Region { ranges: within(source, &region.ranges), ..source.clone() }
+                Region { ranges: source.within(&region.ranges), ..source.clone() }
             }
             Some(matched) => matched.source.clone(),
             None => region.clone(),

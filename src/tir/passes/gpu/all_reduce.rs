@@ -1,12 +1,13 @@
 //! LowerThreadAllreduce: replaces `T.tvm_thread_allreduce` with shuffles, shared memory and barriers.
 
-use super::kernels::{launched, map_kernels, missing_target, warp_size};
+use super::kernels::{map_kernels, missing_target, warp_size};
 use super::reduction::{Reduction, Threads, Warp};
 use super::results::{self, Replacements};
 use crate::arith::Analyzer;
 use crate::base::target::DeviceKind;
 use crate::base::{Code, DType, Diagnostic, Span, Target};
 use crate::tir::analysis::all_reduce::AllReduce;
+use crate::tir::analysis::device::launched;
 use crate::tir::analysis::uniform::{Uniformity, block_shape, thread_axis};
 use crate::tir::build;
 use crate::tir::builtins::Intrinsic;

@@ -40,8 +40,7 @@ fn start(index: &Expr) -> Option<Expr> {
 }
 
 fn is_all_zero_bits(value: &Expr) -> bool {
-    let value = if let ExprKind::Broadcast(value) = &value.kind { value } else { value };
-    value.as_scalar().is_some_and(|number| number.as_f64().to_bits() == 0)
+    value.lane().as_scalar().is_some_and(|number| number.as_f64().to_bits() == 0)
 }
 
 impl Injector {

@@ -4,10 +4,10 @@
 //! access made since the last one. Statements are numbered in the order of a walk.
 
 use super::hazards::{Pending, Policy, Summary, Use};
-use super::kernels::launched;
 use super::marks::{self, Mark};
 use crate::arith::{Analyzer, Interval};
 use crate::base::{Code, DType, Diagnostic, Span, with_stack};
+use crate::tir::analysis::device::launched;
 use crate::tir::analysis::memory::Origins;
 use crate::tir::analysis::overlap::{Question, Solver};
 use crate::tir::analysis::touches::{Collector, Definition, Touch};
@@ -269,10 +269,17 @@ impl Planner<'_> {
         let start = steps.len();
         self.steps(&attr.body, steps);
         if &*attr.key == "async_scope" {
-            let uses = steps[start..].iter().flat_map(|step| &step.summary.tail);
-            self.in_flight.extend(uses.filter(|each| each.touch.is_write).cloned());
+            steps[start..].iter().flat_map(|step| &step.summary.tail).for_each(|each| self.send(each));
         }
         None
+    }
+
+    /// Notes an access of an asynchronous copy.
+    fn send(&mut self, access: &Use) {
+        let alike = self.in_flight.iter().filter(|other| other.swapped_at == access.swapped_at);
+        if access.touch.is_write && !access.touch.repeats(alike.map(|other| &*other.touch)) {
+            self.in_flight.push(access.clone());
+        }
     }
 
     fn wait(&self) -> Summary {
@@ -289,7 +296,7 @@ impl Planner<'_> {
         match (&stmt.kind, uses.split_last()) {
             (StmtKind::Evaluate(call), _) if call.as_call_to(Intrinsic::PtxWaitGroup).is_some() => return self.wait(),
             (StmtKind::Evaluate(call), Some((last, _))) if call.as_call_to(Intrinsic::PtxCpAsync).is_some() => {
-                self.in_flight.extend(Some(last.clone()).filter(|last| last.touch.is_write));
+                self.send(last);
             }
             // In lock-step every thread reads before any writes.
             (StmtKind::Store { .. }, Some((write, reads))) if write.touch.is_write && !write.touch.is_by_call => {

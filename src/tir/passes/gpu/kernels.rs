@@ -33,17 +33,6 @@ impl<F: FnMut(&Stmt, Option<&Target>) -> Stmt> Rewrite for Kernels<F> {
     }
 }
 
-/// The variable, the tag and the range of a launch or of a loop that is bound to threads.
-pub fn launched(stmt: &Stmt) -> Option<(&Var, &Name, Range, &Body)> {
-    match &stmt.kind {
-        StmtKind::Launch(node) => Some((&node.var, &node.tag, Range::from_extent(node.extent.clone()), &node.body)),
-        StmtKind::For(For { var, range, kind: ForKind::Thread(tag), body, .. }) => {
-            Some((var, tag, range.clone(), body))
-        }
-        _ => None,
-    }
-}
-
 /// How many threads can read one another's registers, on a target that has shuffles.
 pub fn warp_size(target: &Target) -> Option<i128> {
     let usual = match target.device() {

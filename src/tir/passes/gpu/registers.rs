@@ -1,12 +1,13 @@
-//! Spreads one allocation of `warp` memory over the registers of the threads along `threadIdx.x`.
+//! Spreads allocations of `warp` memory over the registers of the threads along `threadIdx.x`.
 //!
 //! The elements are dealt to the threads in runs. A thread may write only its own, and reads
 //! another's with a shuffle.
 
-use super::kernels::launched;
 use super::warp_memory::moved;
 use crate::arith::{Analyzer, Linear};
 use crate::base::{DType, Span};
+use crate::tir::analysis::device::launched;
+use crate::tir::analysis::memory::base_pointer;
 use crate::tir::analysis::uniform::{Uniformity, block_shape, thread_axis};
 use crate::tir::build;
 use crate::tir::builtins::Intrinsic;
@@ -15,63 +16,83 @@ use crate::tir::emit::int;
 use crate::tir::ir::*;
 use crate::tir::passes::storage::reindex::{is_flat, shifted};
 use crate::tir::rewrite::{BufferVersions, Rewrite, rewrite_expr, rewrite_stmt};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// The lengths of a run that make sense.
 const RUNS: std::ops::Range<i128> = 1..1 << 20;
 
-/// The new kernel and the new pointer. It gives nothing if some access cannot be made this way.
-pub fn spread(kernel: &Stmt, node: &Allocate, warp: i128) -> Option<(Stmt, Var)> {
+/// The new kernel, and the new pointer for each of `nodes` whose accesses can all be made this way.
+pub fn spread(kernel: &Stmt, nodes: &[&Allocate], warp: i128) -> Option<(Stmt, Vec<(Var, Var)>)> {
     let shape = block_shape(kernel);
     let width = shape[0].as_int().filter(|&width| width > 1 && warp % width == 0)?;
     let is_alone = width == warp || shape[1..].iter().all(|size| size.as_int() == Some(1));
-    let spreader = |run| Spreader {
-        node,
-        pointer: moved(node, "local"),
+    let memory = |node: &&Allocate| {
+        (node.var.clone(), Memory { dtype: node.dtype, pointer: moved(node, "local"), run: None, row: None })
+    };
+    let mut spreader = Spreader {
+        memories: nodes.iter().map(memory).collect(),
+        failed: FxHashSet::default(),
         width,
         warp,
-        run,
         along_x: Uniformity::along(kernel, [true, false, false]),
         between_rows: (!is_alone).then(|| Uniformity::along(kernel, [false, true, true])),
-        row: None,
         thread: None,
         is_divergent: false,
         analyzer: Analyzer::default(),
         buffers: BufferVersions::default(),
-        has_failed: false,
     };
-    // The first walk only learns the length of a run, from the first store or fragment.
-    let (body, mut first) = (Body::from(kernel.clone()), spreader(None));
-    first.body(&body);
-    let mut second = spreader(Some(first.run?));
-    let new = second.body(&body);
-    (!second.has_failed).then(|| (new[0].clone(), second.pointer))
+    // The first walk only learns the length of each run, from the first store or fragment.
+    let body = Body::from(kernel.clone());
+    spreader.body(&body);
+    spreader.memories.retain(|_, memory| memory.run.is_some());
+    while !spreader.memories.is_empty() {
+        spreader.failed.clear();
+        spreader.memories.values_mut().for_each(|memory| memory.row = None);
+        let new = spreader.body(&body);
+        if spreader.failed.is_empty() {
+            return Some((
+                new[0].clone(),
+                spreader.memories.into_iter().map(|(var, memory)| (var, memory.pointer)).collect(),
+            ));
+        }
+        spreader.memories.retain(|var, _| !spreader.failed.contains(var));
+    }
+    None
 }
 
-struct Spreader<'s> {
-    node: &'s Allocate,
+/// One allocation that is being spread.
+struct Memory {
+    dtype: DType,
     pointer: Var,
+    /// How many neighbouring elements one thread holds.
+    run: Option<i128>,
+    /// The part of every index that depends on the row.
+    row: Option<Vec<(Expr, i128)>>,
+}
+
+struct Spreader {
+    /// By the old pointer.
+    memories: FxHashMap<Var, Memory>,
+    failed: FxHashSet<Var>,
     /// The threads along `x`.
     width: i128,
     warp: i128,
-    /// How many neighbouring elements one thread holds.
-    run: Option<i128>,
     along_x: Uniformity,
     /// If a warp has several rows of threads, what differs between them. A shuffle stays in its row.
     between_rows: Option<Uniformity>,
-    /// The part of every index that depends on the row.
-    row: Option<Vec<(Expr, i128)>>,
     thread: Option<Expr>,
     is_divergent: bool,
     analyzer: Analyzer,
     buffers: BufferVersions,
-    has_failed: bool,
 }
 
-impl Spreader<'_> {
+impl Spreader {
     /// The access to a thread's own registers, and which thread's they are if not the current one's.
     fn split(&mut self, access: &Access, is_write: bool) -> Option<(Access, Option<Expr>)> {
         let buffer = &access.buffer;
-        let is_plain = is_flat(buffer) && buffer.dtype == self.node.dtype && buffer.elem_offset.as_int() == Some(0);
+        let is_plain = is_flat(buffer)
+            && buffer.dtype == self.memories.get(&buffer.data)?.dtype
+            && buffer.elem_offset.as_int() == Some(0);
         let index = self.expr(access.indices.first().filter(|_| is_plain && access.predicate.is_none())?);
         let (thread, lanes) = (self.thread.clone()?, i128::from(index.dtype.lanes.count));
         let start = match &index.kind {
@@ -80,13 +101,14 @@ impl Spreader<'_> {
         };
         let start = self.analyzer.simplify(start);
         let terms = Linear::of(&start);
-        if is_write && self.run.is_none() {
-            self.run = terms.coefficient(&thread).filter(|run| RUNS.contains(run));
+        let memory = self.memories.get_mut(&buffer.data)?;
+        if is_write && memory.run.is_none() {
+            memory.run = terms.coefficient(&thread).filter(|run| RUNS.contains(run));
         }
-        let run = self.run.filter(|run| run % lanes == 0 && self.analyzer.divides(&start, lanes))?;
+        let run = memory.run.filter(|run| run % lanes == 0 && self.analyzer.divides(&start, lanes))?;
         if let Some(rows) = &self.between_rows {
             let row: Vec<_> = terms.terms.into_iter().filter(|(atom, _)| !rows.agrees_on(atom)).collect();
-            (*self.row.get_or_insert_with(|| row.clone()) == row).then_some(())?;
+            (*memory.row.get_or_insert_with(|| row.clone()) == row).then_some(())?;
         }
         let (register, owner) = self.deal(&start, run);
         let is_own = self.analyzer.proves(&build::binary(BinOp::Eq, owner.clone(), thread));
@@ -107,23 +129,30 @@ impl Spreader<'_> {
     }
 
     /// A call of the tensor cores, which takes each of its fragments as a pointer and then an offset.
-    fn fragments(&mut self, intrinsic: Intrinsic, args: &[Expr]) -> Option<Vec<Expr>> {
+    fn fragments(&mut self, intrinsic: Intrinsic, args: &[Expr]) -> Vec<Expr> {
         let (mut new, mut rest) = (Vec::new(), args.iter());
         while let Some(arg) = rest.next() {
-            if arg.as_var() != Some(&self.node.var) {
+            let Some(var) = arg.as_var().filter(|var| self.memories.contains_key(var)) else {
                 new.push(self.expr(arg));
                 continue;
-            }
-            let offset = self.analyzer.simplify(rest.next().filter(|offset| offset.dtype.is_integer())?);
-            let own = match intrinsic {
-                Intrinsic::MmaFill => args[0].as_int(),
-                _ => Linear::of(&offset).coefficient(self.thread.as_ref()?),
             };
-            self.run = self.run.or(own.filter(|run| RUNS.contains(run)));
-            let register = self.run.and_then(|run| self.deal(&offset, run).0);
-            new.extend([Expr::var(&self.pointer, arg.span), self.or_fail(register, &offset)]);
+            let filled = (intrinsic == Intrinsic::MmaFill).then(|| args[0].as_int());
+            let register = rest.next().and_then(|offset| self.fragment(var, offset, filled));
+            new.extend([Expr::var(&self.use_var(var), arg.span), self.or_fail(var, register, arg)]);
         }
-        Some(new)
+        new
+    }
+
+    /// The register at which a fragment starts. A call that fills one says how long its run is.
+    fn fragment(&mut self, var: &Var, offset: &Expr, filled: Option<Option<i128>>) -> Option<Expr> {
+        let offset = self.analyzer.simplify(Some(offset).filter(|offset| offset.dtype.is_integer())?);
+        let own = match filled {
+            Some(count) => count,
+            None => Linear::of(&offset).coefficient(self.thread.as_ref()?),
+        };
+        let memory = self.memories.get_mut(var)?;
+        memory.run = memory.run.or(own.filter(|run| RUNS.contains(run)));
+        memory.run.and_then(|run| self.deal(&offset, run).0)
     }
 
     fn load(&mut self, access: &Access, dtype: DType, span: Span) -> Option<Expr> {
@@ -142,28 +171,28 @@ impl Spreader<'_> {
         })
     }
 
-    fn allocation(&self) -> Option<StmtKind> {
-        let (size, run) =
-            (build::product(&self.node.extents).as_int().filter(|size| (0..1 << 30).contains(size))?, self.run?);
+    fn allocation(&self, node: &Allocate) -> Option<StmtKind> {
+        let Memory { pointer, run, .. } = self.memories.get(&node.var)?;
+        let (size, run) = (build::product(&node.extents).as_int().filter(|size| (0..1 << 30).contains(size))?, (*run)?);
         let rounds = (size + run * self.width - 1) / (run * self.width);
         let extents = vec![int(rounds) * run];
-        Some(StmtKind::Allocate(Allocate { var: self.pointer.clone(), extents, ..self.node.clone() }))
+        Some(StmtKind::Allocate(Allocate { var: pointer.clone(), extents, ..node.clone() }))
     }
 
-    fn or_fail<T: Clone>(&mut self, new: Option<T>, old: &T) -> T {
-        self.has_failed |= new.is_none();
+    fn or_fail<T: Clone>(&mut self, memory: &Var, new: Option<T>, old: &T) -> T {
+        self.failed.extend(new.is_none().then(|| memory.clone()));
         new.unwrap_or_else(|| old.clone())
     }
 }
 
-impl Rewrite for Spreader<'_> {
+impl Rewrite for Spreader {
     fn stmt(&mut self, stmt: &Stmt, out: &mut BodyBuilder) {
-        let kind = match &stmt.kind {
-            StmtKind::Allocate(node) if node.var == self.node.var => self.allocation(),
-            StmtKind::Store { access, value, target } if access.buffer.data == self.node.var => {
+        let (memory, kind) = match &stmt.kind {
+            StmtKind::Allocate(node) if self.memories.contains_key(&node.var) => (&node.var, self.allocation(node)),
+            StmtKind::Store { access, value, target } if self.memories.contains_key(&access.buffer.data) => {
                 let value = self.expr(value);
                 let own = self.split(access, true).filter(|(_, owner)| owner.is_none());
-                own.map(|(access, _)| StmtKind::Store { access, value, target: *target })
+                (&access.buffer.data, own.map(|(access, _)| StmtKind::Store { access, value, target: *target }))
             }
             _ => {
                 let outer = (self.thread.clone(), self.is_divergent);
@@ -176,26 +205,24 @@ impl Rewrite for Spreader<'_> {
                 return;
             }
         };
-        out.push(self.or_fail(kind.map(|kind| Stmt::new(kind, stmt.span)), stmt));
+        out.push(self.or_fail(memory, kind.map(|kind| Stmt::new(kind, stmt.span)), stmt));
     }
 
     fn expr(&mut self, expr: &Expr) -> Expr {
         use Intrinsic::{MmaFill, MmaStore, PtxLdmatrix, PtxMma, PtxMmaSp};
-        let is_own_load =
-            |load: &Expr| matches!(&load.kind, ExprKind::Load(access) if access.buffer.data == self.node.var);
-        let takes_address = matches!(expr.as_call_to(Intrinsic::AddressOf), Some([element]) if is_own_load(element));
-        self.has_failed |= takes_address || expr.as_var() == Some(&self.node.var);
+        let is_pointer = expr.as_var().is_some() || expr.as_call_to(Intrinsic::AddressOf).is_some();
+        self.failed.extend(base_pointer(expr).filter(|var| is_pointer && self.memories.contains_key(var)).cloned());
         let condition = match &expr.kind {
             ExprKind::Call {
                 callee: Callee::Intrinsic(intrinsic @ (PtxMma | PtxMmaSp | PtxLdmatrix | MmaFill | MmaStore)),
                 args,
             } => {
                 let args = expr.descend(|| self.fragments(*intrinsic, args));
-                return self.or_fail(args.map(|args| Expr::intrinsic(*intrinsic, args, expr.dtype, expr.span)), expr);
+                return Expr::intrinsic(*intrinsic, args, expr.dtype, expr.span);
             }
-            ExprKind::Load(access) if access.buffer.data == self.node.var => {
+            ExprKind::Load(access) if self.memories.contains_key(&access.buffer.data) => {
                 let load = expr.descend(|| self.load(access, expr.dtype, expr.span));
-                return self.or_fail(load, expr);
+                return self.or_fail(&access.buffer.data, load, expr);
             }
             ExprKind::Select { condition, .. } | ExprKind::Binary(BinOp::And | BinOp::Or, condition, _) => {
                 Some(condition)
@@ -210,7 +237,7 @@ impl Rewrite for Spreader<'_> {
     }
 
     fn use_var(&mut self, var: &Var) -> Var {
-        if *var == self.node.var { &self.pointer } else { var }.clone()
+        self.memories.get(var).map_or(var, |memory| &memory.pointer).clone()
     }
 
     fn buffer(&mut self, buffer: &Buffer) -> Buffer {

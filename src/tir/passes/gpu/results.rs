@@ -1,8 +1,8 @@
 //! Lets the memory in which a reduction leaves its total stand in for the user's, which saves a copy.
 
-use super::kernels::launched;
 use crate::base::{Span, with_stack};
 use crate::tir::analysis::all_reduce::AllReduce;
+use crate::tir::analysis::device::launched;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::emit;
 use crate::tir::ir::*;

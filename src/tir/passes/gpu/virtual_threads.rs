@@ -1,7 +1,7 @@
 //! InjectVirtualThread: makes one thread do the work of its virtual threads, a statement at a time.
 
-use super::kernels::launched;
 use crate::base::{Code, Diagnostic, Span, with_stack};
+use crate::tir::analysis::device::launched;
 use crate::tir::analysis::effects::effect;
 use crate::tir::analysis::memory::Origins;
 use crate::tir::analysis::size::Size;

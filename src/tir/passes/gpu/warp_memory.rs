@@ -2,9 +2,10 @@
 //! shared memory.
 
 use super::hazards::Policy;
-use super::kernels::{launched, map_kernels, missing_target, warp_size};
+use super::kernels::{map_kernels, missing_target, warp_size};
 use super::{barriers, registers};
-use crate::base::{Code, Diagnostic, Span, Target};
+use crate::base::{Code, DType, Diagnostic, Span, Target};
+use crate::tir::analysis::device::launched;
 use crate::tir::analysis::memory::Origins;
 use crate::tir::analysis::uniform::{block_shape, thread_axis};
 use crate::tir::build;
@@ -14,20 +15,19 @@ use crate::tir::passes::storage::reindex::{Reindex, is_flat, reindex_expr, reind
 use crate::tir::rewrite::{BufferVersions, Rewrite};
 use crate::tir::substitute::Substitution;
 use indexmap::IndexMap;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// The threads that share `warp` memory on a target that has no warps.
 const USUAL_WARP: i128 = 32;
 
 fn warp_allocations(body: &Body) -> IndexMap<Var, (Allocate, Span)> {
     let mut found = IndexMap::new();
-    body.contains(&mut |stmt| {
+    body.for_each(|stmt| {
         if let StmtKind::Allocate(node) = &stmt.kind
             && node.var.scope() == "warp"
         {
             found.insert(node.var.clone(), (node.clone(), stmt.span));
         }
-        false
     });
     found
 }
@@ -57,55 +57,80 @@ pub fn run(function: &mut Function, diagnostics: &mut Vec<Diagnostic>) {
 }
 
 fn lower(kernel: &Stmt, target: Option<&Target>, pointers: &mut Substitution) -> Result<Stmt, Vec<Diagnostic>> {
-    let mut kernel = kernel.clone();
-    for (var, (node, span)) in warp_allocations(&kernel.clone().into()) {
-        let warp = warp_size(target.ok_or_else(|| vec![missing_target("`warp` memory", span)])?);
-        let (new, pointer) = match warp.and_then(|warp| registers::spread(&kernel, &node, warp)) {
-            Some(lowered) => lowered,
-            None => share(&kernel, &node, warp.unwrap_or(USUAL_WARP), span)?,
-        };
-        pointers.insert(var, Expr::var(&pointer, span));
-        kernel = new;
+    let mut nodes = warp_allocations(&kernel.clone().into());
+    let Some((_, (_, span))) = nodes.first() else { return Ok(kernel.clone()) };
+    let warp = warp_size(target.ok_or_else(|| vec![missing_target("`warp` memory", *span)])?);
+    let all: Vec<&Allocate> = nodes.values().map(|(node, _)| node).collect();
+    let (kernel, spread) =
+        warp.and_then(|warp| registers::spread(kernel, &all, warp)).unwrap_or((kernel.clone(), Vec::new()));
+    let mut replace = |var: &Var, pointer: &Var| pointers.insert(var.clone(), Expr::var(pointer, pointer.span));
+    spread.iter().for_each(|(var, pointer)| replace(var, pointer));
+    let spread: FxHashSet<&Var> = spread.iter().map(|(var, _)| var).collect();
+    nodes.retain(|var, _| !spread.contains(var));
+    if nodes.is_empty() {
+        return Ok(kernel);
     }
+    let (kernel, parts) = share(&kernel, &nodes, warp.unwrap_or(USUAL_WARP))?;
+    parts.iter().for_each(|(var, part)| replace(var, &part.pointer));
     Ok(kernel)
 }
 
-/// Gives each warp a part of one allocation of shared memory.
-fn share(kernel: &Stmt, node: &Allocate, warp: i128, span: Span) -> Result<(Stmt, Var), Vec<Diagnostic>> {
-    let (shape, pointer) = (block_shape(kernel), moved(node, "shared"));
+/// The shared memory that stands in for one allocation.
+struct Part {
+    pointer: Var,
+    dtype: DType,
+    /// The elements that each warp has.
+    size: i128,
+}
+
+/// Gives each warp its part of an allocation of shared memory, for each of `nodes`.
+fn share(
+    kernel: &Stmt,
+    nodes: &IndexMap<Var, (Allocate, Span)>,
+    warp: i128,
+) -> Result<(Stmt, FxHashMap<Var, Part>), Vec<Diagnostic>> {
+    let shape = block_shape(kernel);
     let threads = build::product(&shape).as_int().filter(|threads| (1..=1 << 16).contains(threads));
-    let Some((threads, size)) =
-        threads.zip(build::product(&node.extents).as_int().filter(|size| (0..1 << 19).contains(size)))
-    else {
-        let message =
-            format!("`{}` cannot be lowered, since its size or its block's is not a small constant", node.var.name);
-        return Err(vec![Diagnostic::error(Code::Unsupported, span, message)]);
+    let part = |(node, span): &(Allocate, Span)| {
+        let size =
+            build::product(&node.extents).as_int().filter(|size| threads.is_some() && (0..1 << 19).contains(size));
+        let size = size.ok_or_else(|| {
+            let message =
+                format!("`{}` cannot be lowered, since its size or its block's is not a small constant", node.var.name);
+            vec![Diagnostic::error(Code::Unsupported, *span, message)]
+        })?;
+        Ok((node.var.clone(), Part { pointer: moved(node, "shared"), dtype: node.dtype, size }))
     };
-    let warps = (threads + warp - 1) / warp;
+    let parts = nodes.values().map(part).collect::<Result<FxHashMap<_, _>, Vec<_>>>()?;
+    let warps = (threads.unwrap_or(1) + warp - 1) / warp;
     let (indices, buffers, failure) = Default::default();
-    let mut sharer = Sharer { node, pointer: &pointer, shape, warp, warps, size, indices, buffers, failure };
+    let mut sharer = Sharer { parts: &parts, shape, warp, warps, indices, buffers, failure };
     let body = sharer.body(&kernel.clone().into());
-    if let Some((at, why)) = sharer.failure {
-        let error =
-            Diagnostic::error(Code::Unsupported, at.or(span), format!("`{}` cannot be lowered: {why}", node.var.name));
+    if let Some((var, at, why)) = sharer.failure {
+        let error = Diagnostic::error(
+            Code::Unsupported,
+            at.or(nodes[&var].1),
+            format!("`{}` cannot be lowered: {why}", var.name),
+        );
         return Err(vec![error.help("make it `shared` memory")]);
     }
-    let policy = Policy { scope: "shared", guards: &|memory| *memory == pointer, is_generous: false, merged: None };
-    Ok((barriers::insert(&body[0], &Origins::default(), policy)?, pointer.clone()))
+    let shared: FxHashSet<&Var> = parts.values().map(|part| &part.pointer).collect();
+    let policy =
+        Policy { scope: "shared", guards: &|memory| shared.contains(memory), is_generous: false, merged: None };
+    let kernel = barriers::insert(&body[0], &Origins::default(), policy)?;
+    Ok((kernel, parts))
 }
 
 struct Sharer<'s> {
-    node: &'s Allocate,
-    pointer: &'s Var,
+    /// By the old pointer.
+    parts: &'s FxHashMap<Var, Part>,
     shape: [Expr; 3],
     warp: i128,
     warps: i128,
-    /// The elements that each warp has.
-    size: i128,
     /// The current thread's index along each axis that has been launched.
     indices: FxHashMap<usize, Expr>,
     buffers: BufferVersions,
-    failure: Option<(Span, &'static str)>,
+    failure: Option<(Var, Span, &'static str)>,
 }
 
 impl Sharer<'_> {
@@ -119,23 +144,27 @@ impl Sharer<'_> {
 
 impl Reindex for Sharer<'_> {
     fn index(&mut self, buffer: &Buffer, index: &Expr) -> Option<Expr> {
-        if buffer.data != self.node.var || self.warps == 1 {
-            return None;
-        }
-        let Some(thread) = self.thread().filter(|_| is_flat(buffer) && buffer.dtype == self.node.dtype) else {
-            self.failure.get_or_insert((index.span, "this access is not flat, or not inside every launch of threads"));
+        let part = self.parts.get(&buffer.data).filter(|_| self.warps > 1)?;
+        let Some(thread) = self.thread().filter(|_| is_flat(buffer) && buffer.dtype == part.dtype) else {
+            self.failure.get_or_insert((
+                buffer.data.clone(),
+                index.span,
+                "this access is not flat, or not inside every launch of threads",
+            ));
             return None;
         };
-        let first = build::binary(BinOp::FloorDiv, thread, emit::int(self.warp)) * self.size;
+        let first = build::binary(BinOp::FloorDiv, thread, emit::int(self.warp)) * part.size;
         Some(shifted(index, |index| first + index))
     }
 }
 
 impl Rewrite for Sharer<'_> {
     fn stmt(&mut self, stmt: &Stmt, out: &mut BodyBuilder) {
-        if matches!(&stmt.kind, StmtKind::Allocate(node) if node.var == self.node.var) {
-            let (var, extents) = (self.pointer.clone(), vec![emit::int(self.size) * self.warps]);
-            return out.push(Stmt::new(StmtKind::Allocate(Allocate { var, extents, ..self.node.clone() }), stmt.span));
+        if let StmtKind::Allocate(node) = &stmt.kind
+            && let Some(part) = self.parts.get(&node.var)
+        {
+            let (var, extents) = (part.pointer.clone(), vec![emit::int(part.size) * self.warps]);
+            return out.push(Stmt::new(StmtKind::Allocate(Allocate { var, extents, ..node.clone() }), stmt.span));
         }
         let outer = self.indices.clone();
         if let Some((var, tag, range, _)) = launched(stmt) {
@@ -146,14 +175,14 @@ impl Rewrite for Sharer<'_> {
     }
 
     fn expr(&mut self, expr: &Expr) -> Expr {
-        if expr.as_var() == Some(&self.node.var) {
-            self.failure.get_or_insert((expr.span, "it is handed to a call that cannot be redirected"));
+        if let Some(var) = expr.as_var().filter(|var| self.parts.contains_key(var)) {
+            self.failure.get_or_insert((var.clone(), expr.span, "it is handed to a call that cannot be redirected"));
         }
         reindex_expr(self, expr)
     }
 
     fn use_var(&mut self, var: &Var) -> Var {
-        if *var == self.node.var { self.pointer } else { var }.clone()
+        self.parts.get(var).map_or(var, |part| &part.pointer).clone()
     }
 
     fn buffer(&mut self, buffer: &Buffer) -> Buffer {

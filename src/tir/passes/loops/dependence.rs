@@ -25,11 +25,10 @@ pub struct Dependence {
 /// on trust only where the accesses have one index, which follows from `var` and reads no memory.
 pub fn find(var: &Var, range: &Range, body: &Body, origins: &Origins) -> Option<Dependence> {
     let mut inner = FxHashSet::default();
-    body.contains(&mut |stmt| {
+    body.for_each(|stmt| {
         if let StmtKind::Allocate(node) = &stmt.kind {
             inner.insert(node.var.clone());
         }
-        false
     });
     let is_outer = |memory: &Var| !inner.contains(memory);
     let mut collector = Collector::new(origins, &is_outer);

@@ -1,6 +1,7 @@
 //! Turns the bounds test of a vectorized loop into a mask on its loads and stores.
 
 use crate::base::DType;
+use crate::tir::analysis::effects::may_divide_by_zero;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_expr, rewrite_stmt};
@@ -44,11 +45,7 @@ impl Rewrite for Masker<'_> {
         match &expr.kind {
             ExprKind::Load(access) => return Expr::new(ExprKind::Load(self.access(access)), expr.dtype, expr.span),
             // The lanes that are off are computed too, and may divide by zero.
-            ExprKind::Binary(op, _, divisor) if op.divides() && expr.dtype.is_integer() => {
-                let divisor = if let ExprKind::Broadcast(value) = &divisor.kind { value } else { divisor };
-                self.has_failed |= divisor.as_int().is_none_or(|divisor| divisor == 0);
-            }
-            _ => {}
+            _ => self.has_failed |= may_divide_by_zero(expr),
         }
         rewrite_expr(self, expr)
     }

@@ -3,11 +3,11 @@
 use super::lifetimes::Step;
 use crate::arith::Linear;
 use crate::base::Span;
+use crate::tir::analysis::device::launched;
 use crate::tir::analysis::effects::effect;
 use crate::tir::analysis::uniform::thread_axis;
 use crate::tir::builtins::{Effect, Intrinsic};
 use crate::tir::ir::*;
-use crate::tir::passes::gpu::kernels::launched;
 use crate::tir::visit::{Visit, any_part, uses_var, walk_stmt};
 use rustc_hash::FxHashSet;
 

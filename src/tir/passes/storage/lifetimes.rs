@@ -6,14 +6,13 @@
 use crate::arith::Analyzer;
 use crate::base::scalar::gcd;
 use crate::base::{Span, with_stack};
-use crate::tir::analysis::device::{enters_device, marked_target, threads};
+use crate::tir::analysis::device::{enters_device, launched, marked_target, threads};
 use crate::tir::analysis::effects::effect;
 use crate::tir::analysis::uniform::Uniformity;
 use crate::tir::build;
 use crate::tir::builtins::{Effect, Intrinsic};
 use crate::tir::emit::barrier_scope;
 use crate::tir::ir::*;
-use crate::tir::passes::gpu::kernels::launched;
 use crate::tir::visit::{Visit, any_part, walk_expr, walk_stmt, walk_value};
 use rustc_hash::{FxHashMap, FxHashSet};
 

@@ -21,13 +21,10 @@ use crate::tir::rewrite::{Rewrite, rewrite_stmt};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 
-pub fn run(module: &mut Module, merges_static: bool, diagnostics: &mut Vec<Diagnostic>) {
-    convert_ssa::run(module);
-    for function in &mut module.functions {
-        merge(function, "shared.dyn", "buf_dyn_shmem", diagnostics);
-        if merges_static {
-            merge(function, "shared", "buf_shmem", diagnostics);
-        }
+pub fn run(function: &mut Function, merges_static: bool, diagnostics: &mut Vec<Diagnostic>) {
+    merge(function, "shared.dyn", "buf_dyn_shmem", diagnostics);
+    if merges_static {
+        merge(function, "shared", "buf_shmem", diagnostics);
     }
 }
 
@@ -45,6 +42,7 @@ fn merge(function: &mut Function, scope: &str, name: &str, diagnostics: &mut Vec
     {
         return;
     }
+    convert_ssa::function(function);
     let (lifetimes, origins) = (Lifetimes::of(function), Origins::of(function));
     let lives = &lifetimes.lives;
     let mut by_kernel = FxHashMap::<Site, Vec<usize>>::default();

@@ -16,15 +16,13 @@ use crate::tir::rewrite::{Rewrite, rewrite_stmt};
 use indexmap::IndexMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub fn run(module: &mut Module, reuses: bool) {
-    convert_ssa::run(module);
-    for function in &mut module.functions {
-        // Their shading languages cannot view memory as another type.
-        let is_typed =
-            function.target().is_some_and(|target| matches!(target.device(), DeviceKind::Vulkan | DeviceKind::WebGpu));
-        share(function, Options { reuses, mixes_types: !is_typed });
-        vector_types::run(function);
-    }
+pub fn run(function: &mut Function, reuses: bool) {
+    convert_ssa::function(function);
+    // Their shading languages cannot view memory as another type.
+    let is_typed =
+        function.target().is_some_and(|target| matches!(target.device(), DeviceKind::Vulkan | DeviceKind::WebGpu));
+    share(function, Options { reuses, mixes_types: !is_typed });
+    vector_types::run(function);
 }
 
 /// A constant of the narrowest usual type that holds it.
