@@ -1,3 +1,4 @@
+use crate::bodies::Bodies;
 use crate::nests::Nests;
 use crate::support::{ROOT, Ran, assert_has, irc, irc_in};
 use std::path::Path;
@@ -18,17 +19,41 @@ fn assert_validated(source: &str, args: &[&str]) -> String {
     ran.out
 }
 
+const VARIATIONS: [&str; 8] = [
+    "-O0",
+    "-O2",
+    "--config=tir.LoopPartition.partition_const_loop=True",
+    "--config=tir.UnrollLoop.auto_max_step=16",
+    "--config=tir.CommonSubexprElimTIR.identify_equiv_terms=True",
+    "--config=tir.merge_static_smem=True",
+    "--require-pass=MakeUnpackedAPI,SkipAssert",
+    "--require-pass=InlinePrivateFunctions",
+];
+
+#[test]
+fn seeded_bodies_keep_their_values_through_the_pipeline() {
+    for seed in seeds() {
+        let mut bodies = Bodies::new(seed);
+        bodies.module(seed % 2 == 1);
+        let target = if seed % 2 == 1 { bodies.random.pick(&["cuda", "cuda", "opencl"]) } else { "llvm" };
+        let args = ["lower", "-", "--validate", "--format=short", "--target", target, bodies.random.pick(&VARIATIONS)];
+        let ran = on(&bodies.text, &args);
+        // A vectorized loop may carry values, and one statement may read what it has other threads write.
+        let is_expected = |line: &str| {
+            ["stays serial", "is not unrolled", "warning[data-race]"].iter().any(|part| line.contains(part))
+        };
+        assert!(
+            ran.status == 0 && ran.err.lines().all(is_expected),
+            "irc {}\n{}\n{}",
+            args.join(" "),
+            bodies.text,
+            ran.err
+        );
+    }
+}
+
 #[test]
 fn seeded_loop_nests_keep_their_values_through_the_pipeline() {
-    const VARIATIONS: [&str; 7] = [
-        "-O0",
-        "-O2",
-        "--config=tir.LoopPartition.partition_const_loop=True",
-        "--config=tir.UnrollLoop.auto_max_step=16",
-        "--config=tir.CommonSubexprElimTIR.identify_equiv_terms=True",
-        "--config=tir.merge_static_smem=True",
-        "--require-pass=MakeUnpackedAPI,SkipAssert",
-    ];
     for seed in seeds() {
         let mut nests = Nests::new(seed);
         let target = nests.random.pick(&["llvm", "llvm", "cuda", "opencl"]);

@@ -1,5 +1,6 @@
 //! Tests that use irc as its users do. They are one program, which links once.
 
+mod bodies;
 mod build;
 mod cli;
 mod cuda;
@@ -9,6 +10,7 @@ mod fmt;
 mod generate;
 mod layering;
 mod levels;
+mod library;
 mod limits;
 #[cfg(feature = "llvm")]
 mod llvm;
