@@ -185,8 +185,12 @@ impl Bodies {
             }
             4 | 5 => self.allocate(),
             6 | 7 => {
-                let is_uniform = self.random.below(2) == 0;
+                // Warps may differ on `warp` memory, so no barrier could follow a test that reads another thread's.
+                let has_warp = self.scope.memories.iter().any(|memory| memory.scope == "warp");
+                let (is_uniform, outer) = (self.random.below(2) == 0, self.scope.is_divergent);
+                self.scope.is_divergent |= has_warp;
                 let header = format!("if {}:", self.condition(is_uniform));
+                self.scope.is_divergent = outer;
                 for header in [&header, "else:"].into_iter().take(1 + self.random.below(2)) {
                     self.scoped(|this| {
                         this.line(header);
