@@ -2,12 +2,16 @@
 //!
 //! It exists for `irc-toolchain` and makes no promise of stability to anyone else.
 
+mod fence;
 mod name;
 pub mod python;
 pub mod relay;
 
 /// The deepest nesting of brackets that is parsed.
 pub const MAX_NESTING: usize = 10_000;
+
+/// The most tokens that a text may have, counting comments and line ends.
+pub const MAX_TOKENS: usize = 1 << 25;
 
 /// Parsing stops after this many errors: the rest would only flood the reader.
 pub const MAX_ERRORS: usize = 100;
@@ -70,13 +74,25 @@ impl SyntaxError {
     }
 }
 
-fn stray(source: &str, range: Range) -> SyntaxError {
-    let character = source[range.start as usize..].chars().next().unwrap_or(' ');
-    let range = Range::new(range.start, range.start + character.len_utf8() as u32);
+/// The error for a text with too many `tokens`, found before any memory is spent on them.
+fn too_long<T>(source: &str, mut tokens: impl Iterator<Item = (T, Range)>) -> Option<SyntaxError> {
+    let (_, range) = if source.len() > MAX_TOKENS { tokens.nth(MAX_TOKENS)? } else { return None };
+    Some(SyntaxError::new(ErrorKind::Limit, range, format!("this file has more than {MAX_TOKENS} tokens")))
+}
+
+/// The error for a character that has no place at `offset`. It names those that look like others, or like nothing.
+pub fn stray(source: &str, offset: u32) -> SyntaxError {
+    let character = source[offset as usize..].chars().next().unwrap_or(' ');
+    let range = Range::new(offset, offset + character.len_utf8() as u32);
     let code = format!("U+{:04X}", u32::from(character));
     let (name, help) = match character {
-        '“' | '”' | '‘' | '’' => (format!("curly quote `{character}` ({code})"), Some("use a plain `\"`")),
-        '\u{A0}' | '\u{202F}' => (format!("no-break space ({code})"), Some("use a plain space")),
+        '“' | '”' | '‘' | '’' | '„' => {
+            (format!("curly quote `{character}` ({code})"), Some("use a plain `\"`"))
+        }
+        '\u{A0}' | '\u{2007}' | '\u{202F}' => (format!("no-break space ({code})"), Some("use a plain space")),
+        '\u{200B}'..='\u{200F}' | '\u{2060}' | '\u{AD}' => (format!("invisible character ({code})"), Some("delete it")),
+        '\u{2000}'..='\u{200A}' | '\u{3000}' => (format!("typographic space ({code})"), Some("use a plain space")),
+        '\x1B' => (format!("escape character ({code})"), Some("it starts a terminal's colour code; remove those")),
         '−' | '–' | '—' => (format!("dash `{character}` ({code})"), Some("use a plain `-`")),
         '!' => ("`!`".to_owned(), Some("to negate a condition, write `not`")),
         '\\' => ("`\\`".to_owned(), Some("a backslash continues a line only as its last character")),

@@ -1,6 +1,7 @@
 //! Diagnostics as data. Drawing them is the job of [`super::render`].
 
 use super::Span;
+use super::text::shortened;
 
 macro_rules! codes {
     ($($variant:ident $name:literal $summary:literal;)*) => {
@@ -127,7 +128,7 @@ impl Diagnostic {
         Diagnostic(Box::new(DiagnosticData {
             code,
             severity: Severity::Error,
-            message: message.into(),
+            message: shortened(message.into()),
             span,
             here: String::new(),
             labels: Vec::new(),
@@ -152,14 +153,14 @@ impl Diagnostic {
     }
 
     pub fn here(mut self, text: impl Into<String>) -> Self {
-        self.here = text.into();
+        self.here = shortened(text.into());
         self
     }
 
     /// Adds a label, unless its place is nowhere.
     pub fn label(mut self, span: Span, text: impl Into<String>) -> Self {
         if !span.is_none() {
-            self.labels.push((span, text.into()));
+            self.labels.push((span, shortened(text.into())));
         }
         self
     }
@@ -170,7 +171,7 @@ impl Diagnostic {
     }
 
     pub fn help(mut self, text: impl Into<String>) -> Self {
-        self.help = Some(text.into());
+        self.help = Some(shortened(text.into()));
         self
     }
 
@@ -210,6 +211,14 @@ pub struct Difference {
     pub what: String,
     pub left: Span,
     pub right: Span,
+}
+
+/// After this many diagnostics nothing is suggested, or searching all names for each would be quadratic.
+pub const MAX_SUGGESTIONS: usize = 100;
+
+/// The one of `names` to suggest for `word`.
+pub fn suggestion<'a>(earlier: &[Diagnostic], word: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    if earlier.len() < MAX_SUGGESTIONS { super::text::nearest(word, names) } else { None }
 }
 
 pub fn has_errors(diagnostics: &[Diagnostic]) -> bool {

@@ -4,6 +4,7 @@ pub mod diagnostic;
 mod dialect;
 pub mod dtype;
 pub mod index;
+pub mod memory;
 pub mod names;
 pub mod ndarray;
 mod order;

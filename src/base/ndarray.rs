@@ -2,6 +2,7 @@
 
 use super::dtype::{Class, Lanes};
 use super::{DType, Tensor};
+use std::io::Read;
 
 const MAGIC: u64 = 0xDD5E_40F0_96B4_A13F;
 
@@ -17,7 +18,7 @@ const BOOL_CODE: u8 = 6;
 #[derive(Debug)]
 pub struct Error {
     pub message: String,
-    /// Whether the tensor is all there, and only beyond irc's limits.
+    /// Whether the data is beyond irc's limits, as opposed to wrong.
     pub too_large: bool,
 }
 
@@ -25,6 +26,39 @@ impl From<String> for Error {
     fn from(message: String) -> Error {
         Error { message, too_large: false }
     }
+}
+
+impl From<&str> for Error {
+    fn from(message: &str) -> Error {
+        message.to_owned().into()
+    }
+}
+
+impl Error {
+    pub fn limit(message: String) -> Error {
+        Error { message, too_large: true }
+    }
+}
+
+/// The tensor whose elements are the `length` little-endian bytes that `data` has. They go straight to their place.
+pub fn tensor(dtype: DType, shape: Vec<usize>, length: u64, mut data: impl Read) -> Result<Tensor, Error> {
+    let too_large = Tensor::can_hold(dtype);
+    let wanted = Tensor::size_in_bytes(dtype, &shape).map_err(|message| Error { message, too_large })?;
+    if length != wanted as u64 {
+        let state = if length < wanted as u64 { "the data is cut short" } else { "there is more data than fits" };
+        let sizes = format!("a `{dtype}` tensor of shape {shape:?} takes {wanted} bytes, but there are {length}");
+        return Err(format!("{state}: {sizes}").into());
+    }
+    let mut tensor = Tensor::zeros(dtype, shape).map_err(Error::limit)?;
+    data.read_exact(tensor.elements_mut()).map_err(damaged)?;
+    if dtype == DType::BOOL {
+        tensor.elements_mut::<u8>().iter_mut().for_each(|byte| *byte = (*byte).min(1));
+    }
+    Ok(tensor)
+}
+
+pub fn damaged(error: std::io::Error) -> String {
+    format!("the data is cut short or damaged ({error})")
 }
 
 /// Little-endian bytes that have not been read yet.
@@ -57,7 +91,7 @@ impl<'a> Cursor<'a> {
 /// Reads one tensor, and leaves `input` just after it.
 pub fn read(input: &mut Cursor) -> Result<Tensor, Error> {
     if input.u64()? != MAGIC {
-        return Err("the data does not start as TVM's tensors do".to_owned().into());
+        return Err("the data does not start as TVM's tensors do".into());
     }
     // A reserved word, then the device, which is always the CPU.
     input.take(16)?;
@@ -72,8 +106,7 @@ pub fn read(input: &mut Cursor) -> Result<Tensor, Error> {
     };
     let shape = (0..rank).map(size).collect::<Result<_, String>>()?;
     let bytes = input.counted()?;
-    Tensor::from_bytes(dtype, shape, bytes)
-        .map_err(|message| Error { message, too_large: bytes.len() > Tensor::MAX_BYTES })
+    tensor(dtype, shape, bytes.len() as u64, bytes)
 }
 
 fn dtype([code, bits, low, high]: [u8; 4]) -> Result<DType, String> {
@@ -104,7 +137,7 @@ mod tests {
     use super::*;
 
     fn sample() -> (Tensor, Vec<u8>) {
-        let tensor = Tensor::from_bytes(DType::BOOL, vec![1, 3], &[1, 0, 1]).unwrap();
+        let tensor = tensor(DType::BOOL, vec![1, 3], 3, &[1, 0, 1][..]).unwrap();
         let mut bytes = Vec::new();
         write(&mut bytes, &tensor);
         (tensor, bytes)

@@ -1,6 +1,7 @@
 //! Draws diagnostics for people, for line-based tools, and as JSON.
 
 use super::source::{FileId, Position};
+use super::text::printable;
 use super::{Diagnostic, Severity, SourceFile, Sources, Span};
 use codespan_reporting::diagnostic as codespan;
 use codespan_reporting::files::{self, Files};
@@ -8,6 +9,9 @@ use codespan_reporting::term::{self, termcolor};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::ops::Range;
+
+/// The most labels, and the most notes, that are drawn for one diagnostic.
+const MAX_PARTS: usize = 20;
 
 /// Where a diagnostic is shown: its own span, or else the start of the main file.
 pub fn place(sources: &Sources, span: Span) -> (&str, Position, Position) {
@@ -58,7 +62,7 @@ pub fn json(sources: &Sources, diagnostic: &Diagnostic) -> String {
 /// The message with the source lines that it points at.
 pub fn human(sources: &Sources, diagnostic: &Diagnostic, color: bool) -> String {
     let mut spans = vec![(diagnostic.span, diagnostic.here.as_str(), codespan::LabelStyle::Primary)];
-    let others = diagnostic.labels.iter();
+    let others = diagnostic.labels.iter().take(MAX_PARTS);
     spans.extend(others.map(|(span, text)| (*span, text.as_str(), codespan::LabelStyle::Secondary)));
     spans.retain(|(span, ..)| sources.get(span.file).is_some());
 
@@ -73,7 +77,7 @@ pub fn human(sources: &Sources, diagnostic: &Diagnostic, color: bool) -> String 
         let range = excerpts.0[&span.file].locate(span);
         codespan::Label::new(style, span.file, range).with_message(printable(text))
     });
-    let notes = diagnostic.notes.iter().map(|note| format!("note: {}", printable(note)));
+    let notes = diagnostic.notes.iter().take(MAX_PARTS).map(|note| format!("note: {}", printable(note)));
     let help = diagnostic.help.iter().map(|help| format!("help: {}", printable(help)));
     let severity = match diagnostic.severity {
         Severity::Error => codespan::Severity::Error,
@@ -91,13 +95,6 @@ pub fn human(sources: &Sources, diagnostic: &Diagnostic, color: bool) -> String 
         Ok(()) => String::from_utf8_lossy(out.as_slice()).into_owned(),
         Err(_) => short(sources, diagnostic),
     }
-}
-
-/// Keeps a user's text from moving the cursor or filling the screen.
-fn printable(text: &str) -> String {
-    const LONGEST: usize = 600;
-    let safe = text.chars().map(|c| if c.is_control() && c != '\t' { '\u{FFFD}' } else { c });
-    safe.take(LONGEST).chain(text.chars().nth(LONGEST).map(|_| '…')).collect()
 }
 
 #[derive(Default)]

@@ -60,6 +60,8 @@ pub struct SourceFile {
     dialect: Option<Dialect>,
     /// Computed when first needed: a file without diagnostics never pays for it.
     line_starts: OnceLock<Vec<usize>>,
+    /// How many characters start before each block of bytes, so that many errors on one long line stay cheap.
+    block_starts: OnceLock<Vec<usize>>,
 }
 
 impl SourceFile {
@@ -97,13 +99,29 @@ impl SourceFile {
 
     pub fn position(&self, offset: u32) -> Position {
         let line = self.line_index(offset as usize);
-        let before = self.text.get(self.line_range(line).start..offset as usize).unwrap_or_default();
-        Position { line: line + 1, column: before.chars().count() + 1 }
+        Position { line: line + 1, column: self.characters(self.line_range(line).start, offset as usize) + 1 }
+    }
+
+    /// How many characters start between two offsets.
+    fn characters(&self, from: usize, to: usize) -> usize {
+        const BLOCK: usize = 512;
+        let count = |bytes: &[u8]| bytes.iter().filter(|&&byte| byte & 0xC0 != 0x80).count();
+        let (bytes, to) = (self.text.as_bytes(), to.min(self.text.len()));
+        if to <= from + BLOCK {
+            return bytes.get(from..to).map_or(0, count);
+        }
+        let blocks = self.block_starts.get_or_init(|| {
+            let mut all = vec![0];
+            bytes.chunks(BLOCK).for_each(|block| all.push(all[all.len() - 1] + count(block)));
+            all
+        });
+        let before = |offset: usize| blocks[offset / BLOCK] + count(&bytes[offset / BLOCK * BLOCK..offset]);
+        before(to) - before(from)
     }
 
     /// The line ending that this file uses.
     pub fn newline(&self) -> &'static str {
-        if self.text[self.line_range(0)].ends_with("\r\n") { "\r\n" } else { "\n" }
+        ["\r\n", "\r"].into_iter().find(|end| self.text[self.line_range(0)].ends_with(end)).unwrap_or("\n")
     }
 
     /// The span of the given bytes of this file.
@@ -127,8 +145,8 @@ impl Sources {
         let id = FileId(self.files.len() as u32 + 1);
         let name = name.into();
         let is_python = self.is_python.unwrap_or_else(|| SourceFile::is_named_python(&name));
-        let file =
-            SourceFile { id, name, is_python, text: text.into(), dialect: self.dialect, line_starts: OnceLock::new() };
+        let (text, dialect, (line_starts, block_starts)) = (text.into(), self.dialect, Default::default());
+        let file = SourceFile { id, name, is_python, text, dialect, line_starts, block_starts };
         let file = Arc::new(file);
         self.files.push(file.clone());
         file

@@ -2,6 +2,7 @@
 
 use super::DType;
 use super::dtype::Class;
+use super::memory::{Budget, Words};
 use super::scalar::{self, Scalar};
 use bytemuck::Pod;
 use half::{bf16, f16};
@@ -12,9 +13,11 @@ use std::sync::Arc;
 pub struct Tensor {
     dtype: DType,
     shape: Vec<usize>,
-    /// Words, so that the bytes are aligned for every element type.
-    words: Arc<Vec<u64>>,
+    words: Arc<Words>,
 }
+
+/// For all tensors together, so that a recursion that keeps one at each level ends before the machine's memory does.
+static BUDGET: Budget = Budget::of_gibibytes(8);
 
 /// Runs `$body` with `$T` as the Rust type that holds the elements of `$dtype`.
 macro_rules! with_element {
@@ -84,25 +87,14 @@ impl Tensor {
     }
 
     pub fn zeros(dtype: DType, shape: Vec<usize>) -> Result<Tensor, String> {
-        let words = vec![0; Tensor::size_in_bytes(dtype, &shape)?.div_ceil(8)];
+        let words = Words::zeros(Tensor::size_in_bytes(dtype, &shape)?, &BUDGET)?;
         Ok(Tensor { dtype, shape, words: Arc::new(words) })
     }
 
     /// `bytes` are little-endian.
+    #[cfg(feature = "llvm")]
     pub fn from_bytes(dtype: DType, shape: Vec<usize>, bytes: &[u8]) -> Result<Tensor, String> {
-        let wanted = Tensor::size_in_bytes(dtype, &shape)?;
-        if bytes.len() != wanted {
-            return Err(format!(
-                "a `{dtype}` tensor of shape {shape:?} takes {wanted} bytes, but there are {}",
-                bytes.len()
-            ));
-        }
-        let mut tensor = Tensor::zeros(dtype, shape)?;
-        tensor.elements_mut::<u8>().copy_from_slice(bytes);
-        if dtype == DType::BOOL {
-            tensor.elements_mut::<u8>().iter_mut().for_each(|byte| *byte = (*byte).min(1));
-        }
-        Ok(tensor)
+        super::ndarray::tensor(dtype, shape, bytes.len() as u64, bytes).map_err(|error| error.message)
     }
 
     /// Each value is cast to `dtype`. Elements for which there is none are zero.
@@ -144,18 +136,18 @@ impl Tensor {
 
     /// The memory, as values of `T`.
     pub fn elements<T: Pod>(&self) -> &[T] {
-        &bytemuck::cast_slice(&self.words)[..self.count() * self.dtype.bytes() as usize / size_of::<T>()]
+        &bytemuck::cast_slice(&self.words.all)[..self.count() * self.dtype.bytes() as usize / size_of::<T>()]
     }
 
     /// This copies the memory first if another tensor shares it.
     pub fn elements_mut<T: Pod>(&mut self) -> &mut [T] {
         let length = self.elements::<T>().len();
-        &mut bytemuck::cast_slice_mut(Arc::make_mut(&mut self.words).as_mut_slice())[..length]
+        &mut bytemuck::cast_slice_mut(Arc::make_mut(&mut self.words).all.as_mut_slice())[..length]
     }
 
     /// The element at a row-major position.
     pub fn get(&self, position: usize) -> Scalar {
-        with_element!(self.dtype, T => bytemuck::cast_slice::<u64, T>(&self.words)[position].to_scalar())
+        with_element!(self.dtype, T => bytemuck::cast_slice::<u64, T>(&self.words.all)[position].to_scalar())
     }
 
     pub fn scalars(&self) -> impl ExactSizeIterator<Item = Scalar> {

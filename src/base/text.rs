@@ -38,6 +38,35 @@ pub fn listed<T: AsRef<str>>(items: impl IntoIterator<Item = T>, last: &str) -> 
     }
 }
 
+/// `text` with the middle left out of each long `name`, and then its end, so that it fits on a few lines.
+pub fn shortened(text: String) -> String {
+    const LONGEST: usize = 600;
+    const LONGEST_NAME: usize = 160;
+    if text.len() <= LONGEST {
+        return text;
+    }
+    let mut short = String::new();
+    for (index, part) in text.split('`').enumerate().take(LONGEST) {
+        short.push_str(if index == 0 { "" } else { "`" });
+        if index % 2 == 1 && part.len() > LONGEST_NAME {
+            let (head, tail) = (part.floor_char_boundary(LONGEST_NAME - 40), part.ceil_char_boundary(part.len() - 30));
+            short.extend([&part[..head], "…", &part[tail..]]);
+        } else {
+            short.push_str(&part[..part.floor_char_boundary(LONGEST + 4)]);
+        }
+        if short.len() > LONGEST {
+            short.truncate(short.floor_char_boundary(LONGEST - '…'.len_utf8()));
+            return short + "…";
+        }
+    }
+    short
+}
+
+/// Keeps a user's text from moving the cursor or filling the screen.
+pub fn printable(text: &str) -> String {
+    shortened(text.replace(|c: char| c.is_control() && c != '\t', "\u{FFFD}"))
+}
+
 /// What a caught panic said.
 pub fn panic_message(panic: &(dyn std::any::Any + Send)) -> &str {
     panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str)).unwrap_or("no message")
@@ -84,6 +113,16 @@ mod tests {
         assert_eq!(nearest("a", ["b", "A"]), Some("A"));
         assert_eq!(nearest("a", ["b"]), None);
         assert_eq!(nearest("buffer", ["grid", "block"]), None);
+    }
+
+    #[test]
+    fn a_long_message_keeps_its_own_words() {
+        let message = shortened(format!("`{}z` is not `a`", "é".repeat(1000)));
+        assert!(message.starts_with("`éé") && message.contains("é…é") && message.ends_with("éz` is not `a`"));
+        for endless in ["é", "`", "`a`, "] {
+            let message = shortened(endless.repeat(1000));
+            assert!((500..=600).contains(&message.len()), "{message}");
+        }
     }
 
     #[test]

@@ -171,7 +171,7 @@ impl<'f> Binder<'f> {
         }
         body.push_str(&source[copied..body_end]);
         lines.text.push_str(&lines.indent);
-        for (index, line) in body.split_inclusive('\n').enumerate() {
+        for (index, line) in body.split_inclusive(if lines.newline == "\r" { '\r' } else { '\n' }).enumerate() {
             match old_indent
                 .and_then(|indent| line.strip_prefix(indent))
                 .filter(|rest| index > 0 && !rest.trim().is_empty())

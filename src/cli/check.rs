@@ -1,12 +1,12 @@
 //! `irc check`.
 
 use super::console::{Format, Style};
+use super::encoding::Encoding;
 use super::{Console, Failure, Outcome, Verdict, files};
 use crate::base::diagnostic::apply_safe_fixes;
 use crate::base::text::count;
 use crate::base::{Code, Diagnostic, Severity, Sources, Target};
 use crate::pipeline::Program;
-use rayon::prelude::*;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -33,7 +33,7 @@ struct Checked {
     diagnostics: Vec<Diagnostic>,
     fixes: usize,
     /// The text with the fixes applied, and how it was encoded.
-    text: Option<(String, files::Encoding)>,
+    text: Option<(String, Encoding)>,
 }
 
 fn check_file(path: &Path, args: &Args, style: Style) -> Result<Checked, Failure> {
@@ -67,18 +67,14 @@ fn check_file(path: &Path, args: &Args, style: Style) -> Result<Checked, Failure
         }
         (sources, file, diagnostics, fixes) = (new_sources, new_file, remaining, fixes + applied);
     }
+    // A folder's texts are not all kept in memory.
+    let sources = if diagnostics.is_empty() { Sources::default() } else { sources };
     Ok(Checked { sources, diagnostics, fixes, text: args.fix.then(|| (file.text.clone(), input.encoding)) })
 }
 
 pub fn run(args: Args, console: &mut Console) -> Outcome {
     let paths = files::expand(&args.paths.iter().map(|path| console.resolve(path)).collect::<Vec<_>>(), true)?;
-    let check = |path: &PathBuf| {
-        console.progress.say(|| format!("checking {}", path.display()));
-        check_file(path, &args, console.style)
-    };
-    // Starting threads would take longer than checking one file.
-    let results: Vec<_> =
-        if paths.len() == 1 { paths.iter().map(check).collect() } else { paths.par_iter().map(check).collect() };
+    let results = console.for_each("checking", &paths, |path| check_file(path, &args, console.style));
 
     let (mut report, mut failures) = (String::new(), Vec::new());
     let (mut errors, mut warnings, mut notes, mut fixes, mut printed_text) = (0, 0, 0, 0, false);
@@ -110,6 +106,7 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
     } else {
         console.log(&report);
     }
+    console.finish();
     let counts = [
         (errors, count(errors, "error")),
         (warnings, count(warnings, "warning")),
@@ -120,7 +117,5 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
     if !summary.is_empty() {
         console.remark(&format!("{} checked: {}", count(paths.len() - failures.len(), "file"), summary.join(", ")));
     }
-    let last = failures.pop();
-    failures.iter().for_each(|failure| console.log(&failure.render(console.has_color())));
-    last.map_or(Ok(Verdict::good_if(errors == 0)), Err)
+    console.conclude(Verdict::good_if(errors == 0), failures)
 }

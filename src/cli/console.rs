@@ -7,11 +7,16 @@ use crate::base::text::count;
 use crate::base::{Diagnostic, Dialect, Sources, diagnostic, render};
 use crate::pipeline::{Language, Program, Purpose, python};
 use clap::{ColorChoice, ValueEnum};
+use rayon::prelude::*;
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 /// More than this many diagnostics for one file would only bury the first.
 pub const MAX_SHOWN: usize = 100;
+/// The most that a command shows for all its files.
+const MAX_SHOWN_IN_ALL: usize = 300;
+/// The most files of which a command says that they cannot be read or written.
+const MAX_FAILURES: usize = 20;
 
 #[derive(clap::Args, Clone, Copy, Default)]
 #[command(next_help_heading = "Everywhere")]
@@ -107,15 +112,26 @@ pub struct Console {
     pub style: Style,
     pub progress: Progress,
     pub capture: Option<Capture>,
+    /// How many diagnostics have been shown, and how many left out.
+    shown: usize,
+    hidden: usize,
+    has_shown_error: bool,
 }
 
 impl Console {
     pub fn terminal(style: Style) -> Console {
-        Console { style, progress: Progress::start(), capture: None }
+        Console { style, progress: Progress::start(), capture: None, shown: 0, hidden: 0, has_shown_error: false }
     }
 
     pub fn captured(style: Style, capture: Capture) -> Console {
-        Console { style, progress: Progress::default(), capture: Some(capture) }
+        Console {
+            style,
+            progress: Progress::default(),
+            capture: Some(capture),
+            shown: 0,
+            hidden: 0,
+            has_shown_error: false,
+        }
     }
 
     pub fn has_color(&self) -> bool {
@@ -210,18 +226,55 @@ impl Console {
             }
             return String::new();
         }
-        let (shown, hidden) = diagnostics.split_at(diagnostics.len().min(MAX_SHOWN));
-        let color = self.has_color();
-        let text: String = match self.style.format {
-            Format::Json => return diagnostics.iter().map(|diagnostic| render::json(sources, diagnostic)).collect(),
-            Format::Short => shown.iter().map(|diagnostic| render::short(sources, diagnostic)).collect(),
-            Format::Human => shown.iter().map(|diagnostic| render::human(sources, diagnostic, color)).collect(),
-        };
-        if hidden.is_empty() {
-            text
-        } else {
-            format!("{text}... and {} not shown; `--format json` gives them all\n", count(hidden.len(), "diagnostic"))
+        if self.style.format == Format::Json {
+            return diagnostics.iter().map(|diagnostic| render::json(sources, diagnostic)).collect();
         }
+        // Warnings give way to errors, since those are why the command fails.
+        let room = MAX_SHOWN.min(MAX_SHOWN_IN_ALL.saturating_sub(self.shown));
+        let errors = diagnostics.iter().filter(|diagnostic| diagnostic.is_error()).count();
+        let mut left = [room.saturating_sub(errors), if self.has_shown_error { room } else { room.max(1) }];
+        let (mut text, color) = (String::new(), self.has_color());
+        for diagnostic in diagnostics {
+            let left = &mut left[usize::from(diagnostic.is_error())];
+            if *left == 0 {
+                self.hidden += 1;
+                continue;
+            }
+            (*left, self.shown) = (*left - 1, self.shown + 1);
+            self.has_shown_error |= diagnostic.is_error();
+            text += &match self.style.format {
+                Format::Short => render::short(sources, diagnostic),
+                _ => render::human(sources, diagnostic, color),
+            };
+        }
+        text
+    }
+
+    /// Says how many diagnostics have been left out, if any have.
+    pub fn finish(&mut self) {
+        if let hidden @ 1.. = std::mem::take(&mut self.hidden) {
+            self.log(&format!("... and {} not shown; `--format json` gives them all\n", count(hidden, "diagnostic")));
+        }
+    }
+
+    /// Does `work` on each file, in parallel. `doing` is a word such as "checking".
+    pub fn for_each<T: Send>(&self, doing: &str, paths: &[PathBuf], work: impl Fn(&Path) -> T + Sync) -> Vec<T> {
+        let one = |path: &PathBuf| {
+            self.progress.say(|| format!("{doing} {}", path.display()));
+            work(path)
+        };
+        // Starting threads would take longer than one file does.
+        if let [path] = paths { vec![one(path)] } else { paths.par_iter().map(one).collect() }
+    }
+
+    /// The outcome of a command that went on past `failures`.
+    pub fn conclude(&mut self, verdict: Verdict, mut failures: Vec<Failure>) -> Outcome {
+        let Some(last) = failures.pop() else { return Ok(verdict) };
+        failures.iter().take(MAX_FAILURES - 1).for_each(|failure| self.log(&failure.render(self.has_color())));
+        if failures.len() >= MAX_FAILURES {
+            self.log(&format!("... and {} not shown\n", count(failures.len() + 1 - MAX_FAILURES, "failure")));
+        }
+        Err(last)
     }
 
     pub fn report(&mut self, sources: &Sources, diagnostics: &[Diagnostic]) -> Verdict {

@@ -1,7 +1,26 @@
 //! Failures of the tool, as opposed to problems in the user's program.
 
+use crate::base::Code;
+use crate::base::text::printable;
+pub use crate::runtime::allocator::Allocator;
 use miette::{GraphicalReportHandler, GraphicalTheme, MietteDiagnostic};
+use std::io::Write;
 use std::path::Path;
+
+/// The most lines that a failure has, such as one with a compiler's log.
+const MAX_LINES: usize = 200;
+
+const NO_MEMORY: &str = "there is not enough memory to go on";
+
+/// It ends the program with a message and status 2 if memory runs out.
+pub const ALLOCATOR: Allocator = Allocator {
+    exhausted: || {
+        // Threads that fail later wait here.
+        let mut out = std::io::stderr().lock();
+        _ = writeln!(out, "error[{}]: {NO_MEMORY}", Code::LimitExceeded.name());
+        std::process::exit(2)
+    },
+};
 
 pub enum Failure {
     /// Bad usage, or something missing from the machine.
@@ -20,6 +39,20 @@ impl Failure {
     pub fn fault(message: impl Into<String>) -> Failure {
         let help = "this is a fault in irc, not in your program; please report it with the input and the command";
         Failure::Fault(Box::new(MietteDiagnostic::new(message).with_help(help)))
+    }
+
+    /// A limit that is not about any place in the program.
+    pub fn limit(message: impl Into<String>) -> Failure {
+        let code = format!("error[{}]", Code::LimitExceeded.name());
+        Failure::Usage(Box::new(MietteDiagnostic::new(message).with_code(code)))
+    }
+
+    pub fn of_panic(message: &str) -> Failure {
+        // Stacks do not come from the allocator, and stacker and rayon panic if they get none.
+        match ["failed to allocate stack", "ThreadPoolBuildError"].iter().any(|sign| message.contains(sign)) {
+            true => Failure::limit(NO_MEMORY),
+            false => Failure::fault(format!("irc failed: {message}")),
+        }
     }
 
     /// `verb` is what could not be done to the file, such as "read".
@@ -46,9 +79,15 @@ impl Failure {
 
     pub fn render(&self, color: bool) -> String {
         let (Failure::Usage(report) | Failure::Fault(report)) = self else { return String::new() };
+        let clipped = |text: &str| {
+            let lines = text.lines().take(MAX_LINES).map(printable);
+            lines.chain(text.lines().nth(MAX_LINES).map(|_| "…".to_owned())).collect::<Vec<_>>().join("\n")
+        };
+        let (message, help) = (clipped(&report.message), report.help.as_deref().map(clipped));
+        let report = MietteDiagnostic { message, help, ..(**report).clone() };
         let theme = if color { GraphicalTheme::unicode() } else { GraphicalTheme::unicode_nocolor() };
         let mut text = String::new();
-        match GraphicalReportHandler::new_themed(theme).with_wrap_lines(false).render_report(&mut text, &**report) {
+        match GraphicalReportHandler::new_themed(theme).with_wrap_lines(false).render_report(&mut text, &report) {
             Ok(()) => text,
             Err(_) => format!("{}\n", report.message),
         }

@@ -1,9 +1,12 @@
 //! Finds, reads and writes files.
 
 use super::Failure;
+use super::encoding::{Encoding, uncoloured};
+use crate::base::ndarray::Error;
 use crate::base::text::nearest;
-use crate::base::{Code, Diagnostic, SourceFile, Sources};
+use crate::base::{Code, Diagnostic, SourceFile, Sources, Tensor};
 use crate::pipeline::Language;
+use crate::runtime::tensor_file;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -16,43 +19,6 @@ pub fn is_python(path: &Path) -> bool {
     SourceFile::is_named_python(&path.to_string_lossy())
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Encoding {
-    Utf8,
-    /// What a Windows shell's `>` writes.
-    Utf16 {
-        big_endian: bool,
-    },
-}
-
-impl Encoding {
-    /// The text, in which a byte-order mark is kept, or as much as there is before a bad byte.
-    fn decode(bytes: Vec<u8>) -> (Encoding, Result<String, String>) {
-        let big_endian = bytes.starts_with(&[0xFE, 0xFF]);
-        if !big_endian && !bytes.starts_with(&[0xFF, 0xFE]) {
-            let valid = |error: std::string::FromUtf8Error| {
-                String::from_utf8_lossy(&error.as_bytes()[..error.utf8_error().valid_up_to()]).into_owned()
-            };
-            return (Encoding::Utf8, String::from_utf8(bytes).map_err(valid));
-        }
-        let (pairs, odd) = bytes.as_chunks();
-        let units =
-            pairs.iter().map(|&pair| if big_endian { u16::from_be_bytes(pair) } else { u16::from_le_bytes(pair) });
-        let text: String = char::decode_utf16(units).map_while(Result::ok).collect();
-        let is_whole = odd.is_empty() && text.encode_utf16().count() == pairs.len();
-        (Encoding::Utf16 { big_endian }, if is_whole { Ok(text) } else { Err(text) })
-    }
-
-    pub fn encode(self, text: &str) -> Vec<u8> {
-        match self {
-            Encoding::Utf8 => text.into(),
-            Encoding::Utf16 { big_endian } => {
-                text.encode_utf16().flat_map(if big_endian { u16::to_be_bytes } else { u16::to_le_bytes }).collect()
-            }
-        }
-    }
-}
-
 pub struct Input {
     pub file: Arc<SourceFile>,
     pub encoding: Encoding,
@@ -60,36 +26,84 @@ pub struct Input {
     pub refusal: Option<Diagnostic>,
 }
 
-pub fn read(path: &Path, sources: &mut Sources) -> Result<Input, Failure> {
-    let mut bytes = Vec::new();
-    let most = SourceFile::MAX_BYTES as u64;
-    let outcome = match is_stdin(path) {
-        true => io::stdin().take(most + 1).read_to_end(&mut bytes).map(|length| length as u64),
-        false => std::fs::File::open(path).and_then(|file| match file.metadata()?.len() {
-            length if length > most => Ok(length),
-            length => {
-                bytes.reserve_exact(length as usize + 1);
-                file.take(most + 1).read_to_end(&mut bytes).map(|length| length as u64)
-            }
-        }),
-    };
-    let length = outcome.map_err(|error| unreadable(path, &error))?;
-    let name = if is_stdin(path) { "<stdin>".to_owned() } else { path.display().to_string() };
-    if length > most {
-        let file = sources.add(name, "");
-        let refusal = Diagnostic::file_too_large(&file);
-        return Ok(Input { file, encoding: Encoding::Utf8, refusal: Some(refusal) });
+/// What a file has.
+enum Content {
+    Whole(Vec<u8>),
+    /// Its first bytes, which are enough to refuse it.
+    Refused(Vec<u8>),
+    TooLarge,
+}
+
+/// Reads no more than `most` bytes, and only the first few unless those `may_do`. It may be a pipe that never ends.
+fn content(mut file: impl Read, size: u64, most: u64, may_do: fn(&[u8]) -> bool) -> io::Result<Content> {
+    const HEAD: u64 = 4 << 10;
+    const PIECE: u64 = 4 << 20;
+    if size > most {
+        return Ok(Content::TooLarge);
     }
-    let (encoding, text) = Encoding::decode(bytes);
-    let is_text = text.is_ok();
-    let file = sources.add(name, text.unwrap_or_else(|start| start + "\u{FFFD}"));
-    let refusal = (!is_text).then(|| {
-        let bad = file.span(file.text.len() - '\u{FFFD}'.len_utf8()..file.text.len());
-        Diagnostic::error(Code::SyntaxError, bad, "this file is not UTF-8 text")
-            .here("the first byte that is not")
-            .help("if it is a program, save it as UTF-8")
-    });
-    Ok(Input { file, encoding, refusal })
+    let mut bytes = Vec::with_capacity(HEAD as usize);
+    let mut total = file.by_ref().take(HEAD).read_to_end(&mut bytes)? as u64;
+    if !may_do(&bytes) {
+        return Ok(Content::Refused(bytes));
+    }
+    // One vector that doubled as it grew would need three times the memory before it reached the limit.
+    let (mut pieces, mut wanted) = (Vec::new(), HEAD);
+    while total == wanted {
+        let length = if size >= total { size - total + 1 } else { total.min(PIECE) };
+        bytes.reserve_exact(length as usize);
+        wanted += length;
+        total += file.by_ref().take(length).read_to_end(&mut bytes)? as u64;
+        if total > most {
+            return Ok(Content::TooLarge);
+        }
+        pieces.push(std::mem::take(&mut bytes));
+    }
+    Ok(Content::Whole(if pieces.len() > 1 { pieces.concat() } else { pieces.pop().unwrap_or(bytes) }))
+}
+
+fn content_of(path: &Path, most: u64, may_do: fn(&[u8]) -> bool) -> Result<Content, Failure> {
+    let outcome = match is_stdin(path) {
+        true => content(io::stdin(), 0, most, may_do),
+        false => std::fs::File::open(path).and_then(|file| content(&file, file.metadata()?.len(), most, may_do)),
+    };
+    outcome.map_err(|error| unreadable(path, &error))
+}
+
+pub fn read(path: &Path, sources: &mut Sources) -> Result<Input, Failure> {
+    let name = if is_stdin(path) { "<stdin>".to_owned() } else { path.display().to_string() };
+    let may_be_text = |head: &[u8]| Encoding::of(head) != Encoding::Utf8 || !head.contains(&0);
+    let (bytes, is_binary) = match content_of(path, SourceFile::MAX_BYTES as u64, may_be_text)? {
+        Content::Whole(bytes) => (bytes, false),
+        Content::Refused(head) => (head.into_iter().take_while(|&byte| byte != 0).collect(), true),
+        Content::TooLarge => {
+            let file = sources.add(name, "");
+            return Ok(Input { refusal: Some(Diagnostic::file_too_large(&file)), file, encoding: Encoding::Utf8 });
+        }
+    };
+    let encoding = Encoding::of(&bytes);
+    match encoding.decode(bytes) {
+        Ok(text) if !is_binary => Ok(Input { file: sources.add(name, uncoloured(text)), encoding, refusal: None }),
+        Ok(start) | Err(start) => {
+            let bad = start.len();
+            let file = sources.add(name, start + "\u{FFFD}");
+            let error =
+                Diagnostic::error(Code::SyntaxError, file.span(bad..file.text.len()), "this file is not UTF-8 text");
+            let error = error.here("the first byte that is not").help("if it is a program, save it as UTF-8");
+            Ok(Input { file, encoding, refusal: Some(error) })
+        }
+    }
+}
+
+/// The tensors in a file of any format.
+pub fn read_tensors(path: &Path) -> Result<(tensor_file::Format, Vec<(String, Tensor)>), Failure> {
+    let outcome = match content_of(path, tensor_file::MAX_BYTES, |head| tensor_file::Format::of_start(head).is_ok())? {
+        Content::Whole(bytes) | Content::Refused(bytes) => tensor_file::read(&bytes),
+        Content::TooLarge => Err(Error::limit(format!("it is larger than {} GiB", tensor_file::MAX_BYTES >> 30))),
+    };
+    outcome.map_err(|Error { message, too_large }| {
+        let message = format!("cannot read `{}`: {message}", path.display());
+        if too_large { Failure::limit(message) } else { Failure::usage(message) }
+    })
 }
 
 fn unreadable(path: &Path, error: &io::Error) -> Failure {
@@ -105,7 +119,14 @@ fn unreadable(path: &Path, error: &io::Error) -> Failure {
     }
 }
 
-/// Writes a file whole or not at all. One that exists keeps its permissions, and a link its target.
+/// Where a chain of symbolic links ends, even if there is no file there yet.
+fn followed(path: &Path) -> io::Result<PathBuf> {
+    let next = |link: &PathBuf| Some(link.parent()?.join(link.read_link().ok()?));
+    let end = std::iter::successors(Some(path.to_owned()), next).take(40).find(|path| !path.is_symlink());
+    end.ok_or_else(|| io::Error::other("there are too many levels of symbolic links"))
+}
+
+/// Writes a file whole or not at all. One that exists keeps its permissions and owner, and a link its target.
 pub fn write(path: &Path, bytes: &[u8]) -> Result<(), Failure> {
     let attempt = || -> io::Result<()> {
         let existing = std::fs::metadata(path).ok();
@@ -116,13 +137,22 @@ pub fn write(path: &Path, bytes: &[u8]) -> Result<(), Failure> {
         if existing.as_ref().is_some_and(|metadata| metadata.permissions().readonly()) {
             return Err(io::Error::other("the file is read-only"));
         }
-        let real = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        let real = followed(path)?;
         let folder = real.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         let mut draft = tempfile::Builder::new()
             .prefix(".irc-")
             .make_in(folder, |draft| std::fs::File::create_new(draft))
             .map_err(|error| io::Error::from(error.kind()))?;
-        existing.map(|metadata| draft.as_file().set_permissions(metadata.permissions())).transpose()?;
+        if let Some(metadata) = existing {
+            #[cfg(unix)]
+            {
+                use std::os::unix::fs::{MetadataExt, fchown};
+                // Only root may give a file away, and others may choose among their own groups.
+                _ = fchown(draft.as_file(), None, Some(metadata.gid()));
+                _ = fchown(draft.as_file(), Some(metadata.uid()), None);
+            }
+            draft.as_file().set_permissions(metadata.permissions())?;
+        }
         draft.as_file_mut().write_all(bytes)?;
         draft.as_file().sync_data()?;
         draft.persist(&real).map(drop).map_err(|error| error.error)

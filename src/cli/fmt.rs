@@ -1,13 +1,13 @@
 //! `irc fmt`.
 
 use super::console::Style;
+use super::encoding::Encoding;
 use super::watcher::unified_diff;
 use super::{Console, Failure, Outcome, Verdict, files};
 use crate::base::text::count;
 use crate::base::{Diagnostic, SourceFile, Sources};
 use crate::fmt;
 use crate::pipeline::Language;
-use rayon::prelude::*;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -24,7 +24,7 @@ pub struct Args {
 struct Formatted {
     sources: Sources,
     file: Arc<SourceFile>,
-    encoding: files::Encoding,
+    encoding: Encoding,
     text: Result<String, Vec<Diagnostic>>,
 }
 
@@ -45,13 +45,7 @@ fn format_file(path: &Path, style: Style) -> Result<Formatted, Failure> {
 
 pub fn run(args: Args, console: &mut Console) -> Outcome {
     let paths = files::expand(&args.paths.iter().map(|path| console.resolve(path)).collect::<Vec<_>>(), false)?;
-    let format = |path: &PathBuf| {
-        console.progress.say(|| format!("formatting {}", path.display()));
-        format_file(path, console.style)
-    };
-    // Starting threads would take longer than formatting one file.
-    let results: Vec<_> =
-        if paths.len() == 1 { paths.iter().map(format).collect() } else { paths.par_iter().map(format).collect() };
+    let results = console.for_each("formatting", &paths, |path| format_file(path, console.style));
 
     let (mut changed, mut broken, mut failures) = (0, 0, Vec::new());
     for (path, result) in paths.iter().zip(results) {
@@ -79,6 +73,7 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
         });
         failures.extend(delivered.err());
     }
+    console.finish();
     let counts = [(changed, if args.check { "would change" } else { "formatted" }), (broken, "skipped for errors")];
     let counts = counts.into_iter().filter(|(number, _)| *number > 0);
     let summary: Vec<String> = counts.map(|(number, what)| format!("{} {what}", count(number, "file"))).collect();
@@ -88,7 +83,5 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
     let verdict = Verdict::good_if(broken == 0 && !(args.check && changed > 0));
     // The verdict holds even if nobody read the diff to its end.
     failures.retain(|failure| !matches!(failure, Failure::ClosedPipe));
-    let last = failures.pop();
-    failures.iter().for_each(|failure| console.log(&failure.render(console.has_color())));
-    last.map_or(Ok(verdict), Err)
+    console.conclude(verdict, failures)
 }

@@ -10,6 +10,7 @@ mod cpu;
 mod devices;
 mod diff;
 mod dump;
+mod encoding;
 mod execute;
 mod failure;
 mod files;
@@ -38,6 +39,7 @@ mod watcher;
 use clap::{CommandFactory, Parser, Subcommand};
 use console::{Console, Style};
 use failure::Failure;
+pub use failure::{ALLOCATOR, Allocator};
 use std::process::ExitCode;
 
 /// Reads, checks, transforms, prints and runs Apache TVM's TIR and Relay, without Python.
@@ -144,9 +146,7 @@ impl Command {
     /// Runs the command, with a panic reported as a fault.
     fn run_guarded(self, console: &mut Console) -> Outcome {
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.run(console)));
-        outcome.unwrap_or_else(|panic| {
-            Err(Failure::fault(format!("irc failed: {}", crate::base::text::panic_message(&*panic))))
-        })
+        outcome.unwrap_or_else(|panic| Err(Failure::of_panic(crate::base::text::panic_message(&*panic))))
     }
 }
 
@@ -157,7 +157,9 @@ pub fn main() -> ExitCode {
         std::panic::set_hook(Box::new(|_| {}));
     }
     let mut console = Console::terminal(style);
-    match command.run_guarded(&mut console) {
+    let outcome = command.run_guarded(&mut console);
+    console.finish();
+    match outcome {
         Ok(Verdict::Good) => ExitCode::SUCCESS,
         Ok(Verdict::Bad) => ExitCode::FAILURE,
         Err(failure) => {

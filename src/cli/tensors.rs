@@ -1,5 +1,6 @@
 //! Tensors from files, flags and seeds, and matching them with a function's parameters.
 
+use super::files::read_tensors;
 use super::{Console, Failure};
 use crate::base::scalar::Scalar;
 use crate::base::text::{listed, nearest};
@@ -8,7 +9,7 @@ use crate::interp::OPEN_SIZE;
 use crate::relay::ty::{Dim, TensorType};
 use crate::runtime::{random, tensor_file};
 use indexmap::IndexMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 /// What the user gave for one name.
@@ -26,17 +27,12 @@ pub struct Inputs {
     symbols: Vec<(Arc<crate::relay::ty::Symbol>, usize, String)>,
 }
 
-fn read(path: &Path, console: &Console) -> Result<(tensor_file::Format, Vec<(String, Tensor)>), Failure> {
-    let bytes = std::fs::read(console.resolve(path)).map_err(|error| Failure::io("read", path, &error))?;
-    tensor_file::read(&bytes).map_err(|why| Failure::usage(format!("cannot read `{}`: {why}", path.display())))
-}
-
 impl Inputs {
     /// A later tensor of the same name replaces an earlier one.
     pub fn from_files(paths: &[PathBuf], console: &Console) -> Result<Inputs, Failure> {
         let mut inputs = Inputs::default();
         for path in paths {
-            let (format, tensors) = read(path, console)?;
+            let (format, tensors) = read_tensors(&console.resolve(path))?;
             if format == tensor_file::Format::Npy {
                 return Err(Failure::usage(format!("`{}` holds one tensor with no name", path.display()))
                     .with_help(format!("write `--input NAME={}`", path.display())));
@@ -54,7 +50,7 @@ impl Inputs {
         let flag = value.to_lowercase().parse::<bool>().ok().map(Scalar::from);
         let given = match flag.or(value.parse().ok().map(Scalar::Int)).or(value.parse().ok().map(Scalar::Float)) {
             Some(number) => Given::Number(number),
-            None => match <[_; 1]>::try_from(read(value.as_ref(), console)?.1) {
+            None => match <[_; 1]>::try_from(read_tensors(&console.resolve(value.as_ref()))?.1) {
                 Ok([(_, tensor)]) => Given::Tensor(tensor),
                 Err(_) => {
                     return Err(Failure::usage(format!("`{value}` does not hold exactly one tensor"))

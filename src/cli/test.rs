@@ -1,12 +1,12 @@
 //! `irc test`: snapshot tests, as docs/testing.md describes them.
 
-use super::console::Capture;
+use super::console::{Capture, MAX_SHOWN};
+use super::encoding::Encoding;
 use super::watcher::unified_diff;
 use super::{Cli, Command, Console, Failure, Outcome, Verdict, files};
 use crate::base::text::count;
 use crate::base::{Diagnostic, Sources};
 use clap::Parser;
-use rayon::prelude::*;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -30,11 +30,8 @@ enum Ending {
 pub fn run(args: Args, console: &mut Console) -> Outcome {
     let paths = files::expand(&args.paths, true)?;
     let color = console.has_color();
-    let run_one = |path: &PathBuf| {
-        console.progress.say(|| format!("testing {}", path.display()));
-        run_test(path, args.bless, color)
-    };
-    let endings = paths.par_iter().map(run_one).collect::<Result<Vec<Ending>, Failure>>()?;
+    let endings = console.for_each("testing", &paths, |path| run_test(path, args.bless, color));
+    let endings = endings.into_iter().collect::<Result<Vec<Ending>, Failure>>()?;
 
     let mut report = String::new();
     let (mut passed, mut failed, mut blessed, mut skipped) = (0, 0, 0, 0);
@@ -63,7 +60,11 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
 
 fn run_test(path: &Path, bless: bool, color: bool) -> Result<Ending, Failure> {
     let input = files::read(path, &mut Sources::default())?;
-    let text = input.file.text.trim_start_matches('\u{FEFF}');
+    if let Some(refusal) = input.refusal.as_ref().filter(|_| !input.file.is_python) {
+        return Ok(Ending::Failed(format!("{}\n", refusal.message)));
+    }
+    let normal = |text: &str| text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n").replace('\r', "\n");
+    let text = &normal(&input.file.text);
     let commands: Vec<&str> =
         text.lines().filter_map(|line| comment(line.trim_start())?.trim_start().strip_prefix("RUN:")).collect();
     if commands.is_empty() {
@@ -81,12 +82,16 @@ fn run_test(path: &Path, bless: bool, color: bool) -> Result<Ending, Failure> {
     let expected_path = path.with_added_extension("out");
     let stored =
         if expected_path.exists() { Some(files::read(&expected_path, &mut Sources::default())?) } else { None };
-    let normal = |text: &str| text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n");
     let (expected, output) =
         (stored.as_ref().map_or(String::new(), |stored| normal(&stored.file.text)), normal(&capture.output));
     if expected != output && bless && problems.is_empty() {
-        let output = output.replace('\n', stored.as_ref().unwrap_or(&input).file.newline());
-        files::write(&expected_path, output.as_bytes())?;
+        let mark = if stored.as_ref().is_some_and(|stored| stored.file.text.starts_with('\u{FEFF}')) {
+            "\u{FEFF}"
+        } else {
+            ""
+        };
+        let output = mark.to_owned() + &output.replace('\n', stored.as_ref().unwrap_or(&input).file.newline());
+        files::write(&expected_path, &stored.map_or(Encoding::Utf8, |stored| stored.encoding).encode(&output))?;
         return Ok(Ending::Blessed);
     }
     if expected != output && !bless {
@@ -159,21 +164,26 @@ fn expectations(text: &str) -> Vec<Expectation<'_>> {
 fn compare_diagnostics(text: &str, name: &str, capture: &Capture) -> String {
     let expected = expectations(text);
     let mut is_met = vec![false; expected.len()];
-    let mut problems = String::new();
-    for (index, (file, line, diagnostic, shown)) in capture.diagnostics.iter().enumerate() {
+    let mut problems = Vec::new();
+    let mut seen = rustc_hash::FxHashSet::default();
+    for (file, line, diagnostic, shown) in &capture.diagnostics {
         // Two `RUN:` lines may both report it.
-        let repeats = capture.diagnostics[..index].iter().rev().take(1000).any(|(.., earlier)| earlier == shown);
+        let repeats = !seen.insert(shown);
         let fits = |at: &usize| {
             !is_met[*at] && Path::new(file) == Path::new(name) && expected[*at].is_met_by(*line, diagnostic)
         };
         match (0..expected.len()).filter(fits).max_by_key(|&at| expected[at].words.len()) {
             _ if repeats => {}
             Some(at) => is_met[at] = true,
-            None => problems += &format!("this was not expected:\n{shown}"),
+            None => problems.push(format!("this was not expected:\n{shown}")),
         }
     }
     for (Expectation { line, kind, words }, _) in expected.iter().zip(is_met).filter(|(_, is_met)| !is_met) {
-        problems += &format!("{name}:{line}: this was expected, and did not come: {kind} {words}\n");
+        problems.push(format!("{name}:{line}: this was expected, and did not come: {kind} {words}\n"));
     }
-    problems
+    if problems.len() > MAX_SHOWN {
+        let hidden = problems.split_off(MAX_SHOWN).len();
+        problems.push(format!("... and {} not shown\n", count(hidden, "problem")));
+    }
+    problems.concat()
 }

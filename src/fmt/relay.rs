@@ -104,11 +104,16 @@ fn roles(words: &[Word]) -> Vec<Role> {
     roles
 }
 
+/// Whether it is a `//` comment or a Markdown fence.
+fn ends_its_line(word: &Word) -> bool {
+    word.token == Token::Comment && !word.text.starts_with("/*")
+}
+
 /// The space between two words on a line. `code` is the last word before `word` that is not a comment.
 fn space(code: (&Word, Role), follows_comment: bool, word: &Word, role: Role) -> &'static str {
     let is_glued = matches!(code.1, Role::Open(Shape::List) | Role::Negation | Role::KeywordAssign);
     let has_space = match (word.token, role) {
-        (Token::Comment, _) if word.text.starts_with("//") => return "  ",
+        (Token::Comment, _) if ends_its_line(word) => return "  ",
         (Token::Comment, _) => follows_comment || !is_glued,
         (Token::Comma | Token::Semicolon | Token::Colon, _) | (_, Role::Close(Shape::List) | Role::KeywordAssign) => {
             false
@@ -176,8 +181,7 @@ pub fn lay_out(file: &SourceFile, words: &[Word]) -> String {
         match role {
             Role::Comment => continue,
             Role::Open(shape) => {
-                let ends_line =
-                    words.get(index + 1).is_some_and(|next| next.breaks() > 0 || next.text.starts_with("//"));
+                let ends_line = words.get(index + 1).is_some_and(|next| next.breaks() > 0 || ends_its_line(next));
                 open.push((shape, page.open(shape != Shape::List || ends_line, STEP)));
             }
             Role::Close(_) => {

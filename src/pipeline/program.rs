@@ -26,7 +26,7 @@ impl Language {
         }
         let starts = |marks: &[&str]| {
             file.text
-                .lines()
+                .split(['\n', '\r'])
                 .any(|line| marks.iter().any(|mark| line.trim_start_matches(['\u{FEFF}', ' ', '\t']).starts_with(mark)))
         };
         let by_content = || match !file.text.contains("prim_func")

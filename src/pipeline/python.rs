@@ -3,7 +3,6 @@
 use super::Purpose;
 use crate::base::text::{listed, nearest};
 use crate::base::{Diagnostic, Severity, SourceFile, Span, Target, diagnostic};
-
 use crate::tir::analysis::calls::callees;
 use crate::tir::ir::{Module, Name};
 use crate::tir::parse::host::{self, Script, Scripts, is_set_aside};
@@ -86,7 +85,10 @@ fn reached(module: &Module, first: &str) -> FxHashSet<Name> {
 
 /// The program that `entry` names, or else the only one. A module's function comes with those that it calls.
 pub fn pick(file: &SourceFile, entry: Option<&str>, purpose: Purpose) -> Result<Picked, NoPick> {
-    let mut scripts = host::read(file, purpose == Purpose::Transform, None).all;
+    let Scripts { all: mut scripts, diagnostics, .. } = host::read(file, purpose == Purpose::Transform, None);
+    if scripts.is_empty() && !diagnostics.is_empty() {
+        return Ok(Picked { module: Module::default(), function: None, diagnostics });
+    }
     let (script, member) = choose(file, &scripts, entry)?;
     let Script { mut module, mut diagnostics, name, .. } = scripts.swap_remove(script);
     let function = member.map(|member| Name::from(&file.text[member.range()]));

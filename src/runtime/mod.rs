@@ -1,5 +1,6 @@
 //! What running a program needs in either language: tensors, and the devices that run kernels.
 
+pub mod allocator;
 pub mod cuda;
 pub mod device;
 #[cfg(feature = "llvm")]

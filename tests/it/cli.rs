@@ -113,44 +113,6 @@ fn a_failed_command_leaves_its_output_file_alone() {
 }
 
 #[test]
-fn fix_keeps_the_style_of_the_file() {
-    let styled = |text: String| {
-        format!(
-            "\u{FEFF}{}",
-            text.replace("    ", "\t").replace('\n', "\r\n").replace("T.", "Tx.").replace("as T", "as Tx")
-        )
-    };
-    let folder = Folder::with(&[("a.tir", &styled(example("conv2d_relu.tir")))]);
-    let ran = folder.irc(&["check", ".", "--fix"]);
-    assert_eq!((ran.status, &*ran.err), (0, "1 file checked: 1 fix applied\n"));
-    assert_eq!(folder.read("a.tir"), styled(example("conv2d_relu.tir.out")));
-}
-
-#[cfg(unix)]
-#[test]
-fn fix_keeps_permissions_and_links() {
-    use std::os::unix::fs::{PermissionsExt, symlink};
-    let folder = Folder::with(&[("real.tir", &example("conv2d_relu.tir"))]);
-    std::fs::set_permissions(folder.path("real.tir"), PermissionsExt::from_mode(0o640)).unwrap();
-    symlink("real.tir", folder.path("link.tir")).unwrap();
-    assert_eq!(folder.irc(&["check", "link.tir", "--fix"]).status, 0);
-    assert!(folder.path("link.tir").is_symlink());
-    assert_eq!(folder.read("real.tir"), example("conv2d_relu.tir.out"));
-    assert_eq!(folder.path("real.tir").metadata().unwrap().permissions().mode() & 0o777, 0o640);
-}
-
-#[test]
-fn other_encodings_are_read_or_located() {
-    let folder = Folder::with(&[]);
-    let wide: Vec<u8> =
-        format!("\u{FEFF}{}", example("matmul.tir")).encode_utf16().flat_map(u16::to_le_bytes).collect();
-    std::fs::write(folder.path("wide.tir"), wide).unwrap();
-    std::fs::write(folder.path("binary.tir"), b"\n\nab\xC0\x00").unwrap();
-    assert_eq!(folder.irc(&["print", "wide.tir"]).out, example("matmul.tir.out"));
-    assert_has(&folder.irc(&["print", "binary.tir", "--format", "short"]).err, "binary.tir:3:3: error[syntax-error]");
-}
-
-#[test]
 fn a_closed_pipe_ends_quietly() {
     let mut child = command(Path::new(ROOT), &["print", "-"]).spawn().unwrap();
     drop(child.stdout.take());

@@ -133,18 +133,6 @@ fn standard_input_goes_to_standard_output() {
     }
 }
 
-#[test]
-fn line_endings_the_mark_and_the_encoding_are_kept() {
-    let windows = |text: &str| format!("\u{FEFF}{}", text.replace('\n', "\r\n"));
-    let wide = |text: &str| windows(text).encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<u8>>();
-    let folder = Folder::with(&[("a.tir", &windows(MESSY)), ("b.relay", &windows("// b\ndef @f(){%0=1;%0}"))]);
-    std::fs::write(folder.path("c.tir"), wide(MESSY)).unwrap();
-    assert_eq!(folder.irc(&["fmt", "."]).status, 0);
-    assert_eq!(folder.read("a.tir"), windows(TIDY));
-    assert_eq!(folder.read("b.relay"), windows("// b\ndef @f() {\n  %0 = 1;\n  %0\n}\n"));
-    assert_eq!(std::fs::read(folder.path("c.tir")).unwrap(), wide(TIDY));
-}
-
 #[cfg(unix)]
 #[test]
 fn permissions_are_kept_and_a_tidy_file_is_not_rewritten() {

@@ -2,6 +2,7 @@
 
 mod bodies;
 mod build;
+mod capped;
 mod cli;
 mod cuda;
 mod devices;
@@ -27,5 +28,6 @@ mod random;
 mod reduce;
 mod relay;
 mod report;
+mod saved;
 mod snapshots;
 mod support;

@@ -51,6 +51,20 @@ impl Folder {
     pub fn irc(&self, args: &[&str]) -> Ran {
         irc_in(self.0.path(), args, "")
     }
+
+    /// Runs a script of `sh`, in which `$IRC` is the program. A signal gives the status -1.
+    #[cfg(target_os = "linux")]
+    pub fn shell(&self, script: &str) -> Ran {
+        let mut shell = Command::new("sh");
+        let output =
+            shell.args(["-c", script]).env("IRC", env!("CARGO_BIN_EXE_irc")).current_dir(&self.0).output().unwrap();
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Ran { status: output.status.code().unwrap_or(-1), out: text(&output.stdout), err: text(&output.stderr) }
+    }
+
+    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        std::fs::write(self.path(name), bytes).unwrap();
+    }
 }
 
 pub fn example(name: &str) -> String {

@@ -124,7 +124,7 @@ fn known_mistake(source: &str, line: &Scan, token: Token, range: Range) -> Optio
     let closed_later = line.open.is_empty()
         && matches!(line.tokens.last(), Some((Token::RParen | Token::RBracket | Token::RBrace, _)));
     match token {
-        Token::Stray => Some(crate::stray(source, range)),
+        Token::Stray => Some(crate::stray(source, range.start)),
         Token::UnclosedStr => Some(SyntaxError::malformed(range, "this string is never closed")),
         Token::OtherStr => unsupported("an f-string or a bytes literal"),
         Token::Reserved => unsupported(&format!("Python's `{text}`")),

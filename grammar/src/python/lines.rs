@@ -134,7 +134,10 @@ impl Iterator for Lines<'_> {
 pub fn indent_at(source: &str, offset: u32) -> u32 {
     let before = &source.as_bytes()[..offset as usize];
     let blank = before.iter().rev().take_while(|&&byte| byte == b' ' || byte == b'\t').count();
-    before[before.len() - blank..]
+    let width = before[before.len() - blank..]
         .iter()
-        .fold(0u32, |width, &byte| if byte == b'\t' { width | 7 } else { width }.saturating_add(1))
+        .fold(0u32, |width, &byte| if byte == b'\t' { width | 7 } else { width }.saturating_add(1));
+    // A no-break space is an error of its own, which must not also put its line in the wrong body.
+    let odd = source[offset as usize..].chars().take_while(|&c| c.is_whitespace() && !c.is_control());
+    width.saturating_add(odd.count() as u32)
 }

@@ -36,8 +36,16 @@ pub fn tokens(source: &str) -> impl Iterator<Item = (Token, Range)> {
 /// Parses a whole file. There is always a tree; a line with a mistake is [`StmtKind::Broken`].
 pub fn parse(source: &str) -> (Tree<'_>, Vec<SyntaxError>) {
     let mut builder = builder::Builder::new(source);
-    let errors = add_part(&mut builder, &[Range::new(0, source.len() as u32)]).errors;
+    let errors = match too_long(source) {
+        Some(error) => vec![error],
+        None => add_part(&mut builder, &[Range::new(0, source.len() as u32)]).errors,
+    };
     (builder.tree, errors)
+}
+
+/// The error for a file with more than [`crate::MAX_TOKENS`].
+pub fn too_long(source: &str) -> Option<SyntaxError> {
+    crate::too_long(source, tokens(source))
 }
 
 /// Statements that were parsed apart from the rest of their file. [`Tree::suite`] gives them.

@@ -1,6 +1,6 @@
 //! The lexer.
 
-use crate::name;
+use crate::{fence, name};
 use logos::{Lexer, Logos};
 
 #[derive(Logos, Clone, Copy, Debug, PartialEq, Eq)]
@@ -9,7 +9,8 @@ use logos::{Lexer, Logos};
 #[rustfmt::skip]
 pub enum Token {
     #[regex(r"\r\n|\r|\n")] Newline,
-    #[token("#", skip_comment)] Comment,
+    #[token("#", skip_comment)]
+    #[token("```", fence::skip)] Comment,
     #[regex(r"[_a-zA-Z][_a-zA-Z0-9]*")] Name,
     #[regex(r"[0-9][0-9_]*|0[xX][0-9a-fA-F_]+|0[oO][0-7_]+|0[bB][01_]+")] Int,
     #[regex(r"([0-9][0-9_]*\.([0-9][0-9_]*)?|\.[0-9][0-9_]*)([eE][+-]?[0-9][0-9_]*)?")]

@@ -44,7 +44,7 @@ fn describe(
     let starts_a_statement =
         matches!(found, Some((Token::Local | Token::Let | Token::Name | Token::Global | Token::If | Token::Match, _)));
     match (found, unclosed(before)) {
-        (Some((Token::Stray, range)), _) => crate::stray(source, range),
+        (Some((Token::Stray, range)), _) => crate::stray(source, range.start),
         (Some((Token::Unclosed, range)), _) => {
             SyntaxError::malformed(Range::new(range.start, range.start + 1), "this is never closed")
         }

@@ -34,8 +34,11 @@ pub fn tokens(source: &str, range: Range) -> impl Iterator<Item = (Token, Range)
 pub fn parse(source: &str) -> (Tree<'_>, Vec<SyntaxError>) {
     let mut tree = Tree { source, ..Tree::default() };
     let (mut item, mut errors) = (Vec::new(), Vec::new());
-    let mut depth = 0;
-    for (token, range) in tokens(source, Range::new(0, source.len() as u32)) {
+    let (mut depth, whole) = (0, Range::new(0, source.len() as u32));
+    if let Some(error) = crate::too_long(source, tokens(source, whole)) {
+        return (tree, vec![error]);
+    }
+    for (token, range) in tokens(source, whole) {
         let is_after_definition = depth == 0
             && matches!(item[..], [(Token::Def | Token::Type, _), .., (Token::RBrace, _)])
             && token != Token::Colon;
@@ -49,7 +52,7 @@ pub fn parse(source: &str) -> (Tree<'_>, Vec<SyntaxError>) {
         match token {
             Token::Comment | Token::Extern => continue,
             Token::Version if tree.items.is_empty() && item.is_empty() => tree.version = Some(range),
-            Token::Metadata => tree.metadata = Some(Range::new(range.end, source.len() as u32)),
+            Token::Metadata => tree.metadata = Some(Range::new(range.end, crate::fence::end_of_code(source) as u32)),
             Token::Version => item.push((Token::Stray, range)),
             Token::Type if depth > 0 => item.push((Token::Name, range)),
             _ => item.push((token, range)),

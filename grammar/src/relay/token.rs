@@ -1,6 +1,6 @@
 //! The lexer.
 
-use crate::name;
+use crate::{fence, name};
 use logos::{Lexer, Logos};
 
 #[derive(Logos, Clone, Copy, Debug, PartialEq, Eq)]
@@ -8,6 +8,7 @@ use logos::{Lexer, Logos};
 #[rustfmt::skip]
 pub enum Token {
     #[token("//", line_comment)]
+    #[token("```", fence::skip)]
     #[token("/*", block_comment)] Comment,
     #[regex(r#"#\[[ ]*version[^\]\n]*\]|v0\.0\.[0-9]+"#)] Version,
     /// Everything after it is JSON.

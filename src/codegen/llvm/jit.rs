@@ -26,8 +26,9 @@ fn layout(bytes: i64) -> Option<Layout> {
 
 /// The program's allocator keeps freed blocks for reuse, so it serves as the pool.
 extern "C" fn allocate(bytes: i64) -> *mut u8 {
+    let Some(layout) = layout(bytes) else { return std::ptr::null_mut() };
     // SAFETY: the size is not zero.
-    layout(bytes).map_or(std::ptr::null_mut(), |layout| unsafe { std::alloc::alloc(layout) })
+    crate::base::memory::fallibly(|| unsafe { std::alloc::alloc(layout) })
 }
 
 unsafe extern "C" fn free(memory: *mut u8, bytes: i64) {

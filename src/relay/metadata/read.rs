@@ -8,6 +8,7 @@ use crate::relay::ty::{Name, Symbol};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
+use serde::de::{Deserializer, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -15,6 +16,8 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 const MAX_DEPTH: usize = 32;
+const MAX_NODES: usize = 1 << 21;
+const TOO_MANY_NODES: &str = "the metadata has too many nodes";
 
 /// Entries are trees, so a shared list is copied for each use. This bounds the total, as does the JSON's length.
 const MAX_ENTRIES: usize = 1 << 22;
@@ -49,7 +52,7 @@ impl std::borrow::Borrow<str> for Text<'_> {
 #[serde(expecting = "an object with `root` and `nodes`")]
 struct Graph<'a> {
     root: usize,
-    #[serde(borrow)]
+    #[serde(borrow, deserialize_with = "nodes")]
     nodes: Vec<Node<'a>>,
     #[serde(borrow, default)]
     b64ndarrays: Vec<Text<'a>>,
@@ -69,6 +72,30 @@ struct Node<'a> {
     #[serde(borrow)]
     keys: Vec<Text<'a>>,
     data: Vec<usize>,
+}
+
+/// A node takes fifty times the memory of `{}`, so reading stops at the first that is past the limit.
+fn nodes<'de: 'a, 'a, D: Deserializer<'de>>(input: D) -> std::result::Result<Vec<Node<'a>>, D::Error> {
+    struct Nodes;
+    impl<'de> Visitor<'de> for Nodes {
+        type Value = Vec<Node<'de>>;
+
+        fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+            out.write_str("a list of nodes")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> std::result::Result<Self::Value, A::Error> {
+            let mut all = Vec::new();
+            while let Some(node) = items.next_element()? {
+                if all.len() == MAX_NODES {
+                    return Err(serde::de::Error::custom(TOO_MANY_NODES));
+                }
+                all.push(node);
+            }
+            Ok(all)
+        }
+    }
+    input.deserialize_seq(Nodes)
 }
 
 impl Node<'_> {
@@ -111,6 +138,9 @@ fn syntax_error(json: &str, error: &serde_json::Error) -> MetadataError {
     let text = error.to_string();
     // Its line and column count from the start of the JSON, not of the file.
     let cause = text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause);
+    if cause == TOO_MANY_NODES {
+        return MetadataError { offset, ..too_large(format!("{cause}: the most is {MAX_NODES}")) };
+    }
     MetadataError { offset, ..invalid(format!("the metadata is not JSON as TVM writes it: {cause:.200}")) }
 }
 
@@ -264,7 +294,7 @@ impl<'a> Reader<'a> {
         let Some(Text(text)) = self.graph.b64ndarrays.get(index) else {
             return Err(invalid(format!("the metadata refers to tensor {index}, which it does not have")));
         };
-        let bytes = BASE64_STANDARD.decode(text.trim_end()).map_err(|_| "it is not base64".to_owned().into());
+        let bytes = BASE64_STANDARD.decode(text.trim_end()).map_err(|_| "it is not base64".into());
         let tensor = bytes.and_then(|bytes| ndarray::read(&mut Cursor(&bytes))).map_err(|error| MetadataError {
             offset: text.as_bytes().first().map_or(0, |first| offset_in(self.json, first)),
             message: format!("tensor {index} of the metadata cannot be read: {}", error.message),

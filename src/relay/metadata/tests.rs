@@ -11,7 +11,7 @@ fn written(entries: impl IntoIterator<Item = Entry>) -> String {
 }
 
 fn constant() -> Entry {
-    Entry::Constant(Tensor::from_bytes(DType::INT32, vec![1], &[7, 0, 0, 0]).unwrap())
+    Entry::Constant(Tensor::from_scalars(DType::INT32, vec![1], [crate::base::scalar::Scalar::Int(7)]).unwrap())
 }
 
 /// Reads a graph whose `meta[key][0]` is the first of `nodes`, which is node 3.

@@ -5,7 +5,7 @@ use crate::base::{DType, text};
 use crate::relay::ty::{Dim, Name};
 use std::sync::Arc;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub enum AttrValue {
     None,
     Bool(bool),
@@ -19,6 +19,24 @@ pub enum AttrValue {
     List(Arc<[AttrValue]>),
     Device(Arc<crate::relay::device::Device>),
     Tensor(crate::base::Tensor),
+}
+
+/// Text has only one NaN, and `--inline-constants` has no box for an integer.
+impl PartialEq for AttrValue {
+    fn eq(&self, other: &AttrValue) -> bool {
+        use AttrValue::*;
+        match (self, other) {
+            (None, None) => true,
+            (Bool(a), Bool(b)) => a == b,
+            (Int(a) | Boxed(a), Int(b) | Boxed(b)) | (Wide(a), Wide(b)) => a == b,
+            (Float(a), Float(b)) => a == b || a.is_nan() && b.is_nan(),
+            (Str(a), Str(b)) => a == b,
+            (List(a), List(b)) => a == b,
+            (Device(a), Device(b)) => a == b,
+            (Tensor(a), Tensor(b)) => a == b,
+            _ => false,
+        }
+    }
 }
 
 impl AttrValue {

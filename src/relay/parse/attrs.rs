@@ -1,9 +1,8 @@
-//! Attributes, devices among them, in their present and their older spellings.
+//! The attributes of calls and functions.
 
 use super::{Outcome, Reader, Reported};
 use crate::base::text::{listed, nearest};
-use crate::base::{Code, Diagnostic, Span, Target};
-use crate::relay::device::{self, Device};
+use crate::base::{Code, Diagnostic, Span};
 use crate::relay::ir::*;
 use crate::relay::metadata::Entry;
 use crate::relay::ops::AttrValue;
@@ -126,85 +125,6 @@ impl<'t> Reader<'t> {
         })
     }
 
-    fn flag(&mut self, value: Option<Written>, default: bool) -> Outcome<bool> {
-        let Some(value) = value else { return Ok(default) };
-        match self.attr(value)? {
-            AttrValue::Bool(flag) => Ok(flag),
-            AttrValue::Int(number @ (0 | 1)) => Ok(number == 1),
-            _ => Err(self.error(Code::TypeMismatch, self.span(value.id), "expected `True` or `False`")),
-        }
-    }
-
-    /// A device from the metadata, written out, or given by its type or its name.
-    fn device(&mut self, written: Written) -> Outcome<Arc<Device>> {
-        let (id, span) = (written.id, self.span(written.id));
-        let kind = match self.tree[id].kind {
-            Syntax::Device => {
-                return written_device(self.tree.text(id))
-                    .map(Arc::new)
-                    .map_err(|message| self.error(Code::BadArgument, span, message));
-            }
-            _ => match self.attr(written)? {
-                AttrValue::Device(device) => return Ok(device),
-                AttrValue::Int(0 | -1) => return Ok(Arc::default()),
-                AttrValue::Int(kind) => i32::try_from(kind).ok().filter(|&kind| kind > 0),
-                AttrValue::Str(name) => device::kind_named(&name),
-                _ => None,
-            },
-        };
-        let kind = kind.ok_or_else(|| {
-            self.error(
-                Code::BadArgument,
-                span,
-                "expected a device, such as `\"cuda\"`, or its type: 1 is the CPU, 2 CUDA and 4 OpenCL",
-            )
-        })?;
-        Ok(Arc::new(Device { kind: Some(kind), id: Some(0), ..Device::default() }))
-    }
-
-    fn required_device(&mut self, value: Option<Written>, name: &str, span: Span) -> Outcome<Arc<Device>> {
-        let value = value.ok_or_else(|| {
-            self.error(Code::BadArgument, span, format!("this needs a device, as in `{name}=\"cuda\"`"))
-        })?;
-        self.device(value)
-    }
-
-    pub(super) fn placement(&mut self, keywords: &[Keyword<'t>], span: Span) -> Outcome<Placement> {
-        let names: [&[&str]; 3] =
-            [&["virtual_device", "device_type", "se_scope"], &["constrain_result", "is_fixed"], &["constrain_body"]];
-        let [device, result, body] = self.pick(keywords, names)?;
-        Ok(Placement {
-            device: self.required_device(device, "virtual_device", span)?,
-            is_fixed: self.flag(result, false)?,
-            constrains_body: self.flag(body, true)?,
-        })
-    }
-
-    pub(super) fn copy_devices(&mut self, keywords: &[Keyword<'t>], span: Span) -> Outcome<(Arc<Device>, Arc<Device>)> {
-        let [from, to] = self.pick(
-            keywords,
-            [
-                &["src_virtual_device", "src_dev_type", "src_se_scope"],
-                &["dst_virtual_device", "dst_dev_type", "dst_se_scope"],
-            ],
-        )?;
-        Ok((
-            self.required_device(from, "src_virtual_device", span)?,
-            self.required_device(to, "dst_virtual_device", span)?,
-        ))
-    }
-
-    fn constraint(&mut self, written: Written) -> Outcome<Option<Arc<Device>>> {
-        Ok(Some(self.device(written)?).filter(|device| !device.is_unconstrained()))
-    }
-
-    /// The `{virtual_device=...}` of a variable.
-    pub(super) fn binder_device(&mut self, attrs: &[NodeId]) -> Outcome<Option<Arc<Device>>> {
-        let keywords: Vec<Keyword> = attrs.iter().filter_map(|&attr| self.keyword(attr)).collect();
-        let [device] = self.pick(&keywords, [&["virtual_device"]])?;
-        device.map_or(Ok(None), |device| self.constraint(device))
-    }
-
     /// Adds `item` to the function, if it is an attribute.
     pub(super) fn function_attr(&mut self, item: NodeId, function: &mut Function) -> Outcome<()> {
         let Some(Keyword { name, span, value }) = self.keyword(item) else { return Ok(()) };
@@ -248,79 +168,4 @@ fn from_entry(entry: &Entry, int: fn(i64) -> AttrValue) -> Option<AttrValue> {
         Entry::List(items) => AttrValue::List(items.iter().map(|item| from_entry(item, int)).collect::<Option<_>>()?),
         _ => return None,
     })
-}
-
-/// The `name=value` pairs between the outermost brackets of `text`.
-fn fields(text: &str) -> Vec<(&str, &str)> {
-    let inner = text.find(['(', '{', '[']).and_then(|open| text.get(open + 1..text.len() - 1)).unwrap_or_default();
-    let (mut depth, mut quote) = (0, None);
-    let is_separator = |c: char| {
-        match (c, quote) {
-            ('\'' | '"', None) => quote = Some(c),
-            (_, Some(open)) => quote = (c != open).then_some(open),
-            ('(' | '{' | '[', _) => depth += 1,
-            (')' | '}' | ']', _) => depth -= 1,
-            _ => {}
-        }
-        c == ',' && depth == 0 && quote.is_none()
-    };
-    let parts = inner.split(is_separator).map(str::trim).filter(|part| !part.is_empty());
-    parts
-        .map(|part| {
-            part.split_once(['=', ':']).map_or((unquoted(part), ""), |(name, value)| (unquoted(name), value.trim()))
-        })
-        .collect()
-}
-
-fn unquoted(text: &str) -> &str {
-    text.trim().trim_matches(['\'', '"'])
-}
-
-/// `VirtualDevice(device_type=2, virtual_device_id=0, target=Target(...), memory_scope='global')`.
-fn written_device(text: &str) -> Result<Device, String> {
-    let mut device = Device::default();
-    for (name, value) in fields(text) {
-        let number = || value.parse::<i32>().map_err(|_| format!("`{name}` must be a whole number"));
-        match name {
-            "?" => {}
-            "device_type" => {
-                device.kind = device::kind_named(unquoted(value))
-                    .map_or_else(number, Ok)
-                    .map(|kind| (kind > 0).then_some(kind))?
-            }
-            "virtual_device_id" => device.id = Some(number()?).filter(|&id| id >= 0),
-            "memory_scope" => device.scope = unquoted(value).into(),
-            "target" if value.starts_with("Target(") => {
-                device.target = Some(Target::from_dict(written_target(value, 0))?)
-            }
-            "target" if value.len() > 1 && value.starts_with('"') && value.ends_with('"') => {
-                device.target = Some(Target::parse(&literal::string(value)?)?)
-            }
-            "target" => device.target = Some(Target::parse(unquoted(value))?),
-            _ => {
-                return Err(format!(
-                    "a device has no `{name}`; it has `device_type`, `virtual_device_id`, `target` and `memory_scope`"
-                ));
-            }
-        }
-    }
-    Ok(device)
-}
-
-/// `Target(id=..., kind='cuda', keys={'cuda', 'gpu'}, attrs={'arch': "sm_80"}, host=Target(...))`.
-fn written_target(text: &str, depth: usize) -> serde_json::Map<String, serde_json::Value> {
-    let value = |text: &str| match text.starts_with(['{', '[']) {
-        true => fields(text).into_iter().map(|(item, _)| item).collect(),
-        false => text.parse::<i64>().map_or(unquoted(text).into(), serde_json::Value::from),
-    };
-    let mut dict = serde_json::Map::new();
-    for (name, text) in fields(text) {
-        match name {
-            "attrs" => dict.extend(fields(text).into_iter().map(|(name, text)| (name.to_owned(), value(text)))),
-            "host" if depth < 4 => _ = dict.insert(name.to_owned(), written_target(text, depth + 1).into()),
-            "id" | "host" => {}
-            _ => _ = dict.insert(name.to_owned(), value(text)),
-        }
-    }
-    dict
 }

@@ -2,7 +2,8 @@
 
 use super::attrs::Keyword;
 use super::{Meaning, Outcome, Reader, Reported};
-use crate::base::text::{count, nearest};
+use crate::base::diagnostic::suggestion;
+use crate::base::text::count;
 use crate::base::{Code, Diagnostic, Span};
 use crate::relay::ir::*;
 use crate::relay::ops::Op;
@@ -130,18 +131,16 @@ impl<'t> Reader<'t> {
         if self.doubtful.contains(name) {
             return Reported;
         }
-        let names = || {
-            Op::all()
-                .map(|op| -> &str { op.name() })
-                .chain(FORMS.iter().map(|form| form.name))
-                .chain(self.constructors.keys().copied())
-        };
-        let last = |name: &'_ str| name.rsplit('.').next().unwrap_or_default().to_owned();
+        let builtins = || Op::all().map(|op| -> &str { op.name() }).chain(FORMS.iter().map(|form| form.name));
+        let names = builtins().chain(self.constructors.keys().copied());
+        let is_namesake = |known: &&str| known.rsplit('.').next() == name.rsplit('.').next();
         let near = match () {
             () if self.globals.contains_key(name) => Some(format!("@{name}")),
             () if self.local.vars.contains(&name) => Some(format!("%{name}")),
             () if name.starts_with("qnn.") || name.starts_with("dyn.") => None,
-            () => names().find(|known| last(known) == last(name)).or_else(|| nearest(name, names())).map(str::to_owned),
+            () => {
+                builtins().find(is_namesake).or_else(|| suggestion(&self.diagnostics, name, names)).map(str::to_owned)
+            }
         };
         let error = Diagnostic::error(Code::UndefinedName, span, format!("`{name}` is not an operator that irc has"));
         self.report(error.help("docs/reference/operators.md lists them").suggest(span, near.as_deref()))

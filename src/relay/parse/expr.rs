@@ -1,7 +1,7 @@
 //! Expressions, and the variables that they bind and use.
 
 use super::{Meaning, Outcome, Reader, Reported};
-use crate::base::text::nearest;
+use crate::base::diagnostic::suggestion;
 use crate::base::{Code, Diagnostic, Span, with_stack};
 use crate::relay::ir::*;
 use crate::relay::ops::Op;
@@ -136,9 +136,9 @@ impl<'t> Reader<'t> {
                 _ => {
                     let span = span.prefix(name.len() + 1);
                     let names = self.local.vars.keys().chain(self.local.shared.keys()).copied();
-                    let near = (self.diagnostics.len() < 100 && !name.starts_with(|c: char| c.is_ascii_digit()))
-                        .then(|| nearest(name, names));
-                    let near = near.flatten().map(|near| format!("%{near}"));
+                    let near = suggestion(&self.diagnostics, name, names)
+                        .filter(|_| !name.starts_with(|c: char| c.is_ascii_digit()));
+                    let near = near.map(|near| format!("%{near}"));
                     self.report(
                         Diagnostic::error(Code::UndefinedName, span, format!("`%{name}` is not defined"))
                             .suggest(span, near.as_deref()),
@@ -173,7 +173,8 @@ impl<'t> Reader<'t> {
             Some(true) => Ok(Kind::Global(name.into())),
             Some(false) => Err(Reported),
             None => {
-                let near = nearest(name, self.globals.keys().copied()).map(|near| format!("@{near}"));
+                let near =
+                    suggestion(&self.diagnostics, name, self.globals.keys().copied()).map(|near| format!("@{near}"));
                 Err(self.report(
                     Diagnostic::error(Code::UndefinedName, span, format!("there is no function `@{name}`"))
                         .suggest(span, near.as_deref()),
@@ -193,7 +194,8 @@ impl<'t> Reader<'t> {
                     Diagnostic::error(Code::Unsupported, span, "an operator that is not being called is not supported");
                 return self.report(error.help(format!("wrap it, as in `fn (%x) {{ {name}(%x) }}`")));
             }
-            () => nearest(name, self.constructors.keys().copied().chain(["True", "False"])).map(str::to_owned),
+            () => suggestion(&self.diagnostics, name, self.constructors.keys().copied().chain(["True", "False"]))
+                .map(str::to_owned),
         };
         self.report(
             Diagnostic::error(Code::UndefinedName, span, format!("`{name}` is not defined"))

@@ -5,6 +5,7 @@
 mod attrs;
 mod call;
 mod coverage;
+mod device;
 mod expr;
 mod literal;
 mod types;
@@ -72,6 +73,9 @@ fn metadata(tree: &Tree, file: &SourceFile) -> Result<Metadata, Diagnostic> {
     };
     Metadata::read(range.of(&file.text)).map_err(|error| {
         let at = file.text.floor_char_boundary(range.start as usize + error.offset);
+        if error.offset > 0 && file.text[at..].starts_with(|c: char| !c.is_ascii()) {
+            return Diagnostic::from_syntax(file.id, irc_grammar::stray(&file.text, at as u32));
+        }
         let place = if error.offset == 0 { at - "#[metadata]".len()..at } else { at..at };
         Diagnostic::error(
             if error.too_large { Code::LimitExceeded } else { Code::SyntaxError },

@@ -2,6 +2,7 @@
 
 use super::literal::Literal;
 use super::{Meaning, Outcome, Reader, Reported};
+use crate::base::diagnostic::suggestion;
 use crate::base::scalar::Scalar;
 use crate::base::text::{count, nearest};
 use crate::base::{Code, DType, Diagnostic, Span};
@@ -85,7 +86,8 @@ impl Reader<'_> {
                     .chain(self.data_types.keys().copied())
                     .chain(params)
                     .chain(["Tensor"]);
-                let (span, near) = (span.prefix(name.len()), nearest(name, known).map(str::to_owned));
+                let (span, near) =
+                    (span.prefix(name.len()), suggestion(&self.diagnostics, name, known).map(str::to_owned));
                 Err(self.report(
                     Diagnostic::error(Code::UndefinedName, span, format!("`{name}` is not a type"))
                         .suggest(span, near.as_deref()),

@@ -8,8 +8,12 @@ mod safetensors;
 mod tests;
 
 use crate::base::Tensor;
-use crate::base::ndarray::MAX_RANK;
+use crate::base::ndarray::{Error, MAX_RANK};
+use crate::base::text::printable;
 use rustc_hash::FxHashSet;
+
+/// The largest file that is read.
+pub const MAX_BYTES: u64 = 4 << 30;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Format {
@@ -31,19 +35,30 @@ impl Format {
             _ => None,
         }
     }
+
+    /// That of a file that starts with `bytes`.
+    pub fn of_start(bytes: &[u8]) -> Result<Format, &'static str> {
+        match bytes {
+            _ if bytes.starts_with(npy::MAGIC) => Ok(Format::Npy),
+            _ if bytes.starts_with(&params::MAGIC) => Ok(Format::Params),
+            // This format has no magic number, only a length that is less than 4 GiB and then JSON.
+            [_, _, _, _, 0, 0, 0, 0, b'{', ..] => Ok(Format::Safetensors),
+            [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Ok(Format::Npz),
+            [] => Err("the file is empty"),
+            [0x80, 2..=5, ..] => Err("the file is a Python pickle, which irc does not read"),
+            _ => Err("the file does not start as an .npy, .npz, .safetensors or .params file does"),
+        }
+    }
 }
 
 /// Reads a file of any format, keeping the order of its tensors. That of an `.npy` file has an empty name.
-pub fn read(bytes: &[u8]) -> Result<(Format, Vec<(String, Tensor)>), String> {
-    let (format, tensors) = match bytes {
-        _ if bytes.starts_with(npy::MAGIC) => (Format::Npy, vec![(String::new(), npy::read(bytes)?)]),
-        _ if bytes.starts_with(&params::MAGIC) => (Format::Params, params::read(bytes)?),
-        // This format has no magic number, only a length that is less than 4 GiB and then JSON.
-        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => (Format::Safetensors, safetensors::read(bytes)?),
-        [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => (Format::Npz, npz::read(bytes)?),
-        [] => return Err("the file is empty".to_owned()),
-        [0x80, 2..=5, ..] => return Err("the file is a Python pickle, which irc does not read".to_owned()),
-        _ => return Err("the file does not start as an .npy, .npz, .safetensors or .params file does".to_owned()),
+pub fn read(bytes: &[u8]) -> Result<(Format, Vec<(String, Tensor)>), Error> {
+    let format = Format::of_start(bytes)?;
+    let tensors = match format {
+        Format::Npy => vec![(String::new(), npy::read(bytes, bytes.len() as u64)?)],
+        Format::Npz => npz::read(bytes)?,
+        Format::Safetensors => safetensors::read(bytes)?,
+        Format::Params => params::read(bytes)?,
     };
     check(&tensors)?;
     Ok((format, tensors))
@@ -67,7 +82,7 @@ fn check(tensors: &[(String, Tensor)]) -> Result<(), String> {
             return Err(format!("two tensors have the name `{}`", printable(name)));
         }
         if tensor.shape().len() > MAX_RANK {
-            return Err(about(name, &too_many_dimensions()));
+            return Err(about(name, too_many_dimensions()).message);
         }
     }
     Ok(())
@@ -78,11 +93,11 @@ fn too_many_dimensions() -> String {
 }
 
 /// Says which tensor a problem is with.
-fn about(name: &str, problem: &str) -> String {
-    if name.is_empty() { problem.to_owned() } else { format!("in `{}`, {problem}", printable(name)) }
-}
-
-/// Text from a file, made short and safe for a terminal.
-fn printable(text: &str) -> String {
-    text.chars().take(200).map(|c| if c.is_control() { char::REPLACEMENT_CHARACTER } else { c }).collect()
+fn about(name: &str, problem: impl Into<Error>) -> Error {
+    let error = problem.into();
+    if name.is_empty() {
+        error
+    } else {
+        Error { message: format!("in `{}`, {}", printable(name), error.message), ..error }
+    }
 }

@@ -2,44 +2,51 @@
 
 use super::{printable, too_many_dimensions};
 use crate::base::dtype::Class;
-use crate::base::ndarray::{Cursor, MAX_RANK};
+use crate::base::ndarray::{self, Cursor, Error, MAX_RANK};
 use crate::base::tensor::with_element;
 use crate::base::{DType, Tensor};
 use crate::runtime::view::tuple;
+use std::io::Read;
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
 
 /// NumPy's letter for each class of element.
 const LETTERS: [(char, Class); 3] = [('i', Class::Int), ('u', Class::UInt), ('f', Class::Float)];
 
-pub fn read(bytes: &[u8]) -> Result<Tensor, String> {
-    let mut input = Cursor(bytes.strip_prefix(MAGIC).ok_or("the data is not a NumPy array")?);
+/// All that the first version of the format allows. Only an array of records needs more.
+const MAX_HEADER: u64 = u16::MAX as u64;
+
+/// Reads the `size` bytes of `file`.
+pub fn read(mut file: impl Read, size: u64) -> Result<Tensor, Error> {
+    let mut head = Vec::new();
+    file.by_ref().take(size.min(MAX_HEADER + 12)).read_to_end(&mut head).map_err(ndarray::damaged)?;
+    let mut input = Cursor(head.strip_prefix(MAGIC).ok_or("the data is not a NumPy array")?);
     let length = match input.array()? {
         [1, _] => u16::from_le_bytes(input.array()?).into(),
         [2 | 3, _] => u32::from_le_bytes(input.array()?).into(),
-        [major, minor] => return Err(format!("version {major}.{minor} of the .npy format is not supported")),
+        [major, minor] => return Err(format!("version {major}.{minor} of the .npy format is not supported").into()),
     };
+    if length > MAX_HEADER {
+        return Err(Error::limit(format!("the array's header claims {length} bytes, and the most is {MAX_HEADER}")));
+    }
     let header = String::from_utf8_lossy(input.take(length)?);
     let missing = |what| format!("the array's header has no valid `{what}`");
     let (dtype, big_endian) = dtype(value(&header, "descr").ok_or_else(|| missing("descr"))?)?;
     let mut shape = value(&header, "shape").and_then(shape).ok_or_else(|| missing("shape"))?;
     if shape.len() > MAX_RANK {
-        return Err(too_many_dimensions());
+        return Err(too_many_dimensions().into());
     }
     let order = value(&header, "fortran_order").filter(|text| text.starts_with("True") || text.starts_with("False"));
     let column_major = order.ok_or_else(|| missing("fortran_order"))?.starts_with("True");
     if column_major {
         shape.reverse();
     }
-    let data = input.take(Tensor::size_in_bytes(dtype, &shape)? as u64)?;
-    if !input.0.is_empty() {
-        return Err("there is more data than the array's header describes".to_owned());
-    }
-    let mut tensor = Tensor::from_bytes(dtype, shape, data)?;
+    let left = size - (head.len() - input.0.len()) as u64;
+    let mut tensor = ndarray::tensor(dtype, shape, left, input.0.chain(file))?;
     if big_endian {
         tensor.elements_mut::<u8>().chunks_exact_mut(dtype.bytes() as usize).for_each(<[u8]>::reverse);
     }
-    if column_major { transposed(&tensor) } else { Ok(tensor) }
+    if column_major { transposed(&tensor).map_err(Error::limit) } else { Ok(tensor) }
 }
 
 /// The rest of the header, from a key's value on.

@@ -2,6 +2,7 @@
 
 use super::{about, npy, printable};
 use crate::base::Tensor;
+use crate::base::ndarray::{Error, damaged};
 use std::io::{Cursor, Read, Write};
 use zip::result::ZipError;
 use zip::write::SimpleFileOptions;
@@ -18,7 +19,7 @@ fn unreadable(error: ZipError) -> String {
     }
 }
 
-pub fn read(bytes: &[u8]) -> Result<Vec<(String, Tensor)>, String> {
+pub fn read(bytes: &[u8]) -> Result<Vec<(String, Tensor)>, Error> {
     let mut archive = ZipArchive::new(Cursor::new(bytes)).map_err(unreadable)?;
     let (mut packed, mut unpacked) = (0u64, 0u64);
     for index in 0..archive.len() {
@@ -27,29 +28,29 @@ pub fn read(bytes: &[u8]) -> Result<Vec<(String, Tensor)>, String> {
         unpacked = unpacked.saturating_add(member.size());
     }
     if unpacked > MAX_BYTES {
-        return Err(format!("the .npz archive unpacks to more than {} GiB", MAX_BYTES >> 30));
+        return Err(Error::limit(format!("the .npz archive unpacks to more than {} GiB", MAX_BYTES >> 30)));
     }
     // Members that overlap would have the same bytes unpacked again and again.
     if packed > bytes.len() as u64 {
-        return Err("the .npz archive claims to hold more bytes than it has".to_owned());
+        return Err("the .npz archive claims to hold more bytes than it has".into());
     }
-    let (mut tensors, mut data) = (Vec::new(), Vec::new());
+    let mut tensors = Vec::new();
     for index in 0..archive.len() {
-        let member = archive.by_index(index).map_err(unreadable)?;
+        let mut member = archive.by_index(index).map_err(unreadable)?;
         if member.is_dir() {
             continue;
         }
         let (file, size) = (member.name().map_err(unreadable)?.into_owned(), member.size());
         let name = file.strip_suffix(".npy").unwrap_or(&file);
-        data.clear();
-        member.take(size + 1).read_to_end(&mut data).map_err(|error| about(name, &unreadable(error.into())))?;
-        if data.len() as u64 != size {
+        if name.ends_with(".pkl") {
+            return Err("the archive holds pickled Python objects, which irc does not read".into());
+        }
+        let tensor = npy::read(&mut member, size).map_err(|problem| about(name, problem))?;
+        // Reading past the end is also what has the checksum compared.
+        if member.read(&mut [0]).map_err(|error| about(name, damaged(error)))? > 0 {
             return Err(about(name, "the data does not have the size that the archive claims"));
         }
-        if name.ends_with(".pkl") {
-            return Err("the archive holds pickled Python objects, which irc does not read".to_owned());
-        }
-        tensors.push((name.to_owned(), npy::read(&data).map_err(|problem| about(name, &problem))?));
+        tensors.push((name.to_owned(), tensor));
     }
     Ok(tensors)
 }
@@ -60,7 +61,7 @@ pub fn write(tensors: &[(String, Tensor)]) -> Result<Vec<u8>, String> {
     let options = SimpleFileOptions::default().last_modified_time(zip::DateTime::default());
     let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
     for (name, tensor) in tensors {
-        let header = npy::header(tensor).map_err(|problem| about(name, &problem))?;
+        let header = npy::header(tensor).map_err(|problem| about(name, problem).message)?;
         let stored = options.compression_method(CompressionMethod::Stored);
         archive.start_file(format!("{name}.npy"), stored).map_err(unwritable)?;
         for part in [&header, tensor.bytes()] {

@@ -2,11 +2,11 @@
 
 use super::about;
 use crate::base::Tensor;
-use crate::base::ndarray::{self, Cursor};
+use crate::base::ndarray::{self, Cursor, Error};
 
 pub const MAGIC: [u8; 8] = 0xF7E5_8D4F_0504_9CB7_u64.to_le_bytes();
 
-pub fn read(bytes: &[u8]) -> Result<Vec<(String, Tensor)>, String> {
+pub fn read(bytes: &[u8]) -> Result<Vec<(String, Tensor)>, Error> {
     let mut input = Cursor(bytes);
     // The magic number and a reserved word.
     input.take(16)?;
@@ -16,13 +16,13 @@ pub fn read(bytes: &[u8]) -> Result<Vec<(String, Tensor)>, String> {
     }
     let count = input.u64()?;
     if count != names.len() as u64 {
-        return Err(format!("the file's counts of names and of tensors differ: {} and {count}", names.len()));
+        return Err(format!("the file's counts of names and of tensors differ: {} and {count}", names.len()).into());
     }
     let mut tensors = Vec::new();
     for name in names {
-        tensors.push((name.to_owned(), ndarray::read(&mut input).map_err(|error| about(name, &error.message))?));
+        tensors.push((name.to_owned(), ndarray::read(&mut input).map_err(|error| about(name, error))?));
     }
-    if input.0.is_empty() { Ok(tensors) } else { Err("there is more data after the file's last tensor".to_owned()) }
+    if input.0.is_empty() { Ok(tensors) } else { Err("there is more data after the file's last tensor".into()) }
 }
 
 pub fn write(tensors: &[(String, Tensor)]) -> Vec<u8> {

@@ -2,7 +2,7 @@
 
 use super::{about, printable, too_many_dimensions};
 use crate::base::dtype::Class;
-use crate::base::ndarray::MAX_RANK;
+use crate::base::ndarray::{self, Error, MAX_RANK};
 use crate::base::{DType, Tensor};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensorError, SafeTensors};
@@ -26,7 +26,7 @@ const DTYPES: [(Dtype, DType); 13] = [
 /// The key under which the header holds its notes.
 const RESERVED_NAME: &str = "__metadata__";
 
-pub fn read(bytes: &[u8]) -> Result<Vec<(String, Tensor)>, String> {
+pub fn read(bytes: &[u8]) -> Result<Vec<(String, Tensor)>, Error> {
     let file = SafeTensors::deserialize(bytes).map_err(|error| match error {
         SafeTensorError::InvalidHeaderLength | SafeTensorError::MetadataIncompleteBuffer => {
             "the .safetensors file is cut short, or is not of the size that its header claims".to_owned()
@@ -38,16 +38,16 @@ pub fn read(bytes: &[u8]) -> Result<Vec<(String, Tensor)>, String> {
     views.sort_by(|(a, first), (b, second)| (first.data().as_ptr(), a).cmp(&(second.data().as_ptr(), b)));
     let named = |(name, view): (String, _)| match tensor(&view) {
         Ok(tensor) => Ok((name, tensor)),
-        Err(problem) => Err(about(&name, &problem)),
+        Err(problem) => Err(about(&name, problem)),
     };
     views.into_iter().map(named).collect()
 }
 
-fn tensor(view: &TensorView) -> Result<Tensor, String> {
+fn tensor(view: &TensorView) -> Result<Tensor, Error> {
     match DTYPES.iter().find(|(theirs, _)| *theirs == view.dtype()) {
-        None => Err(format!("tensors of `{}` are not supported", view.dtype())),
-        Some(_) if view.shape().len() > MAX_RANK => Err(too_many_dimensions()),
-        Some(&(_, dtype)) => Tensor::from_bytes(dtype, view.shape().to_vec(), view.data()),
+        None => Err(format!("tensors of `{}` are not supported", view.dtype()).into()),
+        Some(_) if view.shape().len() > MAX_RANK => Err(too_many_dimensions().into()),
+        Some(&(_, dtype)) => ndarray::tensor(dtype, view.shape().to_vec(), view.data().len() as u64, view.data()),
     }
 }
 

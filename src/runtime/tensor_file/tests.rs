@@ -5,6 +5,10 @@ use std::io::Write;
 
 const FORMATS: [Format; 4] = [Format::Npy, Format::Npz, Format::Safetensors, Format::Params];
 
+fn read(bytes: &[u8]) -> Result<(Format, Vec<(String, Tensor)>), String> {
+    super::read(bytes).map_err(|error| error.message)
+}
+
 fn named(name: &str, dtype: &str, shape: &[usize]) -> (String, Tensor) {
     (name.to_owned(), random::tensor(DType::parse(dtype).unwrap(), shape.to_vec(), 0, name).unwrap())
 }

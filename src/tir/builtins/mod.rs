@@ -77,7 +77,20 @@ pub const UNSUPPORTED: &[(&str, &str)] = &[
 
 /// What a name of the newer dialect is, if irc refuses it.
 pub fn unsupported_in_tirx(name: &str) -> Option<&'static str> {
-    const GROUPS: [(&str, &str); 4] = [
+    const SMALL_FLOATS: [&str; 3] = ["float4_e", "float6_e", "float8_e"];
+    const GROUPS: &[(&str, &str)] = &[
+        (
+            "part of TVM's builder for Python",
+            "If Then Else While Break Continue Var IterVar CommReducer BitwiseAnd BitwiseNot BitwiseOr BitwiseXor \
+             LShift RShift CallEffectKind DtypeConstructor LetAnnotation LocalVectorAnnotation add_to_parent arg \
+             block_name_suffix_context buffer builder parser register_script_namespace scalar_wrapper \
+             llvm_lookup_intrinsic_id",
+        ),
+        ("a short name for a type", "bf16 f16 f32 f64 i8 i16 i32 i64 u8 u16 u32 u64 boolean"),
+        (
+            "a call into TVM's runtime",
+            "tvm_call_packed tvm_call_cpacked tvm_call_packed_lowered tvm_call_cpacked_lowered",
+        ),
         (
             "part of the tile layer",
             "TileLayout ComposeLayout Layout Iter S R tile device_entry ExecScope ScopeIdDef scope_id cluster \
@@ -92,10 +105,18 @@ pub fn unsupported_in_tirx(name: &str) -> Option<&'static str> {
             "alloc_scalar decl_scalar local_scalar shared_scalar handle_add_byte_offset ptr_byte_offset ptr \
              print_buffer call_kernel ignore_loop_partition tvm_warp_shuffle_xor tvm_global_barrier_kinit Call Tuple \
              cooperative_tensor_fill cooperative_tensor_load cooperative_tensor_store \
-             cooperative_tensor_multiply_accumulate",
+             cooperative_tensor_multiply_accumulate tvm_kernel_replace_point",
         ),
     ];
-    GROUPS.iter().find(|(_, names)| names.split(' ').any(|known| known == name)).map(|(what, _)| *what)
+    let group = GROUPS.iter().find(|(_, names)| names.split(' ').any(|known| known == name)).map(|(what, _)| *what);
+    group.or(SMALL_FLOATS.iter().any(|start| name.starts_with(start)).then_some("a small float type"))
+}
+
+/// Whether `I.name` is in TVM, and refused by irc.
+pub fn is_unsupported_in_ir(name: &str) -> bool {
+    const NAMES: &str = "GenericConst IRModuleFrame Range StringImm StringType decl_function def_function \
+        dummy_global_info lookup_name lookup_vdevice meta_var module_get_attr module_set_attr pyfunc vdevice";
+    name.starts_with("module_global") || NAMES.split(' ').any(|known| known == name)
 }
 
 /// Declares an enum with a [`Signature`] for each variant. Names after `|` are other spellings.

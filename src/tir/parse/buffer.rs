@@ -267,7 +267,7 @@ impl<'t> Reader<'t> {
         self.constants(&args[0], dtype.element(), &mut values)?;
         let wanted = (build::product(&extents) * i128::from(dtype.lanes.count)).as_int();
         if let Some(wanted) = wanted.filter(|&wanted| wanted != values.len() as i128) {
-            let message = format!("there are {}, but the extents hold {wanted}", count(values.len(), "value"));
+            let message = format!("this has {}, but the extents hold {wanted}", count(values.len(), "value"));
             return Err(self.error(Code::TypeMismatch, args[0].span, message));
         }
         Ok(Pending::AllocateConst { dtype, extents, values, annotations: self.attrs(args.optional(3))? })

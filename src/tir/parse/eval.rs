@@ -45,17 +45,22 @@ impl<'t> Reader<'t> {
             Val::List(items) | Val::Dict(items) if items.depth > Items::MAX_DEPTH => {
                 format!("lists are nested more than {} deep here", Items::MAX_DEPTH)
             }
-            Val::List(items) | Val::Dict(items) => return self.list_fits(items.weight, span).map(|()| val),
+            Val::List(items) | Val::Dict(items) if items.weight > Items::MAX_WEIGHT => {
+                format!("this list has more than {} items", Items::MAX_WEIGHT)
+            }
             _ => return Ok(val),
         };
         Err(self.error(Code::LimitExceeded, span, message))
     }
 
-    pub(super) fn list_fits(&mut self, weight: usize, span: Span) -> Outcome<()> {
-        if weight <= Items::MAX_WEIGHT {
+    /// Counts items that are made and not written out. The count is the whole file's, or many lists would add up.
+    pub(super) fn copy_items(&mut self, count: usize, span: Span) -> Outcome<()> {
+        if count <= Items::MAX_WEIGHT - self.copied_items {
+            self.copied_items += count;
             return Ok(());
         }
-        Err(self.error(Code::LimitExceeded, span, format!("this list has more than {} items", Items::MAX_WEIGHT)))
+        let message = format!("this takes the file's computed lists and strings past {} items", Items::MAX_WEIGHT);
+        Err(self.error(Code::LimitExceeded, span, message))
     }
 
     fn literal(&mut self, id: ExprId, span: Span) -> Outcome<Val> {
@@ -142,7 +147,7 @@ impl<'t> Reader<'t> {
         };
         let list = self.eval(inner);
         let Val::List(items) = &list.val else { return Err(self.expected("a list", &list)) };
-        self.list_fits(args.len() + items.len(), list.span)?;
+        self.copy_items(items.len(), list.span)?;
         args.extend(items.iter().cloned());
         Ok(())
     }

@@ -109,20 +109,15 @@ impl<'t> Reader<'t> {
 
     pub(super) fn launch_thread(&mut self, thread: &Arg, extent: &Arg) -> Outcome<Pending> {
         let extent = self.integer(extent)?;
-        let (var, tag) = match &thread.val {
-            Val::Str(tag) => (None, tag.clone()),
-            Val::Thread(thread) => (Some(thread.var(extent.dtype).clone()), thread.tag.clone()),
-            Val::IterVar(iter) => (Some(iter.var.clone()), iter.tag.clone()),
-            Val::Expr(expr) => match expr.as_var().and_then(|var| Some((var, self.thread_tag(var)?))) {
-                Some((var, tag)) => (Some(var.clone()), tag),
-                None => {
-                    return Err(
-                        self.expected("a thread from `T.env_thread`, or a tag such as `\"threadIdx.x\"`", thread)
-                    );
-                }
-            },
-            _ => return Err(self.expected("a thread from `T.env_thread`, or a tag such as `\"threadIdx.x\"`", thread)),
+        let found = match &thread.val {
+            Val::Str(tag) => Some((None, tag.clone())),
+            Val::Thread(thread) => Some((Some(thread.var(extent.dtype).clone()), thread.tag.clone())),
+            Val::IterVar(iter) => Some((Some(iter.var.clone()), iter.tag.clone())),
+            Val::Expr(expr) => expr.as_var().and_then(|var| Some((Some(var.clone()), self.thread_tag(var)?))),
+            _ => None,
         };
+        let wanted = "a thread from `T.env_thread`, or a tag such as `\"threadIdx.x\"`";
+        let (var, tag) = found.ok_or_else(|| self.expected(wanted, thread))?;
         Ok(Pending::Launch { thread: var, tag, extent })
     }
 
@@ -141,17 +136,7 @@ impl<'t> Reader<'t> {
 
     pub(super) fn for_loop(&mut self, target: ExprId, iter: ExprId, body: &mut Suite<'t>, span: Span) -> Outcome<Body> {
         let iter = self.eval(iter);
-        let loops = match &iter.val {
-            Val::Pending(pending) => {
-                if let Pending::Loops(loops) = &**pending {
-                    Some(loops)
-                } else {
-                    None
-                }
-            }
-            _ => None,
-        };
-        let Some(loops) = loops else {
+        let Some(Pending::Loops(loops)) = iter.val.as_pending() else {
             return Err(self.expected("a loop, such as `range(n)` or `T.grid(m, n)`", &iter));
         };
         let targets = self.target_list(target).unwrap_or(std::slice::from_ref(&target));

@@ -4,10 +4,13 @@ use super::arguments::Given;
 use super::pending::Pending;
 use super::val::{Arg, Method, Namespace, Val};
 use super::{Outcome, Reader, Reported};
+use crate::base::diagnostic::suggestion;
 use crate::base::text::{listed, nearest};
 use crate::base::{Code, DType, Diagnostic, Span};
 use crate::tir::build;
-use crate::tir::builtins::{Builtin, Form, Intrinsic, Signature, UNSUPPORTED, unsupported_in_tirx};
+use crate::tir::builtins::{
+    Builtin, Form, Intrinsic, Signature, UNSUPPORTED, is_unsupported_in_ir, unsupported_in_tirx,
+};
 use crate::tir::ir::Expr;
 use std::rc::Rc;
 
@@ -103,11 +106,11 @@ impl Reader<'_> {
                 None => nearest(name, builtins().chain(DType::COMMON_NAMES.iter().copied()).chain(["axis"])),
             },
             Namespace::Axis => nearest(name, builtins().filter_map(|name| name.strip_prefix("axis."))),
-            Namespace::Ir if name.starts_with("module_global") => {
+            Namespace::Ir if is_unsupported_in_ir(name) => {
                 return self.unsupported(span, &format!("`{written}`"));
             }
             Namespace::Ir => nearest(name, ["ir_module", "module_attrs"]),
-            Namespace::Module => nearest(name, self.functions.keys().copied()),
+            Namespace::Module => suggestion(&self.diagnostics, name, self.functions.keys().copied()),
             Namespace::Relax => return self.unsupported(span, &format!("`{written}`, which is part of Relax,")),
             Namespace::Tvm | Namespace::Script | Namespace::IrModule | Namespace::Foreign => {
                 return self.unsupported(span, &format!("`{written}`, which needs Python to run,"));

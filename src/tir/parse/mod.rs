@@ -7,10 +7,12 @@
 
 mod access;
 mod arguments;
+mod assign;
 mod block;
 mod buffer;
 mod convert;
 mod eval;
+mod expressions;
 mod forms;
 mod function;
 pub mod host;
@@ -110,6 +112,7 @@ struct Reader<'t> {
     /// The function that is being read.
     function: function::State<'t>,
     expr_depth: usize,
+    copied_items: usize,
     for_passes: bool,
     index: Option<&'t mut Index<Meaning>>,
     /// With an index, where each name in scope is defined.
@@ -131,6 +134,7 @@ impl<'t> Reader<'t> {
             functions: FxHashMap::default(),
             function: function::State::default(),
             expr_depth: 0,
+            copied_items: 0,
             for_passes,
             index: None,
             definitions: ScopedMap::default(),

@@ -2,6 +2,7 @@
 
 use super::val::{Namespace, Val};
 use super::{Outcome, Reader};
+use crate::base::diagnostic::MAX_SUGGESTIONS;
 use crate::base::text::nearest;
 use crate::base::{Code, Diagnostic, Dialect, ScopedMap, Span};
 use crate::tir::builtins::{Builtin, Form};
@@ -11,9 +12,6 @@ use irc_grammar::python::{self, ExprId, ExprKind, Token};
 /// Python's own functions that people reach for, and TVMScript lacks.
 const PYTHON_BUILTINS: &[&str] =
     &["len", "int", "float", "bool", "str", "sum", "print", "zip", "enumerate", "list", "tuple", "round", "pow"];
-
-/// After this many diagnostics, looking for a near name is no longer worth its time.
-const MAX_SUGGESTIONS: usize = 100;
 
 /// The names that need no import, since TVM's printer writes its imports as comments.
 pub fn prelude<'t>(dialect: Dialect) -> ScopedMap<&'t str, Val> {
@@ -77,7 +75,7 @@ impl<'t> Reader<'t> {
 
     fn undefined(&self, name: &str, span: Span) -> Diagnostic {
         let error = Diagnostic::error(Code::UndefinedName, span, format!("`{name}` is not defined"));
-        if self.diagnostics.len() > MAX_SUGGESTIONS {
+        if self.diagnostics.len() >= MAX_SUGGESTIONS {
             return error;
         }
         if let Some(earlier) = self.function.bindings.iter().rfind(|binding| binding.name == name) {

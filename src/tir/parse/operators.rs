@@ -197,13 +197,16 @@ impl Reader<'_> {
                 Some(Val::Bool((a == b) == (op == BinaryOp::Eq)))
             }
             (BinaryOp::Add, Val::Str(a), Val::Str(b)) => {
-                self.list_fits(a.len() + b.len(), span)?;
+                self.copy_items(a.len() + b.len(), span)?;
                 Some(Val::Str(format!("{a}{b}").into()))
             }
-            (BinaryOp::Add, Val::List(a), Val::List(b)) => Some(Val::List(a.iter().chain(b.iter()).cloned().collect())),
+            (BinaryOp::Add, Val::List(a), Val::List(b)) => {
+                self.copy_items(a.len() + b.len(), span)?;
+                Some(Val::List(a.iter().chain(b.iter()).cloned().collect()))
+            }
             (BinaryOp::Mul, Val::List(items), Val::Int(times)) | (BinaryOp::Mul, Val::Int(times), Val::List(items)) => {
                 let length = items.len().saturating_mul(usize::try_from(*times.max(&0)).unwrap_or(usize::MAX));
-                self.list_fits(length, span)?;
+                self.copy_items(length, span)?;
                 Some(Val::List(items.iter().cycle().take(length).cloned().collect()))
             }
             (_, Val::Int(x), Val::Int(y)) if op != BinaryOp::Div && !(op == BinaryOp::Pow && *y < 0) => {

@@ -1,6 +1,6 @@
 //! Finds the element that an access names, and loads or stores it.
 
-use super::{Frame, Machine};
+use super::{Frame, MAX_BYTES, Machine};
 use crate::base::scalar::{self, Scalar};
 use crate::base::{Code, Diagnostic, text};
 use crate::interp::tir::code::{Dimension, Place, Value};
@@ -88,6 +88,10 @@ impl Machine<'_> {
             let dtype = place.buffer.dtype;
             let lane = lane / usize::from(dtype.lanes.count);
             return Err(self.out_of_bounds(frame, place, thread, lane, Some(i128::from(size) / dtype.bytes())));
+        }
+        if self.memories[memory].bytes.len() > MAX_BYTES {
+            let message = format!("the threads' own copies of `{}` take more than 1 GiB", place.buffer.name);
+            return Err(Diagnostic::error(Code::LimitExceeded, place.span, message));
         }
         if self.offload.is_some() {
             self.fetch(memory)?;

@@ -14,7 +14,7 @@ impl Machine<'_> {
             let message = format!("this allocates {size} bytes, which takes the program past 1 GiB");
             return Err(Diagnostic::error(Code::LimitExceeded, span, message));
         }
-        Ok(vec![0; size as usize])
+        crate::base::memory::zeros(size as usize).map_err(|why| Diagnostic::error(Code::LimitExceeded, span, why))
     }
 
     pub(super) fn allocate(

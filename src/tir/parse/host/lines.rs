@@ -126,7 +126,8 @@ impl<'s> Lines<'s> {
     pub fn may_be_python(&self, offset: u32) -> bool {
         let line = self.all.partition_point(|line| line.range.start <= offset).saturating_sub(1);
         let tokens = self.tokens_of(line);
-        if tokens.iter().map(|&(token, _)| nesting(token)).sum::<isize>() != 0 {
+        let has_stray = tokens.iter().any(|&(token, _)| token == Token::Stray);
+        if has_stray || tokens.iter().map(|&(token, _)| nesting(token)).sum::<isize>() != 0 {
             return false;
         }
         let has = |wanted: &[Token]| tokens[1..].iter().any(|(token, _)| wanted.contains(token));

@@ -46,7 +46,7 @@ pub struct Scripts {
     pub all: Vec<Script>,
     /// The text that is TVMScript, macros included, in order.
     pub places: Vec<Span>,
-    /// The syntax errors in macros.
+    /// The syntax errors in macros, or why the file is not read at all.
     pub diagnostics: Vec<Diagnostic>,
 }
 
@@ -120,6 +120,9 @@ pub fn read(file: &SourceFile, for_passes: bool, index: Option<&mut Index<Meanin
     // Most Python files end here.
     if !["tvm", "prim_func", "ir_module"].iter().any(|word| file.text.contains(word)) {
         return Scripts::default();
+    }
+    if let Some(error) = python::too_long(&file.text) {
+        return Scripts { diagnostics: vec![Diagnostic::from_syntax(file.id, error)], ..Scripts::default() };
     }
     let scopes = Scopes::of(&file.text);
     let found = scripts::find(&scopes);

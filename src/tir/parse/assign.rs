@@ -1,0 +1,147 @@
+//! Assignments: stores, lets, and names for other values.
+
+use super::names::Binding;
+use super::pending::Opened;
+use super::val::{Arg, Val};
+use super::{Outcome, Reader, Reported};
+use crate::base::text::count;
+use crate::base::{Code, Diagnostic, Span, with_stack};
+use crate::tir::ir::*;
+use irc_grammar::python::{self as py, ExprId};
+
+impl<'t> Reader<'t> {
+    pub(super) fn assignment(
+        &mut self,
+        target: ExprId,
+        annotation: Option<ExprId>,
+        value: Option<ExprId>,
+        span: Span,
+        out: &mut BodyBuilder,
+    ) -> Outcome<Option<Opened>> {
+        if let Some(annotation) = annotation.filter(|_| self.is_tirx()) {
+            let (value, annotation) = (value.map(|value| self.eval(value)), self.eval(annotation));
+            if let Some(value @ Arg { val: Val::Pending(_), .. }) = value {
+                return self.assign(target, None, value, span, out);
+            }
+            let binding = self.binding(target)?;
+            return self.annotated(binding, &annotation, value.as_ref(), span, out).map(|()| None);
+        }
+        let Some(value) = value else {
+            let error = Diagnostic::error(Code::Unsupported, span, "a name with a type and no value is not supported");
+            return Err(self.report(error.help("to declare a size, write `n = T.int32()`")));
+        };
+        let value = self.eval(value);
+        let Some(annotation) = annotation else { return self.assign(target, None, value, span, out) };
+        let annotation = self.eval(annotation);
+        if let Val::Pending(_) = value.val {
+            return self.assign(target, None, value, span, out);
+        }
+        let (binding, ty) = (self.binding(target)?, self.ty(&annotation)?);
+        out.push(Stmt::new(self.let_binding(binding, Some((ty, annotation.span)), &value)?, span));
+        Ok(None)
+    }
+
+    /// `target = value`. `place` is the target's own value, if that has been evaluated.
+    pub(super) fn assign(
+        &mut self,
+        target: ExprId,
+        place: Option<Arg>,
+        value: Arg,
+        span: Span,
+        out: &mut BodyBuilder,
+    ) -> Outcome<Option<Opened>> {
+        if let py::ExprKind::Subscript { .. } = self.tree[target].kind {
+            let place = place.unwrap_or_else(|| self.eval(target));
+            let access = self.place(&place)?;
+            out.push(self.store(access, &value, place.span, span)?);
+        } else if let Some(targets) = self.target_list(target) {
+            if targets.iter().any(|&target| matches!(self.tree[target].kind, py::ExprKind::Starred(_))) {
+                return Err(self.unsupported(self.span(target), "unpacking with `*` here"));
+            }
+            if targets.len() != value.items().len() {
+                let message =
+                    format!("this gives {} to {}", count(targets.len(), "name"), count(value.items().len(), "value"));
+                return Err(if let Val::Poison = value.val {
+                    Reported
+                } else {
+                    self.error(Code::BadArgument, self.span(target), message)
+                });
+            }
+            let items: Vec<Arg> = value.items().iter().map(|item| self.held(item, span, out)).collect();
+            for (&target, item) in targets.iter().zip(items) {
+                if with_stack(|| self.assign(target, None, item.clone(), span, out))?.is_some() {
+                    return Err(self.error(Code::Misplaced, item.span, "this needs a line of its own"));
+                }
+            }
+        } else {
+            let binding = self.binding(target)?;
+            match value.val {
+                Val::Pending(pending) => return self.open(*pending, binding, span, out),
+                Val::Expr(_) | Val::Int(_) | Val::Float(_) | Val::Bool(_) | Val::Region(_) | Val::Poison => {
+                    self.warn_if_hidden(binding, &value, place.is_some());
+                    if self.is_tirx() {
+                        self.unannotated(binding, &value, span, out)?;
+                    } else {
+                        out.push(Stmt::new(self.let_binding(binding, None, &value)?, span));
+                    }
+                }
+                other => self.bind(binding, other),
+            }
+        }
+        Ok(None)
+    }
+
+    /// `x = x + 1` in a loop reads as an update, but makes a new `x` that ends with the loop's body.
+    fn warn_if_hidden(&mut self, binding: Binding<'t>, value: &Arg, augmented: bool) {
+        let (Some(Val::Expr(old)), Val::Expr(new)) = (self.names.get(&binding.name), &value.val) else { return };
+        let Some(old) = old.as_var().filter(|_| !self.names.is_innermost(&binding.name)) else { return };
+        if augmented || crate::tir::visit::uses_var(new, |var| var == old) {
+            let message = format!(
+                "this makes a new `{}` for the rest of this body, and leaves the outer one as it was",
+                binding.name
+            );
+            let warning = Diagnostic::error(Code::DuplicateName, binding.span, message).into_warning();
+            let warning = warning.label(old.span, "a variable never changes its value");
+            self.report(warning.help("keep a running value in a buffer of one element"));
+        }
+    }
+
+    /// `annotation` is the declared type, with where it is written.
+    pub(super) fn let_binding(
+        &mut self,
+        binding: Binding<'t>,
+        annotation: Option<(Type, Span)>,
+        value: &Arg,
+    ) -> Outcome<StmtKind> {
+        let (value, ty) = match annotation {
+            Some((ty, span)) => (self.value_for(&ty, value, span)?, ty),
+            None => {
+                let value = self.expr(value)?;
+                let ty = value.as_var().map_or(Type::Prim(value.dtype), |var| var.ty.clone());
+                (value, ty)
+            }
+        };
+        Ok(StmtKind::Let { var: self.define(binding, ty), value })
+    }
+
+    /// `value`, which must have the type `ty` that is declared at `declared`.
+    pub(super) fn value_for(&mut self, ty: &Type, value: &Arg, declared: Span) -> Outcome<Expr> {
+        let wanted = ty.dtype();
+        let expr = self.expr_like(value, wanted)?;
+        if expr.dtype == wanted {
+            return Ok(expr);
+        }
+        let error = Diagnostic::error(
+            Code::TypeMismatch,
+            value.span,
+            format!("expected `{wanted}`, but this is `{}`", expr.dtype),
+        );
+        let error = error.label(declared, "the type is declared here");
+        let castable = wanted.is_number() && expr.dtype.is_number();
+        Err(self.report(if castable {
+            error.help(format!("convert it with `T.Cast(\"{wanted}\", ...)`"))
+        } else {
+            error
+        }))
+    }
+}
