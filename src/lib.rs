@@ -28,6 +28,9 @@ pub mod cli;
 mod codegen;
 mod executor;
 mod fmt;
+#[cfg(any(test, feature = "fuzzing"))]
+#[doc(hidden)]
+pub mod fuzz;
 mod ide;
 mod interp;
 #[doc(hidden)]

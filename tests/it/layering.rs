@@ -29,7 +29,7 @@ const LAYERS: &[&[&str]] = &[
     &["check", "fmt"],
     &["pipeline"],
     &["ide", "executor", "reduce"],
-    &["api", "cli", "lib", "main"],
+    &["api", "cli", "fuzz", "lib", "main"],
 ];
 
 fn layer(path: &str) -> Option<usize> {

@@ -1,0 +1,72 @@
+//! A short, seeded run of each target, and the inputs on which a long one once failed.
+
+use proptest::prelude::Rng;
+use proptest::test_runner::{RngAlgorithm, TestRng};
+use std::path::Path;
+
+type Target = fn(&[u8]) -> bool;
+
+fn files(folders: &[&str], extensions: &[&str]) -> Vec<Vec<u8>> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let entries = folders.iter().flat_map(|folder| walkdir::WalkDir::new(root.join(folder)).sort_by_file_name());
+    let paths = entries.map(|entry| entry.unwrap().into_path());
+    let wanted = paths.filter(|path| path.extension().is_some_and(|own| extensions.iter().any(|each| own == *each)));
+    wanted.map(|path| std::fs::read(path).unwrap()).collect()
+}
+
+/// The entries of a dictionary in libFuzzer's format.
+fn words(target: &str) -> Vec<Vec<u8>> {
+    let text = std::fs::read_to_string(format!("{}/fuzz/words/{target}.dict", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    // Its escapes are Python's, and each character stands for a byte.
+    let word = |line| irc_grammar::python::literal::string(line).unwrap().chars().map(|c| c as u8).collect();
+    text.lines().map(word).collect()
+}
+
+#[track_caller]
+fn run(target: Target, input: &[u8]) -> bool {
+    std::panic::catch_unwind(|| target(input)).unwrap_or_else(|_| panic!("the input was b\"{}\"", input.escape_ascii()))
+}
+
+fn mutate(name: &str, target: Target, seeds: Vec<Vec<u8>>, rounds: usize) {
+    let (words, mut random) = (words(name), TestRng::from_seed(RngAlgorithm::XorShift, b"seeded mutations"));
+    let mut below = |limit: usize| random.next_u32() as usize % limit;
+    let mut accepted = 0;
+    for _ in 0..rounds {
+        let mut input = seeds[below(seeds.len())].clone();
+        for _ in 0..=below(2) {
+            let start = below(input.len() + 1);
+            let (removed, added) = match below(4) {
+                0 => (1, vec![below(256) as u8]),
+                1 => (below(12), Vec::new()),
+                2 => (below(3), words[below(words.len())].clone()),
+                _ => {
+                    let other = &seeds[below(seeds.len())];
+                    (below(12), other.iter().skip(below(other.len())).take(below(40)).copied().collect())
+                }
+            };
+            input.splice(start..input.len().min(start + removed), added);
+        }
+        accepted += usize::from(run(target, &input));
+    }
+    assert!(accepted > rounds / 50 && accepted < rounds, "{accepted} of {rounds} were accepted");
+}
+
+#[test]
+fn mutated_tvmscript() {
+    mutate("tir", super::tir, files(&["examples", "tests/snapshots", "tests/programs"], &["tir", "py"]), 400);
+}
+
+#[test]
+fn mutated_relay() {
+    mutate("relay", super::relay, files(&["examples", "tests/snapshots"], &["relay"]), 400);
+}
+
+#[test]
+fn mutated_metadata() {
+    mutate("metadata", super::metadata, files(&["fuzz/seeds"], &["json"]), 1000);
+}
+
+#[test]
+fn mutated_tensor_files() {
+    mutate("tensors", super::tensors, files(&["fuzz/seeds"], &["npy", "npz", "safetensors", "params"]), 5000);
+}
