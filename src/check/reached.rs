@@ -38,14 +38,11 @@ pub fn check(function: &Function, diagnostics: &mut Vec<Diagnostic>) {
 
 /// A `return` that may keep later statements or iterations from running.
 fn early_return(body: &Body) -> Option<Span> {
-    let mut found = None;
     let is_return = |stmt: &Stmt| matches!(stmt.kind, StmtKind::Return(_));
-    body.contains(&mut |stmt| {
+    body.find_map(|stmt| {
         let is_guard = matches!(stmt.kind, StmtKind::If { .. } | StmtKind::For(_) | StmtKind::While { .. });
-        found = (is_guard && stmt.bodies().any(|body| body.iter().any(is_return))).then_some(stmt.span);
-        found.is_some()
-    });
-    found
+        (is_guard && stmt.bodies().any(|body| body.iter().any(is_return))).then_some(stmt.span)
+    })
 }
 
 pub(super) struct Walker<'d> {

@@ -261,3 +261,10 @@ impl Bodies {
         }
     }
 }
+
+/// A module for a CPU or a GPU.
+pub fn module(seed: u64, is_gpu: bool) -> String {
+    let mut bodies = Bodies::new(seed);
+    bodies.module(is_gpu);
+    bodies.text
+}

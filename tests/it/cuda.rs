@@ -104,6 +104,7 @@ fn nests_agree(environment: Environment) {
         nests.function(true);
         let variation = nests.random.pick(&["-O0", "-O2", "--config=tir.merge_static_smem=True"]);
         assert_agrees(&nests.text, "cuda", environment, &[variation]);
+        assert_agrees(&crate::bodies::module(seed, true), "cuda", environment, &[variation]);
     }
 }
 

@@ -40,6 +40,7 @@ fn seeded_loop_nests_agree_with_the_interpreter() {
         nests.function(false);
         let variation = nests.random.pick(&["-O0", "-O2", "-O2", "--require-pass=MakePackedAPI"]);
         assert_agrees(&nests.text, &[variation]);
+        assert_agrees(&crate::bodies::module(seed, false), &[variation]);
     }
 }
 

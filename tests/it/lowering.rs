@@ -1,6 +1,7 @@
 use crate::bodies::Bodies;
+use crate::cuda::irc_with;
 use crate::nests::Nests;
-use crate::support::{ROOT, Ran, assert_has, irc, irc_in};
+use crate::support::{Folder, ROOT, Ran, assert_has, irc, irc_in};
 use std::path::Path;
 
 fn on(source: &str, args: &[&str]) -> Ran {
@@ -93,6 +94,21 @@ fn seeded_loop_nests_keep_their_values_through_each_pass_alone() {
         let flat = assert_validated(&nests.text, &["run-pass", "--pass", FLATTEN]);
         ON_FLAT.iter().for_each(|pass| _ = assert_validated(&flat, &["run-pass", "--pass", pass]));
     }
+}
+
+#[test]
+fn any_number_of_threads_gives_the_same_output_and_the_same_diagnostics() {
+    let function = |seed| {
+        let mut nests = Nests::new(seed);
+        nests.function(false);
+        let warns = "    for n in T.unroll(k):\n        Y[0, 0] = n\n";
+        nests.text.replace("def main", &format!("def f{seed}")) + warns
+    };
+    let folder = Folder::with(&[("many.tir", &(0..60).map(function).collect::<String>())]);
+    let [alone, together] = ["1", "5"]
+        .map(|threads| irc_with(&folder, &[("RAYON_NUM_THREADS", threads)], &["lower", "many.tir", "--format=short"]));
+    assert_eq!((alone.status, alone.err.matches("is not unrolled").count()), (0, 60), "{}", alone.err);
+    assert_eq!((alone.out, alone.err), (together.out, together.err));
 }
 
 #[test]

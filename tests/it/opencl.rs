@@ -53,6 +53,7 @@ fn seeded_loop_nests_agree_with_the_interpreter() {
         nests.function(true);
         let variation = nests.random.pick(&["-O0", "-O2", "--config=tir.merge_static_smem=True"]);
         assert_agrees(&nests.text, &[variation]);
+        assert_agrees(&crate::bodies::module(seed, true), &[variation]);
     }
 }
 

@@ -24,11 +24,8 @@ pub const LINE: usize = 100;
 
 /// The type of a function's result.
 pub fn result_type(function: &Function) -> DType {
-    let mut returned = None;
-    function.body.contains(&mut |stmt| {
-        returned = if let StmtKind::Return(value) = &stmt.kind { Some(value.dtype) } else { None };
-        returned.is_some()
-    });
+    let returned =
+        function.body.find_map(|stmt| if let StmtKind::Return(value) = &stmt.kind { Some(value.dtype) } else { None });
     function.returns.as_ref().map(Type::dtype).or(returned).unwrap_or(DType::VOID)
 }
 

@@ -44,16 +44,10 @@ pub fn signature(function: &Function) -> Function {
 
 /// The `DLDeviceType` that a packed function wants its tensors on.
 pub fn device_type(function: &Function) -> Option<i128> {
-    let mut found = None;
-    function.body.contains(&mut |stmt| {
-        found = if let StmtKind::Attr(attr) = &stmt.kind {
-            attr.value.as_int().filter(|_| &*attr.key == abi::DEVICE_TYPE)
-        } else {
-            None
-        };
-        found.is_some()
-    });
-    found
+    function.body.find_map(|stmt| match &stmt.kind {
+        StmtKind::Attr(attr) if &*attr.key == abi::DEVICE_TYPE => attr.value.as_int(),
+        _ => None,
+    })
 }
 
 fn renamed(buffer: &Buffer, name: &Name) -> Buffer {

@@ -29,6 +29,16 @@ impl Body {
         });
     }
 
+    /// The first thing that `pick` finds in a statement, at any depth.
+    pub fn find_map<T>(&self, mut pick: impl FnMut(&Stmt) -> Option<T>) -> Option<T> {
+        let mut found = None;
+        self.contains(&mut |stmt| {
+            found = pick(stmt);
+            found.is_some()
+        });
+        found
+    }
+
     /// Whether any statement, at any depth, passes `test`.
     pub fn contains(&self, test: &mut impl FnMut(&Stmt) -> bool) -> bool {
         self.iter().any(|stmt| test(stmt) || stmt.bodies().any(|body| with_stack(|| body.contains(test))))
