@@ -2,7 +2,7 @@
 
 use super::console::Entry;
 use super::instruments::PassArgs;
-use super::network::{self, NetworkArgs, Order};
+use super::network::NetworkArgs;
 use super::{Console, Failure, Outcome, Verdict, cpu, lower};
 use crate::base::target::DeviceKind;
 use crate::base::{Sources, Target, diagnostic};
@@ -108,15 +108,11 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
     let language = program.language();
     let own = if let Program::Tir(module) = &program { retarget::own_target(module) } else { None };
     let (emit, asked) = choose(&args, own.as_ref())?;
-    if let Program::Relay(module) = &program {
-        let place = (asked.as_ref(), 0);
-        let Some(setup) = args.network.setup(module, None, place, &mut sources, console)? else {
-            return Ok(Verdict::Bad);
-        };
-        let order = Order { first: Vec::new(), will_run: false };
-        let compiled = network::compile(program, &setup.compiler(&plan, true), order, &plan, &sources, console)?;
-        let Some((_, units)) = compiled else { return Ok(Verdict::Bad) };
-        program = Program::Tir(network::merged(units, |target| target.device() == emit.target().1));
+    if language == Language::Relay {
+        let kernels =
+            args.network.kernels(program, (asked.as_ref(), Some(emit.target().1)), &plan, &mut sources, console)?;
+        let Some(kernels) = kernels else { return Ok(Verdict::Bad) };
+        program = kernels;
     } else {
         args.network.refuse_for_tir()?;
         if lower::for_back_end(&mut program, asked.as_ref(), &plan, Vec::new(), &sources, console)? == Verdict::Bad {

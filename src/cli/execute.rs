@@ -8,6 +8,7 @@ use super::tensors::Inputs;
 use super::timer::Timer;
 use super::{Console, Failure, Outcome, Verdict, cpu, lower, run_gpu, run_network, run_relay, run_tir};
 use crate::base::{Diagnostic, Sources, Target, diagnostic};
+use crate::executor::STACK_BYTES;
 use crate::interp::relay::{self, Value};
 use crate::interp::tir;
 use crate::pipeline::{Invocation, Program, Purpose};
@@ -16,9 +17,6 @@ use crate::tir::ir::{Name, Type};
 use rustc_hash::FxHashMap;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
-
-/// As much as a main thread has, since LLVM recurses.
-const STACK_BYTES: usize = 8 << 20;
 
 /// The flags that say where a program runs, and on what.
 #[derive(clap::Args)]
@@ -177,7 +175,7 @@ impl Job<'_> {
                 return Ok(None);
             };
             console.progress.say(|| "running".to_owned());
-            return match run_relay::arguments(run_relay::entry(&network.module, args.entry())?, &mut inputs, seed) {
+            return match run_relay::arguments(run_relay::entry(network.module(), args.entry())?, &mut inputs, seed) {
                 Ok(values) => run_network::run(&network, &compiler, units, values, timer).map(Some),
                 Err(errors) => Ok(Some((Vec::new(), errors))),
             };

@@ -2,7 +2,7 @@
 
 use super::console::Entry;
 use super::instruments::{PassArgs, Plan};
-use super::network::{self, NetworkArgs, Order};
+use super::network::NetworkArgs;
 use super::{Console, Failure, Outcome, Verdict};
 use crate::base::{Code, Sources, Target};
 use crate::pipeline::{Invocation, Language, Program, Purpose, Request};
@@ -33,16 +33,9 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
     let Some(mut program) = console.load(&args.file, &args.entry, Purpose::Transform, &mut sources)? else {
         return Ok(Verdict::Bad);
     };
-    if let Program::Relay(module) = &program {
-        let place = (args.target.as_ref(), 0);
-        let Some(setup) = args.network.setup(module, None, place, &mut sources, console)? else {
-            return Ok(Verdict::Bad);
-        };
-        let order = Order { first: Vec::new(), will_run: false };
-        return match network::compile(program, &setup.compiler(&plan, false), order, &plan, &sources, console)? {
-            Some((_, units)) => console.program(Program::Tir(network::merged(units, |_| true)), args.output.as_deref()),
-            None => Ok(Verdict::Bad),
-        };
+    if program.language() == Language::Relay {
+        let kernels = args.network.kernels(program, (args.target.as_ref(), None), &plan, &mut sources, console)?;
+        return kernels.map_or(Ok(Verdict::Bad), |kernels| console.program(kernels, args.output.as_deref()));
     }
     args.network.refuse_for_tir()?;
     match lower(&mut program, args.target.as_ref(), &plan, Extras::default(), &sources, console)? {

@@ -2,6 +2,7 @@
 
 use super::instruments::Plan;
 use super::{Console, Failure, Verdict, files, run_relay};
+use crate::base::target::DeviceKind;
 use crate::base::text::nearest;
 use crate::base::{Code, Diagnostic, SourceFile, Sources, Target};
 use crate::pipeline::{Compiler, Invocation, Language, Network, Place, Placing, Program, Purpose, Request, Stop, Unit};
@@ -96,6 +97,29 @@ impl NetworkArgs {
         }
         Ok((console.report(sources, &problems) == Verdict::Good).then_some(setup))
     }
+
+    /// The kernels of a Relay program: all, or those that irc's back end for one kind of device is to compile. It
+    /// gives nothing if it has reported an error.
+    pub fn kernels(
+        &self,
+        program: Program,
+        (target, back_end): (Option<&Target>, Option<DeviceKind>),
+        plan: &Plan,
+        sources: &mut Sources,
+        console: &mut Console,
+    ) -> Result<Option<Program>, Failure> {
+        let Program::Relay(module) = &program else {
+            return Err(Failure::fault("TIR was given to the Relay pipeline"));
+        };
+        let Some(setup) = self.setup(module, None, (target, 0), sources, console)? else { return Ok(None) };
+        let (compiler, order) =
+            (setup.compiler(plan, back_end.is_some()), Order { first: Vec::new(), will_run: false });
+        Ok(compile(program, &compiler, order, plan, sources, console)?.map(|(_, units)| {
+            let units = units.into_iter().filter(|unit| back_end.is_none_or(|kind| kind == unit.place.target.device()));
+            let functions = units.flat_map(|unit| unit.module.functions).collect();
+            Program::Tir(crate::tir::ir::Module { functions, ..Default::default() })
+        }))
+    }
 }
 
 /// What a command wants of the compiler.
@@ -143,10 +167,4 @@ pub fn compile(
         }
         compiler.lower(runner, &network, wanted).map(|units| (network, units))
     })
-}
-
-/// The functions of all the units that pass `test`, as one module.
-pub fn merged(units: Vec<Unit>, test: impl Fn(&Target) -> bool) -> crate::tir::ir::Module {
-    let functions = units.into_iter().filter(|unit| test(&unit.place.target)).flat_map(|unit| unit.module.functions);
-    crate::tir::ir::Module { functions: functions.collect(), ..Default::default() }
 }

@@ -4,11 +4,11 @@ use super::Failure;
 use super::run_tir::{Call, Called};
 use super::timer::Timer;
 use crate::base::Target;
-use crate::codegen::c::{self, Dialect, Source};
+use crate::codegen::c::{self, Source};
+use crate::executor::gpu;
 use crate::interp::tir::{Offloaded, Stop};
 use crate::runtime::device::{Device, Error};
 use crate::runtime::pool::Pool;
-use crate::runtime::{cuda, opencl};
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Failure {
@@ -20,17 +20,11 @@ impl From<Error> for Failure {
 }
 
 pub fn run(call: &Call, target: &Target, device: Option<usize>, timer: &mut Timer) -> Result<Called, Failure> {
-    let dialect = if target.kind() == "cuda" { Dialect::Cuda } else { Dialect::OpenCl };
-    let source = match c::emit(call.module, dialect) {
+    let source = match c::emit(call.module, gpu::dialect(target)?) {
         Ok(source) => source,
         Err(errors) => return Ok((Vec::new(), errors)),
     };
-    let number = device.unwrap_or(0);
-    let device = match target.kind() {
-        "cuda" => cuda::open(number, target.option("arch"))?,
-        _ => opencl::open(number)?,
-    };
-    match run_on(call, &source, device, timer) {
+    match run_on(call, &source, gpu::open(target, device.unwrap_or(0))?, timer) {
         Ok(called) => Ok(called),
         Err(Stop::Program(error)) => Ok((Vec::new(), vec![error])),
         Err(Stop::Device(error)) => Err(error.into()),

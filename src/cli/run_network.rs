@@ -15,7 +15,7 @@ pub fn run(
     args: Vec<Value>,
     timer: &mut Timer,
 ) -> Result<Ran, Failure> {
-    let entry = network.module.defs.iter().position(|def| *def.name == *compiler.request.entry).unwrap_or(0);
+    let entry = network.module().defs.iter().position(|def| *def.name == *compiler.request.entry).unwrap_or(0);
     let work = || {
         let executor = Executor::new(network, compiler, units)?;
         let (machine, args) = (executor.machine()?, executor.send(entry, args)?);

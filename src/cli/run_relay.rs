@@ -16,7 +16,7 @@ pub fn entry<'m>(module: &'m Module, name: Option<&str>) -> Result<&'m Def, Fail
 }
 
 pub fn arguments(def: &Def, inputs: &mut Inputs, seed: Option<u64>) -> Result<Vec<Value>, Vec<Diagnostic>> {
-    let params = def.function().map_or(&[][..], |function| &function.params).iter().map(|&param| &def.graph[param]);
+    let params = def.params().iter().map(|&param| &def.graph[param]);
     let all = |leaf: &mut dyn FnMut(&str, &TensorType, Span) -> Result<Tensor, Diagnostic>| {
         let value = |node: &crate::relay::ir::Node| {
             assemble(if let Kind::Var { name, .. } = &node.kind { name } else { "" }, &node.ty, node.span, leaf)

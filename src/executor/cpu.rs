@@ -1,13 +1,15 @@
 //! The executor's back end for the CPU.
 
-use super::Error;
 use super::back_end::{BackEnd, positions};
+use super::{Error, STACK_BYTES};
 use crate::codegen::llvm::{self, Library, Words};
 use crate::pipeline::Unit;
 use crate::runtime::device::{self, Memory};
 use crate::runtime::host::Host;
 use crate::runtime::pool::{Lease, Pool, Resident};
-use crate::tir::ir::Function;
+use crate::tir::analysis::calls;
+use crate::tir::ir::{Function, Module};
+use rayon::prelude::*;
 
 impl From<llvm::Error> for Error {
     fn from(error: llvm::Error) -> Error {
@@ -46,11 +48,24 @@ impl BackEnd for Cpu {
     }
 
     fn load(&mut self, Unit { place, module, signatures, .. }: Unit) -> Result<usize, Error> {
-        let library = Library::compile(&module, &positions(&module, &signatures), &place.target)?;
-        let first = self.functions.len();
-        self.functions
-            .extend(signatures.into_iter().zip(0..).map(|(signature, entry)| (self.libraries.len(), entry, signature)));
-        self.libraries.push(library);
+        let (first, entries) = (self.functions.len(), positions(&module, &signatures));
+        // A library costs a few milliseconds of its own, so each thread gets a few and not one for each function.
+        let share = entries.len().div_ceil(4 * rayon::current_num_threads()).max(1);
+        let called = calls::called(&module);
+        let helpers: Vec<&Function> = module.functions.iter().filter(|each| called.contains(&each.name)).collect();
+        let compile = |entries: &[usize]| {
+            let functions = entries.iter().map(|&entry| &module.functions[entry]).chain(helpers.iter().copied());
+            let part = Module { functions: functions.cloned().collect(), ..Module::default() };
+            Library::compile(&part, &Vec::from_iter(0..entries.len()), &place.target)
+        };
+        let libraries: Vec<_> =
+            entries.par_chunks(share).map(|entries| stacker::grow(STACK_BYTES, || compile(entries))).collect();
+        for (library, signatures) in libraries.into_iter().zip(signatures.chunks(share)) {
+            let number = self.libraries.len();
+            self.libraries.push(library?);
+            self.functions
+                .extend(signatures.iter().zip(0..).map(|(signature, entry)| (number, entry, signature.clone())));
+        }
         Ok(first)
     }
 

@@ -6,6 +6,7 @@
 mod back_end;
 #[cfg(feature = "llvm")]
 mod cpu;
+pub mod gpu;
 mod state;
 
 pub use crate::interp::tir::Stop as Error;
@@ -19,6 +20,9 @@ use crate::runtime::pool::Resident;
 use state::State;
 use std::cell::RefCell;
 use std::rc::Rc;
+
+/// The stack that a thread needs to compile for a CPU: as much as a main thread has, since LLVM recurses.
+pub const STACK_BYTES: usize = 8 << 20;
 
 pub struct Executor<'e> {
     network: &'e Network,
@@ -54,7 +58,7 @@ impl<'e> Executor<'e> {
 
     /// Puts each argument of the function at `def` on its parameter's device.
     pub fn send(&self, def: usize, args: Vec<Value>) -> Result<Vec<Value>, Error> {
-        let params = self.network.module.defs[def].function().map_or(&[][..], |function| &function.params);
+        let params = self.network.module().defs[def].params();
         let send = |(&param, arg): (_, Value)| {
             let state = &mut *self.state.borrow_mut();
             let place = state.place_of(self.network, (def, param))?;
@@ -67,13 +71,13 @@ impl<'e> Executor<'e> {
     }
 
     pub fn machine(&self) -> Result<Machine<'_>, Error> {
-        Ok(Machine::new(&self.network.module, Some(self), u64::MAX)?)
+        Ok(Machine::new(self.network.module(), Some(self), u64::MAX)?)
     }
 
     /// Calls the function at `def`, and waits for every device.
     pub fn run(&self, machine: &Machine, def: usize, args: Vec<Value>) -> Result<Value, Error> {
         self.state.borrow_mut().copies = 0;
-        let result = machine.apply((def, self.network.module.defs[def].graph.root()), args);
+        let result = machine.apply((def, self.network.module().defs[def].graph.root()), args);
         let result = result.map_err(|error| self.failure.take().map_or(Error::Program(error), Error::Device))?;
         self.state.borrow_mut().places.iter_mut().try_for_each(|(_, back_end)| back_end.memory().finish())?;
         Ok(result)
@@ -99,7 +103,7 @@ impl<'e> Executor<'e> {
 
     /// Does `work` for the node at `site`, and blames that node for what the program asks too much of.
     fn attempt<T>(&self, site: Site, work: impl FnOnce(&mut State) -> Result<T, Error>) -> Result<T, Diagnostic> {
-        let span = self.network.module.defs[site.0].graph[site.1].span;
+        let span = self.network.module().defs[site.0].graph[site.1].span;
         work(&mut self.state.borrow_mut()).map_err(|error| match error {
             Error::Program(diagnostic) => diagnostic,
             Error::Device(error @ device::Error::OutOfMemory) => {
@@ -134,11 +138,13 @@ impl Devices for Executor<'_> {
         let Some(types) = args.iter().map(Value::ty).collect::<Option<Vec<Type>>>() else { return Ok(None) };
         self.attempt(site, |state| {
             let place = state.place_of(self.network, site)?;
-            if state.kernel(group, place, &types).is_none() && self.network.group(group).is_some() {
+            let mut kernel = state.kernel(group, place, &types);
+            if kernel.is_none() && self.network.group(group).is_some() {
                 let wanted = Wanted { group, args: types.clone(), place: state.places[place].0.clone() };
                 self.compile(state, wanted)?;
+                kernel = state.kernel(group, place, &types);
             }
-            state.kernel(group, place, &types).map(|kernel| state.call(&kernel, place, args)).transpose()
+            kernel.map(|kernel| state.call(&kernel, place, args)).transpose()
         })
     }
 

@@ -1,5 +1,6 @@
 //! Names passes, and runs them.
 
+mod compiler;
 mod custom;
 mod lower;
 mod network;
@@ -15,8 +16,9 @@ mod table;
 mod validate;
 mod validate_kernel;
 
+pub use compiler::{Callable, Compiler, LOWERING, Unit};
 pub use custom::Custom;
-pub use network::{Callable, Compiler, LOWERING, Network, Unit, Wanted};
+pub use network::{Network, Wanted};
 pub use placing::{Place, Placing};
 pub use plan::{Cut, Planned, Request};
 pub use program::{Language, Program, Purpose};

@@ -1,26 +1,19 @@
-//! Takes a Relay program through its own passes, and each of its groups of operators through TIR's.
+//! A Relay program that has been through its passes, and the kernels that it needs.
 
+use super::Program;
 use super::placing::{Place, Placing};
-use super::{Invocation, Language, Pass, Program, Request, Runner, Stop, Validation, validate_kernel};
-use crate::base::names::NameSupply;
-use crate::base::{Code, Diagnostic, SourceFile, Span, Target, Tensor, diagnostic};
+use crate::base::{Diagnostic, Span};
 use crate::interp::relay::Site;
 use crate::relay::ir::{Kind, Module};
-use crate::relay::lower::{self, Custom, Group, Kernel};
-use crate::relay::placement::{self, Placements, inside_primitives};
+use crate::relay::lower::Group;
+use crate::relay::placement::{self, Placements};
 use crate::relay::ty::Type;
-use crate::tir::passes::retarget;
-use crate::{check, tir};
-use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
-use std::sync::Arc;
-
-/// The last step of the Relay pipeline, which [`Compiler::lower`] does.
-pub const LOWERING: &str = "LowerTE";
 
 /// A Relay program whose operators are in groups, and whose values have devices.
 pub struct Network {
-    pub module: Module,
+    /// It is Relay, and is kept in the form that an observer is shown.
+    pub(super) program: Program,
     devices: placement::Plan,
     placing: Placing,
 }
@@ -33,24 +26,6 @@ pub struct Wanted {
     pub place: Place,
 }
 
-/// The kernels for one place.
-pub struct Unit {
-    pub place: Place,
-    pub module: tir::ir::Module,
-    /// Each function that can be called, with the parameters that it had before it was lowered.
-    pub signatures: Vec<tir::ir::Function>,
-    pub calls: Vec<(Wanted, Callable)>,
-}
-
-/// How to call a group. Its function takes what a [`Kernel`]'s does.
-pub struct Callable {
-    /// Its position among the unit's signatures.
-    pub function: usize,
-    pub constants: Vec<Tensor>,
-    pub result: Type,
-    pub checks: Vec<Diagnostic>,
-}
-
 fn is_static(ty: &Type) -> bool {
     match ty {
         Type::Tensor(tensor) => tensor.sizes().is_some(),
@@ -60,21 +35,31 @@ fn is_static(ty: &Type) -> bool {
 }
 
 impl Network {
+    pub(super) fn new(module: Module, placing: &Placing) -> Result<Network, Diagnostic> {
+        let devices = Placements::of(&module).complete(&module, &[], &placing.default.target.without_host())?;
+        Ok(Network { program: Program::Relay(module), devices, placing: placing.clone() })
+    }
+
+    pub fn module(&self) -> &Module {
+        static EMPTY: Module = Module { defs: Vec::new(), types: Vec::new() };
+        if let Program::Relay(module) = &self.program { module } else { &EMPTY }
+    }
+
     pub fn place(&self, (def, id): Site) -> Place {
         self.placing.place(self.devices.device(def, id))
     }
 
     pub fn group(&self, (def, id): Site) -> Option<Group<'_>> {
-        Group::at(&self.module.defs[def].graph, id)
+        Group::at(&self.module().defs[def].graph, id)
     }
 
     /// The calls whose shapes are known now, and the places of the others.
     pub fn calls(&self) -> (Vec<Wanted>, Vec<Span>) {
         let (mut known, mut open) = (Vec::new(), Vec::new());
         let roots: FxHashMap<_, Site> =
-            self.module.defs.iter().zip(0..).map(|(def, at)| (&def.name, (at, def.graph.root()))).collect();
-        for (def, graph) in self.module.defs.iter().map(|def| &def.graph).enumerate() {
-            let (inside, lets) = (inside_primitives(graph), graph.let_values());
+            self.module().defs.iter().zip(0..).map(|(def, at)| (&def.name, (at, def.graph.root()))).collect();
+        for (def, graph) in self.module().defs.iter().map(|def| &def.graph).enumerate() {
+            let (inside, lets) = (graph.inside_primitives(), graph.let_values());
             for id in graph.ids().filter(|&id| !inside[id]) {
                 let (site, args) = match &graph[id].kind {
                     Kind::Op { args, .. } => ((def, id), args),
@@ -85,7 +70,7 @@ impl Network {
                     }
                     _ => continue,
                 };
-                let is_operator = |(def, id): Site| matches!(self.module.defs[def].graph[id].kind, Kind::Op { .. });
+                let is_operator = |(def, id): Site| matches!(self.module().defs[def].graph[id].kind, Kind::Op { .. });
                 let Some(group) = self.group(site).filter(|_| is_operator(site) == (site == (def, id))) else {
                     continue;
                 };
@@ -97,139 +82,5 @@ impl Network {
             }
         }
         (known, open)
-    }
-}
-
-pub struct Compiler<'c> {
-    pub request: Request<'c>,
-    pub placing: &'c Placing,
-    pub customs: &'c [Custom],
-    /// The file that each of `customs` is from.
-    pub custom_files: &'c [Arc<SourceFile>],
-}
-
-impl Compiler<'_> {
-    fn request_for<'r>(&'r self, target: &'r Target) -> Request<'r> {
-        Request { language: Language::Relay, target: Some(target), ..self.request }
-    }
-
-    /// The Relay passes that run. It fails at once if either pipeline cannot do what is asked.
-    pub fn relay_passes(&self) -> Result<Vec<Invocation>, String> {
-        let request = self.request_for(&self.placing.default.target);
-        // Any target may turn up in a program that keeps its devices.
-        Request { target: request.target.filter(|_| self.placing.overrides), ..request }.plan()?;
-        let steps = request.plan_relay()?.into_iter().filter(|step| step.runs).map(|step| step.invocation);
-        Ok(steps.filter(|step| step.pass.name != LOWERING).collect())
-    }
-
-    /// Runs `passes`, which end with [`Compiler::relay_passes`], on a Relay program.
-    pub fn optimize(&self, runner: &mut Runner, mut program: Program, passes: &[Invocation]) -> Result<Network, Stop> {
-        if let Program::Relay(module) = &mut program {
-            self.placing.prepare(module);
-        }
-        runner.run(&mut program, passes)?;
-        let module = if let Program::Relay(module) = program { module } else { Module::default() };
-        match Placements::of(&module).complete(&module, &[], &self.placing.default.target.without_host()) {
-            Ok(devices) => Ok(Network { module, devices, placing: self.placing.clone() }),
-            Err(error) => {
-                runner.diagnostics.push(error);
-                Err(Stop::Rejected)
-            }
-        }
-    }
-
-    /// A unit for each place that is wanted. No two of their functions have one name.
-    pub fn lower(&self, runner: &mut Runner, network: &Network, wanted: Vec<Wanted>) -> Result<Vec<Unit>, Stop> {
-        let mut places: Vec<(Place, Vec<Wanted>)> = Vec::new();
-        for call in wanted {
-            match places.iter_mut().find(|(place, _)| *place == call.place) {
-                Some((_, calls)) => calls.push(call),
-                None => places.push((call.place.clone(), vec![call])),
-            }
-        }
-        let mut names = NameSupply::default();
-        places.into_iter().map(|(place, calls)| self.unit(runner, network, place, calls, &mut names)).collect()
-    }
-
-    fn unit(
-        &self,
-        runner: &mut Runner,
-        network: &Network,
-        place: Place,
-        wanted: Vec<Wanted>,
-        names: &mut NameSupply,
-    ) -> Result<Unit, Stop> {
-        let (pass, start) = (Pass::named(LOWERING).map_err(Stop::Usage)?, std::time::Instant::now());
-        runner.observer.before(pass, &Program::Relay(network.module.clone()));
-        // By their text, so that the layers of a network that are alike share one function.
-        let mut functions: IndexMap<String, tir::ir::Function> = IndexMap::new();
-        let (mut calls, mut found, mut users) = (Vec::new(), Vec::new(), IndexMap::new());
-        for call in wanted {
-            let Some(group) = network.group(call.group) else { continue };
-            let kernel = match lower::lower(&group, &call.args, &place.target, self.customs) {
-                Ok(kernel) => kernel,
-                Err(error) => {
-                    found.push(error);
-                    continue;
-                }
-            };
-            let module = tir::ir::Module { functions: vec![kernel.function.clone()], ..Default::default() };
-            let text = tir::print::module(&module);
-            if runner.validation != Validation::Off && !functions.contains_key(&text) {
-                let notes = validate_kernel::run(network, &call, &kernel, self.customs).map_err(Stop::Fault)?;
-                found.extend(notes.filter(|note| runner.validation == Validation::On || note.is_error()));
-            }
-            let Kernel { function, constants, result, checks, customs, notes } = kernel;
-            found.extend(notes);
-            customs.into_iter().for_each(|(custom, call)| _ = users.entry(custom).or_insert(call));
-            let entry = functions.entry(text);
-            calls.push((call, Callable { function: entry.index(), constants, result, checks }));
-            entry.or_insert(function);
-        }
-        found.extend(users.into_iter().flat_map(|(custom, call)| self.check_custom(custom, call, &place.target)));
-        diagnostic::sort(&mut found);
-        let is_rejected = diagnostic::has_errors(&found);
-        runner.diagnostics.extend(found);
-        if is_rejected {
-            return Err(Stop::Rejected);
-        }
-
-        let mut functions: Vec<tir::ir::Function> = functions.into_values().collect();
-        for function in &mut functions {
-            function.name = names.fresh(&function.name).into();
-            function.set(tir::ir::key::GLOBAL_SYMBOL, tir::ir::Value::string(function.name.clone()));
-        }
-        let signatures = functions.iter().map(tir::analysis::signature::signature).collect();
-        let mut program = Program::Tir(tir::ir::Module { functions, ..Default::default() });
-        runner.settle(&mut program, pass, start.elapsed())?;
-        // A pass that is only for GPUs may be required of a program that also has a part on the CPU.
-        let request = self.request_for(&place.target);
-        let is_usable =
-            |name: &&'static str| self.placing.overrides || Request { required: &[name], ..request }.plan().is_ok();
-        let required: Vec<&'static str> = request.required.iter().copied().filter(is_usable).collect();
-        let steps = Request { required: &required, ..request }.plan().map_err(Stop::Usage)?;
-        let passes: Vec<Invocation> = steps.into_iter().filter(|step| step.runs).map(|step| step.invocation).collect();
-        runner.run(&mut program, &passes)?;
-        let module = if let Program::Tir(module) = program { module } else { Default::default() };
-        Ok(Unit { place, module, signatures, calls })
-    }
-
-    /// What `irc check` finds in one of the user's kernels on this target.
-    fn check_custom(&self, position: usize, call: Span, target: &Target) -> Vec<Diagnostic> {
-        let Custom { op, function } = &self.customs[position];
-        let mut module = tir::ir::Module { functions: vec![function.clone()], ..Default::default() };
-        retarget::run(&mut module, target);
-        let mut found = check::tir(&module, &self.custom_files[position], Some(target));
-        if self.request.required.contains(&"DefaultGPUSchedule") {
-            found.retain(|problem| problem.code != Code::UnboundHostAccess);
-        }
-        let used = |mut problem: Diagnostic| {
-            if function.target().is_none() && problem.fixes.iter().any(|fix| fix.safe) {
-                problem = problem
-                    .note(format!("the kernel names no target, so `irc check` needs `--target {}`", target.kind()));
-            }
-            problem.label(call, format!("`{}` is used for this `{}`", function.name, op.name()))
-        };
-        found.into_iter().map(used).collect()
     }
 }

@@ -54,16 +54,15 @@ impl Placing {
     /// Removes the devices that are overridden, so that no annotation or copy stands between operators.
     pub fn prepare(&self, module: &mut Module) {
         for def in module.defs.iter_mut().filter(|_| self.overrides) {
-            let Ok(graph) = def.graph.rebuild(|new, _, _, mut node| {
+            def.graph = def.graph.map(|new, _, _, mut node| {
                 match &mut node.kind {
-                    Kind::OnDevice(value, _) | Kind::Copy { value, .. } => return Ok(*value),
+                    Kind::OnDevice(value, _) | Kind::Copy { value, .. } => return *value,
                     Kind::Var { device, .. } => *device = None,
                     Kind::Function(function) => function.device = None,
                     _ => {}
                 }
-                Ok::<_, std::convert::Infallible>(new.push(node))
+                new.push(node)
             });
-            def.graph = graph;
         }
     }
 }

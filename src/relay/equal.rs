@@ -3,7 +3,7 @@
 use super::ir::*;
 use super::ty::{Dim, Type};
 use crate::base::{Difference, Span, Tensor};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 
 pub fn compare_modules(a: &Module, b: &Module) -> Result<(), Difference> {
@@ -17,7 +17,8 @@ pub fn compare_modules(a: &Module, b: &Module) -> Result<(), Difference> {
         })?;
         compare_graphs(&def.graph, &other.graph)?;
     }
-    if let Some(extra) = b.defs.iter().filter(|_| b.defs.len() > a.defs.len()).find(|def| a.def(&def.name).is_none()) {
+    let names: FxHashSet<&str> = a.defs.iter().map(|def| &*def.name).collect();
+    if let Some(extra) = b.defs.iter().find(|def| !names.contains(&*def.name)) {
         return Err(Difference { what: missing(extra, "second"), left: Span::NONE, right: extra.span });
     }
     let same = |x: &DataType, y: &DataType| {
@@ -30,7 +31,8 @@ pub fn compare_modules(a: &Module, b: &Module) -> Result<(), Difference> {
             && x.constructors.iter().zip(&y.constructors).all(|(x, y)| x.0 == y.0 && fields(&x.1, &y.1))
     };
     let lone = |a: &'_ Module, b: &Module| {
-        a.types.iter().find(|x| !b.types.iter().any(|y| same(x, y))).map(|data| data.name.clone())
+        let others: FxHashMap<&str, &DataType> = b.types.iter().map(|data| (&*data.name, data)).collect();
+        a.types.iter().find(|x| !others.get(&*x.name).is_some_and(|y| same(x, y))).map(|data| data.name.clone())
     };
     match lone(a, b).or_else(|| lone(b, a)) {
         Some(name) => Err(Difference {
@@ -105,12 +107,7 @@ fn compare_graphs(a: &Graph, b: &Graph) -> Result<(), Difference> {
             }
             type_difference = Some(differ("types", x, y));
         }
-        let named = |kind: &Kind| {
-            let mut ids = Vec::new();
-            kind.clone().for_each_id(|id| ids.push(*id));
-            ids
-        };
-        let (xs, ys) = (named(&a[x].kind), named(&b[y].kind));
+        let (xs, ys) = (a[x].kind.ids(), b[y].kind.ids());
         if xs.len() != ys.len() {
             return Err(differ("numbers of parts", x, y));
         }

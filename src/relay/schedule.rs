@@ -4,7 +4,8 @@
 //! that holds all its uses, and is computed there just before it is first needed.
 
 use super::ir::*;
-use crate::base::{Code, Diagnostic, with_stack};
+use crate::base::{Code, Diagnostic};
+use smallvec::SmallVec;
 
 /// The deepest that functions, branches, clauses and lets may nest.
 pub const MAX_DEPTH: usize = 1_000;
@@ -48,9 +49,8 @@ impl Schedule {
         let mut schedule =
             Schedule { scopes: vec![outermost], home: graph.per_node(ScopeId(0)), opened: graph.per_node(0) };
         schedule.place(graph)?;
-        let mut orderer = Orderer { graph, schedule, seen: graph.per_node(false) };
-        orderer.visit(graph.root(), graph.root(), ScopeId(0))?;
-        Ok(orderer.schedule)
+        schedule.order(graph)?;
+        Ok(schedule)
     }
 
     /// A function's or a let's body is scope 0, and branches and clauses count from 0.
@@ -59,13 +59,14 @@ impl Schedule {
     }
 
     /// Each operand of a node, with the scope in which the node uses it.
-    pub fn uses(&self, graph: &Graph, id: Id) -> impl Iterator<Item = (Id, ScopeId)> {
+    pub fn uses(&self, graph: &Graph, id: Id) -> SmallVec<[(Id, ScopeId); 6]> {
         let kind = &graph[id].kind;
-        kind.operands().into_iter().enumerate().map(move |(position, operand)| match kind {
+        let located = |(position, operand)| match kind {
             Kind::If { .. } | Kind::Match { .. } if position > 0 => (operand, self.inner(id, position - 1)),
             Kind::Let { .. } | Kind::Function(_) => (operand, self.inner(id, 0)),
             _ => (operand, self.home[id]),
-        })
+        };
+        kind.operands().into_iter().enumerate().map(located).collect()
     }
 
     fn common(&self, mut a: ScopeId, mut b: ScopeId) -> ScopeId {
@@ -106,7 +107,7 @@ impl Schedule {
                 let function = if let Kind::Function(_) = kind { Some(id) } else { self[parent].function };
                 self.scopes.push(Scope { parent, depth, function, steps: Vec::new() });
             }
-            for (operand, scope) in self.uses(graph, id).collect::<Vec<_>>() {
+            for (operand, scope) in self.uses(graph, id) {
                 if !matches!(graph[operand].kind, Kind::Var { .. }) {
                     let is_shared = std::mem::replace(&mut is_placed[operand], true);
                     self.home[operand] = if is_shared { self.common(self.home[operand], scope) } else { scope };
@@ -115,57 +116,63 @@ impl Schedule {
         }
         Ok(())
     }
-}
 
-struct Orderer<'g> {
-    graph: &'g Graph,
-    schedule: Schedule,
-    /// For a variable, whether it has its value yet.
-    seen: PerNode<bool>,
-}
-
-impl Orderer<'_> {
-    /// `user` uses `id` in `scope`.
-    fn visit(&mut self, id: Id, user: Id, scope: ScopeId) -> Result<(), Diagnostic> {
-        let (graph, home) = (self.graph, self.schedule.home[id]);
-        if let Kind::Var { name, .. } = &graph[id].kind {
-            if self.seen[id] && self.schedule.common(home, scope) == home {
-                return Ok(());
-            }
-            let error = Diagnostic::error(
-                Code::UndefinedName,
-                graph[user].span,
-                format!("this needs `%{name}`, and is used where that has no value"),
-            );
-            return Err(error.label(graph[id].span, "it is bound here"));
-        }
-        if std::mem::replace(&mut self.seen[id], true) {
-            return Ok(());
-        }
-        with_stack(|| match &graph[id].kind {
-            Kind::Let { bindings, body } => {
-                let inner = self.schedule.inner(id, 0);
-                for &(var, value) in bindings {
-                    self.seen[var] = graph[graph.unplaced(value)].as_function().is_some();
-                    self.visit(value, id, inner)?;
-                    self.seen[var] = true;
-                    self.schedule.scopes[inner.0 as usize].steps.push(Step::Bind { var, value });
-                }
-                self.visit(*body, id, inner)
-            }
-            kind => {
-                match kind {
-                    Kind::Function(function) => function.params.iter().for_each(|&param| self.seen[param] = true),
-                    Kind::Match { clauses, .. } => {
-                        clauses.iter().flat_map(|(pattern, _)| pattern.vars()).for_each(|var| self.seen[var] = true)
+    /// Fills in the steps of each scope. A network is as deep as it is long, so this does not recurse.
+    fn order(&mut self, graph: &Graph) -> Result<(), Diagnostic> {
+        // For a variable, whether it has its value yet.
+        let mut seen = graph.per_node(false);
+        let mut tasks = vec![Task::Use { id: graph.root(), user: graph.root(), scope: ScopeId(0) }];
+        while let Some(task) = tasks.pop() {
+            match task {
+                Task::Define(var) => seen[var] = true,
+                Task::Add(scope, step) => self.scopes[scope.0 as usize].steps.push(step),
+                Task::Use { id, user, scope } => match &graph[id].kind {
+                    Kind::Var { .. } if seen[id] && self.common(self.home[id], scope) == self.home[id] => {}
+                    Kind::Var { name, .. } => {
+                        let message = format!("this needs `%{name}`, and is used where that has no value");
+                        let error = Diagnostic::error(Code::UndefinedName, graph[user].span, message);
+                        return Err(error.label(graph[id].span, "it is bound here"));
                     }
-                    _ => {}
-                }
-                let uses: Vec<_> = self.schedule.uses(graph, id).collect();
-                uses.into_iter().try_for_each(|(operand, scope)| self.visit(operand, id, scope))
+                    _ if std::mem::replace(&mut seen[id], true) => {}
+                    _ => {
+                        let first = tasks.len();
+                        self.add_tasks(graph, id, &mut tasks);
+                        tasks[first..].reverse();
+                    }
+                },
             }
-        })?;
-        self.schedule.scopes[home.0 as usize].steps.push(Step::Compute(id));
+        }
         Ok(())
     }
+
+    /// Adds what it takes to compute `id`, in order.
+    fn add_tasks(&self, graph: &Graph, id: Id, tasks: &mut Vec<Task>) {
+        let kind = &graph[id].kind;
+        match kind {
+            Kind::Function(function) => tasks.extend(function.params.iter().copied().map(Task::Define)),
+            Kind::Match { clauses, .. } => {
+                tasks.extend(clauses.iter().flat_map(|(pattern, _)| pattern.vars()).map(Task::Define))
+            }
+            _ => {}
+        }
+        for (position, (value, scope)) in self.uses(graph, id).into_iter().enumerate() {
+            let binding = if let Kind::Let { bindings, .. } = kind { bindings.get(position) } else { None };
+            let used = Task::Use { id: value, user: id, scope };
+            let Some(&(var, _)) = binding else {
+                tasks.push(used);
+                continue;
+            };
+            // A function may call itself.
+            let is_function = graph[graph.unplaced(value)].as_function().is_some();
+            tasks.extend(if is_function { [Task::Define(var), used] } else { [used, Task::Define(var)] });
+            tasks.push(Task::Add(scope, Step::Bind { var, value }));
+        }
+        tasks.push(Task::Add(self.home[id], Step::Compute(id)));
+    }
+}
+
+enum Task {
+    Use { id: Id, user: Id, scope: ScopeId },
+    Define(Id),
+    Add(ScopeId, Step),
 }

@@ -111,6 +111,64 @@ impl Type {
         if let Type::Tensor(tensor) = self { Some(tensor) } else { None }
     }
 
+    pub fn parts(&self) -> impl Iterator<Item = &Type> {
+        let (list, last): (&[Type], _) = match self {
+            Type::Tuple(fields) | Type::Data(_, fields) => (fields, None),
+            Type::Function(function) => (&function.params, Some(&function.result)),
+            Type::Ref(inner) => (&[], Some(&**inner)),
+            Type::Tensor(_) | Type::Param(_) | Type::Unknown(_) => (&[], None),
+        };
+        list.iter().chain(last)
+    }
+
+    /// The same kind of type, with each of its parts changed.
+    pub fn map_parts<E>(&self, mut change: impl FnMut(&Type) -> Result<Type, E>) -> Result<Type, E> {
+        Ok(match self {
+            Type::Tuple(fields) => Type::Tuple(fields.iter().map(change).collect::<Result<_, E>>()?),
+            Type::Data(name, args) => Type::Data(name.clone(), args.iter().map(change).collect::<Result<_, E>>()?),
+            Type::Ref(inner) => Type::Ref(Arc::new(change(inner)?)),
+            Type::Function(function) => Type::Function(Arc::new(FunctionType {
+                type_params: function.type_params.clone(),
+                params: function.params.iter().map(&mut change).collect::<Result<_, E>>()?,
+                result: change(&function.result)?,
+            })),
+            Type::Tensor(_) | Type::Param(_) | Type::Unknown(_) => self.clone(),
+        })
+    }
+
+    /// With each leaf that `replace` has an answer for replaced.
+    pub fn replacing(&self, replace: &mut impl FnMut(&Type) -> Option<Type>) -> Type {
+        replace(self).unwrap_or_else(|| {
+            let Ok(ty) = self.map_parts(|part| Ok::<_, std::convert::Infallible>(part.replacing(replace)));
+            ty
+        })
+    }
+
+    /// With `args` in place of the type parameters `names`.
+    pub fn with_args(&self, names: &[Name], args: &[Type]) -> Type {
+        self.replacing(&mut |ty| match ty {
+            Type::Param(name) => names.iter().position(|known| known == name).map(|at| args[at].clone()),
+            _ => None,
+        })
+    }
+
+    pub fn first_unknown(&self) -> Option<u32> {
+        if let Type::Unknown(unknown) = self { Some(*unknown) } else { self.parts().find_map(Type::first_unknown) }
+    }
+
+    /// What a value has if it is one of these two, which unify: `?` wherever their sizes may differ.
+    pub fn either(&self, other: &Type) -> Type {
+        match (self, other) {
+            (Type::Tensor(a), Type::Tensor(b)) if a != b => TensorType::new(
+                a.shape.iter().zip(b.shape.iter()).map(|(a, b)| if a == b { a.clone() } else { Dim::Any }),
+                a.dtype,
+            )
+            .into(),
+            (Type::Tuple(a), Type::Tuple(b)) => Type::Tuple(a.iter().zip(b.iter()).map(|(a, b)| a.either(b)).collect()),
+            _ => self.clone(),
+        }
+    }
+
     /// Writes the type, with `symbol` for the text of each symbolic dimension.
     pub fn write(&self, out: &mut dyn fmt::Write, symbol: &mut dyn FnMut(&Arc<Symbol>) -> String) -> fmt::Result {
         let mut list = |out: &mut dyn fmt::Write, open: &str, items: &[Type], close: &str| {

@@ -1,6 +1,6 @@
 //! Solves equations between types.
 
-use super::ty::{Dim, FunctionType, Name, TensorType, Type};
+use super::ty::{FunctionType, Type};
 use std::sync::Arc;
 
 /// The most parts that a type may have, and the deepest that they may nest.
@@ -23,66 +23,6 @@ pub struct Unifier {
     fuel: usize,
 }
 
-impl Type {
-    pub fn parts(&self) -> impl Iterator<Item = &Type> {
-        let (list, last): (&[Type], _) = match self {
-            Type::Tuple(fields) | Type::Data(_, fields) => (fields, None),
-            Type::Function(function) => (&function.params, Some(&function.result)),
-            Type::Ref(inner) => (&[], Some(&**inner)),
-            Type::Tensor(_) | Type::Param(_) | Type::Unknown(_) => (&[], None),
-        };
-        list.iter().chain(last)
-    }
-
-    /// The same kind of type, with each of its parts changed.
-    pub fn map_parts<E>(&self, mut change: impl FnMut(&Type) -> Result<Type, E>) -> Result<Type, E> {
-        Ok(match self {
-            Type::Tuple(fields) => Type::Tuple(fields.iter().map(change).collect::<Result<_, E>>()?),
-            Type::Data(name, args) => Type::Data(name.clone(), args.iter().map(change).collect::<Result<_, E>>()?),
-            Type::Ref(inner) => Type::Ref(Arc::new(change(inner)?)),
-            Type::Function(function) => Type::Function(Arc::new(FunctionType {
-                type_params: function.type_params.clone(),
-                params: function.params.iter().map(&mut change).collect::<Result<_, E>>()?,
-                result: change(&function.result)?,
-            })),
-            Type::Tensor(_) | Type::Param(_) | Type::Unknown(_) => self.clone(),
-        })
-    }
-
-    /// With each leaf that `replace` has an answer for replaced.
-    pub fn replacing(&self, replace: &mut impl FnMut(&Type) -> Option<Type>) -> Type {
-        replace(self).unwrap_or_else(|| {
-            let Ok(ty) = self.map_parts(|part| Ok::<_, std::convert::Infallible>(part.replacing(replace)));
-            ty
-        })
-    }
-
-    /// With `args` in place of the type parameters `names`.
-    pub fn with_args(&self, names: &[Name], args: &[Type]) -> Type {
-        self.replacing(&mut |ty| match ty {
-            Type::Param(name) => names.iter().position(|known| known == name).map(|at| args[at].clone()),
-            _ => None,
-        })
-    }
-
-    pub fn first_unknown(&self) -> Option<u32> {
-        if let Type::Unknown(unknown) = self { Some(*unknown) } else { self.parts().find_map(Type::first_unknown) }
-    }
-
-    /// What a value has if it is one of these two, which unify: `?` wherever their sizes may differ.
-    pub fn either(&self, other: &Type) -> Type {
-        match (self, other) {
-            (Type::Tensor(a), Type::Tensor(b)) if a != b => TensorType::new(
-                a.shape.iter().zip(b.shape.iter()).map(|(a, b)| if a == b { a.clone() } else { Dim::Any }),
-                a.dtype,
-            )
-            .into(),
-            (Type::Tuple(a), Type::Tuple(b)) => Type::Tuple(a.iter().zip(b.iter()).map(|(a, b)| a.either(b)).collect()),
-            _ => self.clone(),
-        }
-    }
-}
-
 impl Unifier {
     pub fn fresh(&mut self) -> Type {
         self.solutions.push(None);
@@ -91,11 +31,14 @@ impl Unifier {
 
     /// `ty`, or its solution if it is an unknown that has one.
     pub fn head(&mut self, ty: &Type) -> Type {
-        let mut last = ty;
+        let (mut last, mut links) = (ty, 0);
         while let Type::Unknown(unknown) = last
             && let Some(solution) = &self.solutions[*unknown as usize]
         {
-            last = solution;
+            (last, links) = (solution, links + 1);
+        }
+        if links < 2 {
+            return last.clone();
         }
         // Shorten the chain, so that a long one is walked only once.
         let (head, mut link) = (last.clone(), ty.clone());
@@ -120,7 +63,10 @@ impl Unifier {
 
     fn resolve_at(&mut self, ty: &Type, depth: usize) -> Result<Type, Failure> {
         self.spend(depth)?;
-        self.head(ty).map_parts(|part| self.resolve_at(part, depth + 1))
+        match self.head(ty) {
+            tensor @ Type::Tensor(_) => Ok(tensor),
+            head => head.map_parts(|part| self.resolve_at(part, depth + 1)),
+        }
     }
 
     /// A function's type with a new unknown for each of its type parameters.
@@ -186,6 +132,9 @@ impl Unifier {
     /// Fails if `unknown` is in `ty`.
     fn forbid(&mut self, unknown: u32, ty: &Type, depth: usize) -> Result<(), Failure> {
         self.spend(depth)?;
+        if let Type::Tensor(_) = ty {
+            return Ok(());
+        }
         match self.head(ty) {
             Type::Unknown(other) if other == unknown => Err(Failure::Infinite),
             head => head.parts().try_for_each(|part| self.forbid(unknown, part, depth + 1)),

@@ -78,6 +78,9 @@ pub struct Library {
     _context: Box<Context>,
 }
 
+// SAFETY: the library alone has its context, and all that was made from it, so they move to another thread together.
+unsafe impl Send for Library {}
+
 impl Library {
     /// Compiles the functions of a lowered module that are at these positions, and what they call.
     pub fn compile(source: &Module, positions: &[usize], target: &Target) -> Outcome<Library> {

@@ -162,7 +162,7 @@ pub fn made_up(name: &str, ty: &Type, span: Span, seed: u64) -> Result<Value, Di
 
 /// Seeded values for a function's parameters.
 pub fn made_up_args(def: &Def, seed: u64) -> Result<Vec<Value>, Diagnostic> {
-    let params = def.function().map_or(&[][..], |function| &function.params).iter().map(|&param| &def.graph[param]);
+    let params = def.params().iter().map(|&param| &def.graph[param]);
     params
         .map(|node| made_up(if let Kind::Var { name, .. } = &node.kind { name } else { "" }, &node.ty, node.span, seed))
         .collect()

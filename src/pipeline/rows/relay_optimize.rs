@@ -21,7 +21,7 @@ const BRANCHES: PassOption = PassOption {
     doc: "The fewest calls that are combined.",
 };
 
-const COMBINES: &str = "The calls must have static shapes and the same attributes, and be in the same branch of the program. Elementwise operators that follow every one of them are combined too.";
+const COMBINES: &str = "The calls must have static shapes and the same attributes, and be in the same branch of the program. Elementwise operators that follow every one of them are combined too. At most 64 calls become one.";
 
 pub(super) const PASSES: &[Pass] = &[
     Pass {

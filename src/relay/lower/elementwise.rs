@@ -156,7 +156,7 @@ pub fn fill(job: &Job, member: Fill) -> Formula {
         Fill::Size => size(inputs[0].count()),
         Fill::OneHot => {
             let mut at = at.to_vec();
-            let place = at.remove(job.axis(at.len()));
+            let place = at.remove(job.call.attrs.axis(at.len()));
             let hot = inputs[0].at(&at);
             let wide = if hot.dtype.is_float() { real(hot.dtype) } else { DType::INT64 };
             let [on, off] = [1, 2].map(|input| cast(inputs[input].scalar(), dtype));

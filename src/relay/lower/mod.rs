@@ -100,9 +100,4 @@ impl Job<'_> {
         }
         Ok(())
     }
-
-    /// The attribute `axis`, as one of `rank` positions. The type relation has checked it.
-    fn axis(&self, rank: usize) -> usize {
-        self.call.attrs.int("axis").rem_euclid(rank as i64) as usize
-    }
 }

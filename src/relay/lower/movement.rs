@@ -114,7 +114,7 @@ pub fn relaid(data: &Formula, from: &Layout, to: &Layout) -> Formula {
 }
 
 pub fn join(job: &mut Job, member: Join) -> Formula {
-    let (axis, mut end) = (job.axis(job.shape.len()), 0);
+    let (axis, mut end) = (job.call.attrs.axis(job.shape.len()), 0);
     let place = |input: &Formula| {
         let part = if member == Join::Stack { input.reshaped(&with(&job.shape, axis, 1)) } else { input.clone() };
         end += part.shape()[axis];

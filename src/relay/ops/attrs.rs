@@ -77,6 +77,11 @@ impl AttrValue {
     }
 }
 
+/// Where an axis is, if a negative one counts from the end.
+pub fn position(axis: i64, rank: usize) -> usize {
+    (if axis < 0 { axis + rank as i64 } else { axis }) as usize
+}
+
 /// Why the attributes of a call were refused.
 #[derive(Debug)]
 pub struct AttrError {
@@ -265,6 +270,11 @@ impl Attrs {
 
     pub fn ints(&self, name: &str) -> Vec<i64> {
         self.get(name).items().iter().filter_map(AttrValue::int).collect()
+    }
+
+    /// The attribute `axis` of a well-typed call, as one of `rank` positions.
+    pub fn axis(&self, rank: usize) -> usize {
+        position(self.int("axis"), rank)
     }
 
     pub fn float(&self, name: &str) -> f64 {

@@ -31,7 +31,7 @@ pub mod tests;
 pub mod window;
 
 pub use array::FLOAT64;
-pub use attrs::{AttrError, AttrValue, Attrs};
+pub use attrs::{AttrError, AttrValue, Attrs, position};
 
 use super::ty::{TensorType, Type};
 use crate::base::{Code, Tensor, text, with_stack};

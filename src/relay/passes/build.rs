@@ -6,7 +6,6 @@ use crate::relay::device::Device;
 use crate::relay::effects::Effects;
 use crate::relay::ir::*;
 use crate::relay::ops::{AttrValue, Attrs, Op};
-use crate::relay::placement::inside_primitives;
 use crate::relay::ty::{TensorType, Type};
 use std::sync::Arc;
 
@@ -40,11 +39,6 @@ impl Applied {
         names.iter().any(|name| name == self.name())
     }
 
-    /// The attribute `axis`, as a position among `rank`.
-    pub fn axis(&self, rank: usize) -> usize {
-        position(self.attrs.int("axis"), rank)
-    }
-
     /// The layout of a convolution's result.
     pub fn out_layout(&self) -> &str {
         Some(self.attrs.str("out_layout")).filter(|own| !own.is_empty()).unwrap_or(self.attrs.str("data_layout"))
@@ -55,11 +49,6 @@ impl From<Applied> for Kind {
     fn from(Applied { op, args, attrs }: Applied) -> Kind {
         Kind::Op { op, args, attrs }
     }
-}
-
-/// Where an axis is, if a negative one counts from the end.
-pub fn position(axis: i64, rank: usize) -> usize {
-    (if axis < 0 { axis + rank as i64 } else { axis }) as usize
 }
 
 pub fn int(value: usize) -> AttrValue {
@@ -131,15 +120,18 @@ impl Builder<'_> {
     }
 }
 
-/// For each definition, the nodes that an optimisation may change: those with no effect, outside fused groups.
-pub fn changeable(module: &Module) -> Vec<PerNode<bool>> {
+/// The nodes that an optimisation may change: those with no effect, outside fused groups.
+pub fn changeable(graph: &Graph, effects: &Effects) -> PerNode<bool> {
+    let (mut free, inside) = (effects.in_graph(graph), graph.inside_primitives());
+    graph.ids().for_each(|id| free[id] = !free[id] && !inside[id]);
+    free
+}
+
+/// Replaces each graph with what `change` makes of it and of its [`changeable`] nodes.
+pub fn optimize(module: &mut Module, change: impl Fn(&Graph, &PerNode<bool>) -> Graph + Sync) {
     let effects = Effects::of(module);
-    let in_def = |def: &Def| {
-        let (mut free, inside) = (effects.in_graph(&def.graph), inside_primitives(&def.graph));
-        def.graph.ids().for_each(|id| free[id] = !free[id] && !inside[id]);
-        free
-    };
-    module.defs.iter().map(in_def).collect()
+    let Ok(()) =
+        super::each_graph(module, |_, old| Ok::<_, std::convert::Infallible>(change(old, &changeable(old, &effects))));
 }
 
 /// For each node, the device that the nearest annotation, copy or function around it asks for.
@@ -159,12 +151,12 @@ pub fn nearest_devices(graph: &Graph) -> PerNode<Option<Arc<Device>>> {
 
 /// Lets `change` edit a copy of each graph in place, where a node may come to use later ones.
 /// It is given the graph as it was, and which of its nodes are changeable.
-pub fn edit(module: &mut Module, change: impl Fn(&Graph, &PerNode<bool>, &mut Builder)) {
-    for (free, def) in changeable(module).iter().zip(&mut module.defs) {
-        let mut graph = def.graph.clone();
-        change(&def.graph, free, &mut Builder { graph: &mut graph, span: def.span });
-        def.graph = with_position_types(graph.ordered(def.graph.root()));
-    }
+pub fn edit(module: &mut Module, change: impl Fn(&Graph, &PerNode<bool>, &mut Builder) + Sync) {
+    optimize(module, |old, free| {
+        let mut graph = old.clone();
+        change(old, free, &mut Builder { graph: &mut graph, span: old[old.root()].span });
+        with_position_types(graph.ordered(old.root()))
+    });
 }
 
 /// Offers `rule` each changeable call to an operator outside `keep`, with its operands already rewritten.
@@ -172,28 +164,27 @@ pub fn edit(module: &mut Module, change: impl Fn(&Graph, &PerNode<bool>, &mut Bu
 pub fn rewrite(
     module: &mut Module,
     keep: &[String],
-    rule: impl Fn(&mut Builder, &Applied, Option<usize>) -> Option<Id>,
+    rule: impl Fn(&mut Builder, &Applied, Option<usize>) -> Option<Id> + Sync,
 ) {
-    for (free, def) in changeable(module).iter().zip(&mut module.defs) {
-        def.graph = replacing(&def.graph, |build, _, id, node| {
+    optimize(module, |old, free| {
+        replacing(old, |build, _, id, node| {
             let (call, field) = match node.kind {
                 Kind::Field(tuple, index) => (Applied::of(&build.graph[tuple])?, Some(index)),
                 _ => (Applied::of(node)?, None),
             };
             (free[id] && !call.is_among(keep)).then(|| rule(build, &call, field))?
-        });
-    }
+        })
+    });
 }
 
 /// [`Graph::rebuild`], in which a node stays unless `rule` gives another of the same type.
 pub fn replacing(old: &Graph, mut rule: impl FnMut(&mut Builder, &PerNode<Id>, Id, &Node) -> Option<Id>) -> Graph {
-    let Ok(graph) = old.rebuild(|graph, became, id, node| {
+    with_position_types(old.map(|graph, became, id, node| {
         let new = rule(&mut Builder { graph, span: node.span }, became, id, &node);
         // An annotation that came to the top could land directly inside another.
         let new = new.filter(|&new| graph[new].ty == node.ty && graph.unplaced(new) == new);
-        Ok::<_, std::convert::Infallible>(new.unwrap_or_else(|| graph.push(node)))
-    });
-    with_position_types(graph)
+        new.unwrap_or_else(|| graph.push(node))
+    }))
 }
 
 /// Keeps the type of each `argmax` and `argmin`. It follows whether a size is spelled `4i64`, which a rewrite may change.
@@ -203,7 +194,7 @@ pub fn with_position_types(graph: Graph) -> Graph {
     if !graph.nodes().iter().any(gives_positions) {
         return graph;
     }
-    let Ok(graph) = graph.rebuild(|graph, _, _, node| {
+    graph.map(|graph, _, _, node| {
         let mut build = Builder { graph, span: node.span };
         let typed = match &node.kind {
             Kind::Op { op, args, attrs } => build.apply(*op, args, attrs.clone()),
@@ -220,7 +211,6 @@ pub fn with_position_types(graph: Graph) -> Graph {
             }
             _ => Some(id),
         });
-        Ok::<_, std::convert::Infallible>(kept.unwrap_or_else(|| graph.push(node)))
-    });
-    graph
+        kept.unwrap_or_else(|| graph.push(node))
+    })
 }

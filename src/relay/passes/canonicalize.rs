@@ -14,7 +14,7 @@ pub fn ops(module: &mut Module, keep: &[String]) {
 /// The bias of a call to `nn.bias_add`, as `add` needs it.
 pub(super) fn broadcast_bias(build: &mut Builder, call: &Applied) -> Option<Id> {
     let rank = build.tensor(call.args[0])?.shape.len();
-    build.along(call.args[1], call.axis(rank), rank)
+    build.along(call.args[1], call.attrs.axis(rank), rank)
 }
 
 /// Gives each elementwise user of a widening cast its own, so that it is the narrow tensor which is stored.
@@ -32,7 +32,7 @@ pub fn casts(module: &mut Module) {
                 true => build.graph.push(old[arg].clone()),
                 false => arg,
             };
-            let args = call.args.into_iter().map(own).collect();
+            let args: Ids = call.args.into_iter().map(own).collect();
             build.graph[id].kind.set_operands(args);
         }
     });

@@ -10,6 +10,9 @@ use crate::relay::ops::{self, AttrValue, Pattern};
 use crate::relay::schedule::Schedule;
 use indexmap::IndexMap;
 
+/// The most calls that become one. Its kernel takes a tensor from each, for the weight and for every later operand.
+const MAX_BRANCHES: usize = 64;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Combine {
     Conv2d,
@@ -75,10 +78,11 @@ pub fn run(module: &mut Module, how: Combine, least: usize) {
                 }
             }
         }
-        for calls in groups.into_values().filter(|calls| calls.len() >= least.max(2)) {
+        let batches = groups.values().flat_map(|calls| calls.chunks(MAX_BRANCHES.max(least)));
+        for calls in batches.filter(|calls| calls.len() >= least.max(2)) {
             build.span = old[calls[0]].span;
             let is_ready = &|id: Id| newest[id] < Some(calls[0]);
-            Branches { old, build, how, is_ready, ends: calls.clone() }.combine(&next);
+            Branches { old, build, how, is_ready, ends: calls.to_vec() }.combine(&next);
         }
     });
 }

@@ -2,18 +2,20 @@
 
 use super::build;
 use crate::base::Diagnostic;
+use crate::relay::effects::Effects;
 use crate::relay::ir::*;
 use crate::relay::schedule::Schedule;
 use rustc_hash::FxHashMap;
 
 pub fn run(module: &mut Module) -> Result<(), Diagnostic> {
-    for (free, def) in build::changeable(module).iter().zip(&mut module.defs) {
-        let (old, schedule) = (&def.graph, Schedule::of(&def.graph)?);
+    let effects = Effects::of(module);
+    super::each_graph(module, |_, old| {
+        let (free, schedule) = (build::changeable(old, &effects), Schedule::of(old)?);
         let devices = build::nearest_devices(old);
         // Nodes that are sure to have the same value have the same number.
         let (mut numbers, mut known) = (old.per_node(old.root()), FxHashMap::default());
         let mut computed = FxHashMap::default();
-        def.graph = build::replacing(old, |_, became, id, node| {
+        Ok(build::replacing(old, |_, became, id, node| {
             numbers[id] = id;
             let what = match &node.kind {
                 _ if !free[id] => return None,
@@ -25,7 +27,7 @@ pub fn run(module: &mut Module) -> Result<(), Diagnostic> {
                     format!("{} {:?}", scalar.dtype(), scalar.bytes())
                 }
             };
-            let operands: Vec<Id> = old[id].kind.operands().into_iter().map(|operand| numbers[operand]).collect();
+            let operands: Ids = old[id].kind.operands().into_iter().map(|operand| numbers[operand]).collect();
             let device = devices[id].as_ref().map(|device| (device.kind, device.id, device.scope.clone()));
             numbers[id] = *known.entry((what, operands, device)).or_insert(id);
             // Scalars stay apart, so that each can be written into the kernel that uses it.
@@ -40,7 +42,6 @@ pub fn run(module: &mut Module) -> Result<(), Diagnostic> {
                 computed.insert((numbers[id], schedule.home[id]), id);
             }
             earlier.map(|earlier| became[earlier])
-        });
-    }
-    Ok(())
+        }))
+    })
 }

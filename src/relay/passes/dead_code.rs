@@ -3,7 +3,6 @@
 use crate::base::Diagnostic;
 use crate::relay::effects::Effects;
 use crate::relay::ir::*;
-use crate::relay::placement::inside_primitives;
 use crate::relay::schedule::Schedule;
 
 /// Which of the lets that are used to replace with their values.
@@ -18,9 +17,8 @@ pub enum Inline {
 
 pub fn run(module: &mut Module, inline: Inline) -> Result<(), Diagnostic> {
     let effects = Effects::of(module);
-    for def in &mut module.defs {
-        let old = &def.graph;
-        let (has_effect, values, inside) = (effects.in_graph(old), old.let_values(), inside_primitives(old));
+    super::each_graph(module, |_, old| {
+        let (has_effect, values, inside) = (effects.in_graph(old), old.let_values(), old.inside_primitives());
         let uses = live_uses(old, &values, &has_effect);
         // Moving a value into a closure would compute it at every call.
         let (schedule, mut is_captured) = (Schedule::of(old)?, old.per_node(false));
@@ -34,7 +32,7 @@ pub fn run(module: &mut Module, inline: Inline) -> Result<(), Diagnostic> {
                     || inline == Inline::Uncaptured && !is_captured[var]
                     || inline == Inline::UsedOnce && uses[var] == 1 && !inside[var] && !is_captured[var])
         };
-        def.graph = old.rebuild(|new, became, id, node| match (&old[id].kind, values[id]) {
+        old.rebuild(|new, became, id, node| match (&old[id].kind, values[id]) {
             (Kind::Var { device, .. }, Some(value)) if is_inlined(id, value) => match device {
                 Some(device) => new.on_device(became[value], Placement::fixed(device.clone()), node.span),
                 None => Ok(became[value]),
@@ -50,9 +48,8 @@ pub fn run(module: &mut Module, inline: Inline) -> Result<(), Diagnostic> {
                 ))
             }
             _ => new.push_from(old, id, node),
-        })?;
-    }
-    Ok(())
+        })
+    })
 }
 
 /// How many times each node is used by those that are themselves needed.

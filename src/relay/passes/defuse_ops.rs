@@ -1,17 +1,18 @@
 //! DefuseOps: replaces each call to a fused group with the group's operators.
 
 use super::build;
+use crate::relay::effects::Effects;
 use crate::relay::ir::*;
-use crate::relay::placement::inside_primitives;
 use rustc_hash::FxHashMap;
 
 /// The most nodes that are copied out of groups. One group may be called many times.
 const MAX_COPIED: usize = 1 << 22;
 
 pub fn run(module: &mut Module) {
-    let mut budget = MAX_COPIED;
-    for (free, def) in build::changeable(module).iter().zip(&mut module.defs) {
-        let (old, inside) = (&def.graph, inside_primitives(&def.graph));
+    let (effects, mut budget) = (Effects::of(module), MAX_COPIED);
+    for def in &mut module.defs {
+        let old = &def.graph;
+        let (free, inside) = (build::changeable(old, &effects), old.inside_primitives());
         def.graph = build::replacing(old, |build, became, id, _| {
             let Kind::Call { callee, args } = &old[id].kind else { return None };
             let function = old[*callee].as_function().filter(|function| free[id] && function.is_primitive())?;

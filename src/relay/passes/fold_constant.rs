@@ -6,7 +6,6 @@ use crate::interp::relay::missing_values;
 use crate::relay::effects::Effects;
 use crate::relay::ir::*;
 use crate::relay::ops::{Attrs, Data, Op};
-use crate::relay::placement::inside_primitives;
 use crate::relay::ty::{TensorType, Type};
 
 /// A result that is larger than this, and than its arguments, is left to be computed at run time.
@@ -20,7 +19,7 @@ pub fn run(module: &mut Module) -> Result<(), Diagnostic> {
     for def in &mut module.defs {
         let old = &def.graph;
         let mut folder = Folder { old, has_effect: effects.in_graph(old), uses: old.use_counts(), budget: &mut budget };
-        let (inside, values) = (inside_primitives(old), old.let_values());
+        let (inside, values) = (old.inside_primitives(), old.let_values());
         def.graph = old.rebuild(|new, became, id, node| {
             match values[id].filter(|&value| value < id).map(|value| became[value]) {
                 _ if inside[id] => Ok(new.push(node)),

@@ -149,7 +149,7 @@ fn is_relu(call: &Applied) -> bool {
 fn biased(graph: &Graph, id: Id, call: &Applied, axes: &[usize]) -> Option<usize> {
     let out = tensor(graph, id)?;
     match call.name() {
-        "nn.bias_add" => (axes == [call.axis(out.shape.len())]).then_some(0),
+        "nn.bias_add" => (axes == [call.attrs.axis(out.shape.len())]).then_some(0),
         "add" | "subtract" => (0..2).find(|&side| {
             tensor(graph, call.args[side]) == Some(out)
                 && tensor(graph, call.args[1 - side]).is_some_and(|bias| is_per_channel(out, bias, axes))
@@ -249,8 +249,8 @@ fn forward_routes(graph: &Graph, free: &PerNode<bool>) -> PerNode<Option<Route>>
 }
 
 pub fn forward(module: &mut Module) {
-    for (free, def) in build::changeable(module).iter().zip(&mut module.defs) {
-        let (old, routes) = (&def.graph, forward_routes(&def.graph, free));
+    build::optimize(module, |old, free| {
+        let routes = forward_routes(old, free);
         // The scale that each value has been left without.
         let (mut owed, mut is_settled) = (old.per_node(None), true);
         let graph = build::replacing(old, |build, _, id, node| {
@@ -282,8 +282,6 @@ pub fn forward(module: &mut Module) {
             new
         });
         // A scale that was taken out must have been put back.
-        if is_settled {
-            def.graph = graph;
-        }
-    }
+        if is_settled { graph } else { old.clone() }
+    });
 }

@@ -7,23 +7,25 @@ use crate::base::{DType, Diagnostic};
 use crate::relay::effects::Effects;
 use crate::relay::ir::*;
 use crate::relay::ops::{self, AttrValue, Pattern};
-use crate::relay::placement::inside_primitives;
 use crate::relay::ty::{Dim, FunctionType, Type};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 use std::collections::BTreeSet;
 use std::sync::Arc;
+
+/// A field of a wider tuple is taken outside every group, or each group that read one would be given them all.
+const MAX_FIELDS: usize = 256;
 
 /// A group has at most `max_size` nodes, so with 1 nothing is fused.
 pub fn run(module: &mut Module, max_size: usize) -> Result<(), Diagnostic> {
     let effects = Effects::of(module);
-    for def in &mut module.defs {
-        let mut groups = Groups::new(&def.graph, max_size);
+    super::each_graph(module, |_, old| {
+        let mut groups = Groups::new(old, max_size);
         for round in [Round::Epilogues, Round::Injective, Round::Tuples] {
-            def.graph.ids().for_each(|id| groups.try_to_join(id, round));
+            old.ids().for_each(|id| groups.try_to_join(id, round));
         }
-        def.graph = groups.write(&effects.in_graph(&def.graph))?;
-    }
-    Ok(())
+        groups.write(&effects.in_graph(old))
+    })
 }
 
 /// Anchors choose first, so that they get the elementwise operators after them.
@@ -41,7 +43,7 @@ struct Groups<'g> {
     /// `None` for what stays outside every group. The last node of a group with an anchor has `Anchor`.
     patterns: PerNode<Option<Pattern>>,
     /// The users of each node, with how they read it. `Opaque` if they need the whole value.
-    users: PerNode<Vec<(Id, Pattern)>>,
+    users: PerNode<SmallVec<[(Id, Pattern); 2]>>,
     /// A later node of the same group, or the node itself if it is the last.
     leaders: PerNode<Id>,
     sizes: PerNode<usize>,
@@ -59,6 +61,7 @@ fn pattern(graph: &Graph, node: &Node) -> Option<Pattern> {
         Kind::Op { op, .. } if op.is_stateful() || op.name() == "vm.shape_of" || is_stop(node) => None,
         Kind::Op { op, .. } => Some(op.pattern()),
         Kind::Tuple(_) if is_flat(&node.ty) => Some(Pattern::Injective),
+        Kind::Field(tuple, _) if graph[*tuple].ty.parts().nth(MAX_FIELDS).is_some() => None,
         Kind::Field(tuple, _) if is_flat(&graph[*tuple].ty) => Some(Pattern::Injective),
         // A scalar is written into the kernel if it has a literal.
         _ => node.as_tensor().and_then(|tensor| {
@@ -87,8 +90,8 @@ fn is_unstretched(graph: &Graph, user: &Node, operand: Id) -> bool {
 
 impl<'g> Groups<'g> {
     fn new(graph: &'g Graph, max_size: usize) -> Groups<'g> {
-        let inside = inside_primitives(graph);
-        let (mut patterns, mut users) = (graph.per_node(None), graph.per_node(Vec::new()));
+        let inside = graph.inside_primitives();
+        let (mut patterns, mut users) = (graph.per_node(None), graph.per_node(SmallVec::new()));
         let mut leaders = graph.per_node(graph.root());
         for id in graph.ids() {
             (leaders[id], patterns[id]) = (id, pattern(graph, &graph[id]).filter(|_| !inside[id]));
@@ -188,7 +191,7 @@ impl<'g> Groups<'g> {
                 kernels.entry(self.leader(id)).or_default().computes |= !is_reshape;
             }
         }
-        let inside = inside_primitives(old);
+        let inside = old.inside_primitives();
         old.rebuild(|new, became, id, mut node| {
             let (leader, operands) = (self.leader(id), old[id].kind.operands());
             let Some(kernel) = kernels.get_mut(&leader) else {
@@ -198,7 +201,7 @@ impl<'g> Groups<'g> {
                 true => became[operand],
                 false => kernel.param(new, operand, became[operand]),
             };
-            node.kind.set_operands(operands.into_iter().map(read).collect());
+            node.kind.set_operands(operands.into_iter().map(read));
             let body = new.push(node);
             Ok(if id == leader { std::mem::take(kernel).call(new, body, has_effect) } else { body })
         })

@@ -1,9 +1,11 @@
 //! Inline: replaces each use of a function that has `Inline=1` with the function itself.
+//!
+//! Only the functions that stay are rewritten. If each of a chain of calls were, the work would grow with its square.
 
-use crate::base::{Code, Diagnostic, Span};
+use crate::base::{Code, Diagnostic, Span, with_stack};
 use crate::relay::effects::Effects;
 use crate::relay::ir::*;
-use crate::relay::ty::{Name, Type};
+use crate::relay::ty::Name;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// The most nodes that inlining may add to a module.
@@ -11,93 +13,139 @@ const MAX_GROWTH: usize = 1 << 21;
 
 pub fn run(module: &mut Module) -> Result<(), Diagnostic> {
     let effects = Effects::of(module);
-    let used: FxHashSet<Name> = module.defs.iter().flat_map(Def::globals).cloned().collect();
-    let mut inlinable: FxHashMap<Name, Graph> = FxHashMap::default();
-    let mut budget = MAX_GROWTH;
+    let mut inlinable: FxHashMap<&Name, Source> = FxHashMap::default();
     for (index, is_recursive) in module.callees_first() {
-        let def = &mut module.defs[index];
-        let (old, has_effect) = (&def.graph, effects.in_graph(&def.graph));
-        let inlined = |id: Id| if let Kind::Global(name) = &old[id].kind { inlinable.get(name) } else { None };
-        def.graph = old.rebuild(|new, _, id, node| {
-            let (callee, call) = match (&old[id].kind, &node.kind) {
-                (Kind::Call { callee, args: old_args }, Kind::Call { args, .. }) => {
-                    (inlined(*callee), Some((old_args, args)))
-                }
-                _ => (inlined(id), None),
-            };
-            let Some(callee) = callee else { return new.push_from(old, id, node) };
-            let too_large =
-                || Diagnostic::error(Code::LimitExceeded, node.span, "inlining this would make the program too large");
-            budget = budget.checked_sub(callee.nodes().len()).ok_or_else(too_large)?;
-            // What another compiler is to build must stay a function.
-            let is_whole = |function: &Function| {
-                function.is_primitive() || function.attrs.iter().any(|(name, _)| &**name == "Compiler")
-            };
-            match (call, callee[callee.root()].as_function()) {
-                (Some((old_args, args)), Some(function)) if !is_whole(function) => {
-                    let args = args.iter().zip(old_args).map(|(&arg, &old)| (arg, has_effect[old]));
-                    apply(new, callee, function, args, node.span)
-                }
-                (Some(_), _) => Ok(new.push(node)),
-                (None, _) => Ok(copy(new, callee, &FxHashMap::default(), true)?[callee.root()]),
-            }
-        })?;
-        // As in TVM, a function that still calls another is not inlined.
+        let def = &module.defs[index];
+        // As in TVM, a function that would still call another is not inlined.
         if !is_recursive
             && def.function().is_some_and(|function| function.flag("Inline"))
-            && def.globals().next().is_none()
+            && def.globals().all(|name| inlinable.contains_key(name))
         {
-            inlinable.insert(def.name.clone(), def.graph.clone());
+            inlinable.insert(&def.name, Source::of(&def.graph, &effects));
         }
     }
-    module.defs.retain(|def| &*def.name == "main" || !(inlinable.contains_key(&def.name) && used.contains(&def.name)));
+    if inlinable.is_empty() {
+        return Ok(());
+    }
+    let used: FxHashSet<&Name> = module.defs.iter().flat_map(Def::globals).collect();
+    let stays = |def: &&Def| &*def.name == "main" || !(inlinable.contains_key(&def.name) && used.contains(&def.name));
+    let mut inliner = Inliner { inlinable: &inlinable, budget: MAX_GROWTH };
+    let rewritten = |def: &Def| {
+        let (old, source) = (&def.graph, Source::of(&def.graph, &effects));
+        let graph = old.rebuild(|new, _, id, node| match inliner.expand(new, &source, id, &node)? {
+            Some(expanded) => Ok(expanded),
+            None => new.push_from(old, id, node),
+        });
+        graph.map(|graph| Def { name: def.name.clone(), graph, span: def.span })
+    };
+    module.defs = module.defs.iter().filter(stays).map(rewritten).collect::<Result<_, _>>()?;
     Ok(())
 }
 
-/// Adds the nodes of `callee` to `new`, with `given` in place of some.
-fn copy(
-    new: &mut Graph,
-    callee: &Graph,
-    given: &FxHashMap<Id, Id>,
-    keeps_type_params: bool,
-) -> Result<PerNode<Id>, Diagnostic> {
-    let own_params = callee[callee.root()]
-        .function_type()
-        .map_or(&[][..], |ty| &ty.type_params)
-        .iter()
-        .filter(|_| !keeps_type_params);
-    let own_params: Vec<Name> = own_params.cloned().collect();
-    let unknown: Vec<Type> = vec![UNTYPED; own_params.len()];
-    let mut became = callee.per_node(callee.root());
-    for id in callee.ids() {
-        let mut node = Node { ty: callee[id].ty.with_args(&own_params, &unknown), ..callee[id].clone() };
-        node.kind.for_each_id(|operand| *operand = became[*operand]);
-        became[id] = given.get(&id).map_or_else(|| new.push_merging(node), |&arg| Ok(arg))?;
-    }
-    Ok(became)
+/// A graph that nodes are copied from.
+struct Source<'m> {
+    graph: &'m Graph,
+    has_effect: PerNode<bool>,
+    /// Whether anything is done with each node but to call it.
+    is_value: PerNode<bool>,
 }
 
-/// The body of `function`, for arguments that each come with whether it has an effect.
-fn apply(
-    new: &mut Graph,
-    callee: &Graph,
-    function: &Function,
-    args: impl Iterator<Item = (Id, bool)>,
-    span: Span,
-) -> Result<Id, Diagnostic> {
-    let (mut given, mut bindings) = (FxHashMap::default(), Vec::new());
-    for (&param, (mut arg, has_effect)) in function.params.iter().zip(args) {
-        let Kind::Var { name, device } = &callee[param].kind else { continue };
-        if let Some(device) = device {
-            arg = new.on_device(arg, Placement::fixed(device.clone()), span)?;
+impl<'m> Source<'m> {
+    fn of(graph: &'m Graph, effects: &Effects) -> Source<'m> {
+        let mut is_value = graph.per_node(false);
+        for node in graph.nodes() {
+            let values = if let Kind::Call { args, .. } = &node.kind { args[..].into() } else { node.kind.operands() };
+            values.into_iter().for_each(|value| is_value[value] = true);
         }
-        if has_effect {
-            let var = new.add(Kind::var(name.clone()), UNTYPED, span);
-            bindings.push((var, std::mem::replace(&mut arg, var)));
-        }
-        given.insert(param, arg);
+        Source { graph, has_effect: effects.in_graph(graph), is_value }
     }
-    let body = copy(new, callee, &given, false)?[function.body];
-    let result = new.add_let(bindings, body, span);
-    function.device.clone().map_or(Ok(result), |device| new.on_device(result, Placement::fixed(device), span))
+
+    /// Its function, if a call may become the body. What another compiler is to build must stay a function.
+    fn opened(&self) -> Option<&'m Function> {
+        let is_whole = |function: &Function| {
+            function.is_primitive() || function.attrs.iter().any(|(name, _)| &**name == "Compiler")
+        };
+        self.graph[self.graph.root()].as_function().filter(|function| !is_whole(function))
+    }
+}
+
+struct Inliner<'i> {
+    inlinable: &'i FxHashMap<&'i Name, Source<'i>>,
+    budget: usize,
+}
+
+impl<'i> Inliner<'i> {
+    fn named(&self, node: &Node) -> Option<&'i Source<'i>> {
+        if let Kind::Global(name) = &node.kind { self.inlinable.get(name) } else { None }
+    }
+
+    /// What `id` of `source` becomes, if it is inlined. `node` is the same with its operands replaced.
+    fn expand(&mut self, new: &mut Graph, source: &Source, id: Id, node: &Node) -> Result<Option<Id>, Diagnostic> {
+        let old = source.graph;
+        if let (Kind::Call { callee, args: old_args }, Kind::Call { args, .. }) = (&old[id].kind, &node.kind)
+            && let Some(callee) = self.named(&old[*callee])
+            && let Some(function) = callee.opened()
+        {
+            let args = args.iter().zip(old_args).map(|(&arg, &old)| (arg, source.has_effect[old]));
+            return self.apply(new, callee, function, args, node.span).map(Some);
+        }
+        let Some(callee) = self.named(node).filter(|callee| source.is_value[id] || callee.opened().is_none()) else {
+            return Ok(None);
+        };
+        Ok(Some(self.copy(new, callee, &FxHashMap::default(), &[], node.span)?[callee.graph.root()]))
+    }
+
+    /// Adds the nodes of `callee` to `new`, with `given` in place of some, and the type parameters `open` left to infer.
+    fn copy(
+        &mut self,
+        new: &mut Graph,
+        callee: &Source,
+        given: &FxHashMap<Id, Id>,
+        open: &[Name],
+        span: Span,
+    ) -> Result<PerNode<Id>, Diagnostic> {
+        let too_large =
+            || Diagnostic::error(Code::LimitExceeded, span, "inlining this would make the program too large");
+        let (old, unknown) = (callee.graph, vec![UNTYPED; open.len()]);
+        self.budget = self.budget.checked_sub(old.nodes().len()).ok_or_else(too_large)?;
+        let mut became = old.per_node(old.root());
+        for id in old.ids() {
+            let mut node = Node { ty: old[id].ty.with_args(open, &unknown), ..old[id].clone() };
+            node.kind.for_each_id(|operand| *operand = became[*operand]);
+            became[id] = match given.get(&id) {
+                Some(&arg) => arg,
+                None => {
+                    with_stack(|| self.expand(new, callee, id, &node))?.map_or_else(|| new.push_merging(node), Ok)?
+                }
+            };
+        }
+        Ok(became)
+    }
+
+    /// The body of `function`, for arguments that each come with whether it has an effect.
+    fn apply(
+        &mut self,
+        new: &mut Graph,
+        callee: &Source,
+        function: &Function,
+        args: impl Iterator<Item = (Id, bool)>,
+        span: Span,
+    ) -> Result<Id, Diagnostic> {
+        let (mut given, mut bindings) = (FxHashMap::default(), Vec::new());
+        for (&param, (mut arg, has_effect)) in function.params.iter().zip(args) {
+            let Kind::Var { name, device } = &callee.graph[param].kind else { continue };
+            if let Some(device) = device {
+                arg = new.on_device(arg, Placement::fixed(device.clone()), span)?;
+            }
+            if has_effect {
+                let var = new.add(Kind::var(name.clone()), UNTYPED, span);
+                bindings.push((var, std::mem::replace(&mut arg, var)));
+            }
+            given.insert(param, arg);
+        }
+        let open = callee.graph[callee.graph.root()].function_type().map_or(&[][..], |ty| &ty.type_params);
+        let body = self.copy(new, callee, &given, open, span)?[function.body];
+        let result = new.add_let(bindings, body, span);
+        function.device.clone().map_or(Ok(result), |device| new.on_device(result, Placement::fixed(device), span))
+    }
 }

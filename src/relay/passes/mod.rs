@@ -20,3 +20,24 @@ pub mod simplify_expr;
 pub mod simplify_inference;
 pub mod to_a_normal_form;
 pub mod to_basic_blocks;
+
+use super::ir::{Def, Graph, Module};
+use rayon::prelude::*;
+
+/// The fewest nodes in a module for which threads are worth starting.
+const MIN_PARALLEL: usize = 1_000;
+
+/// Replaces the graph of each definition, which `change` is also given the position of. The definitions are changed
+/// in parallel, and the error is that of the first which has one.
+fn each_graph<E: Send>(
+    module: &mut Module,
+    change: impl Fn(usize, &Graph) -> Result<Graph, E> + Sync,
+) -> Result<(), E> {
+    let nodes: usize = module.defs.iter().map(|def| def.graph.nodes().len()).sum();
+    let one = |(position, def): (usize, &mut Def)| change(position, &def.graph).map(|new| def.graph = new);
+    if module.defs.len() < 2 || nodes < MIN_PARALLEL {
+        return module.defs.iter_mut().enumerate().try_for_each(one);
+    }
+    let errors: Vec<E> = module.defs.par_iter_mut().enumerate().filter_map(|each| one(each).err()).collect();
+    errors.into_iter().next().map_or(Ok(()), Err)
+}

@@ -6,7 +6,7 @@
 use crate::base::{Diagnostic, Target};
 use crate::relay::device::Device;
 use crate::relay::ir::*;
-use crate::relay::placement::{Placements, Plan, inside_primitives};
+use crate::relay::placement::{Placements, Plan};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -17,29 +17,21 @@ pub fn run(module: &mut Module, targets: &[Target], default: &Target) -> Result<
         return Err(placements.conflicts.into_iter().map(|conflict| conflict.diagnostic).collect());
     }
     let plan = placements.complete(module, targets, default).map_err(|error| vec![error])?;
-    for (index, def) in module.defs.iter_mut().enumerate() {
-        def.graph = Writer { plan: &plan, def: index, old: &def.graph }.run().map_err(|error| vec![error])?;
-    }
-    Ok(())
+    super::each_graph(module, |def, old| Writer { plan: &plan, def, old }.run()).map_err(|error| vec![error])
 }
 
 /// `on_device(t).0` becomes `on_device(t.0)`, so that only the field that is used is copied.
 fn annotate_fields(graph: &Graph) -> Graph {
-    let Ok(graph) = graph.rebuild(|new, _, _, node| {
+    graph.map(|new, _, _, node| {
         if let Kind::Field(tuple, index) = node.kind
             && let Kind::OnDevice(body, placement @ Placement { is_fixed: false, constrains_body: true, .. }) =
                 new[tuple].kind.clone()
         {
             let field = new.add(Kind::Field(body, index), node.ty.clone(), node.span);
-            return Ok::<_, std::convert::Infallible>(new.add(
-                Kind::OnDevice(field, placement),
-                node.ty,
-                new[tuple].span,
-            ));
+            return new.add(Kind::OnDevice(field, placement), node.ty, new[tuple].span);
         }
-        Ok(new.push(node))
-    });
-    graph
+        new.push(node)
+    })
 }
 
 struct Writer<'w> {
@@ -54,7 +46,7 @@ impl Writer<'_> {
     }
 
     fn run(&self) -> Result<Graph, Diagnostic> {
-        let (old, inside) = (self.old, inside_primitives(self.old));
+        let (old, inside) = (self.old, self.old.inside_primitives());
         // The node that really computes each value, under annotations and copies that do nothing.
         let mut source = old.per_node(old.root());
         old.rebuild(|new, became, id, mut node| {
@@ -70,7 +62,7 @@ impl Writer<'_> {
             if source[id] != id {
                 return Ok(became[source[id]]);
             }
-            let (mut operands, mut copies) = (Vec::new(), FxHashMap::default());
+            let (mut operands, mut copies) = (Ids::new(), FxHashMap::default());
             for (position, operand) in old[id].kind.operands().into_iter().enumerate() {
                 let (actual, wanted) =
                     (self.device(source[operand]), self.plan.wanted(self.def, old, id, position, operand));

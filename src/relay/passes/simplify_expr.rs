@@ -1,13 +1,13 @@
 //! SimplifyExpr: replaces a few operators in a row with fewer or simpler ones.
 
-use super::build::{self, Applied, Builder, ints, position, text};
+use super::build::{self, Applied, Builder, ints, text};
 use super::layout::Transform;
 use crate::base::scalar::{self, Scalar};
 use crate::base::{DType, Tensor};
 use crate::relay::ir::*;
 use crate::relay::ops::broadcast::Broadcast;
 use crate::relay::ops::layout::Layout;
-use crate::relay::ops::{self, Data};
+use crate::relay::ops::{self, Data, position};
 use crate::relay::ty::TensorType;
 
 /// A rule is given a call and its type. Most can apply again to what another has made.
@@ -20,16 +20,16 @@ const RULES: &[Rule] =
 const MAX_STEPS: usize = 8;
 
 pub fn run(module: &mut Module) {
-    for (free, def) in build::changeable(module).iter().zip(&mut module.defs) {
-        let (old, uses) = (&def.graph, def.graph.use_counts());
-        def.graph = build::replacing(old, |build, _, id, node| {
+    build::optimize(module, |old, free| {
+        let uses = old.use_counts();
+        build::replacing(old, |build, _, id, node| {
             let (call, ty) = (Applied::of(node).filter(|_| free[id])?, node.ty.as_tensor()?);
             let is_shared = |&arg: &Id| uses[arg] > 1 && !old[arg].kind.is_atom();
             let spread = (!old[id].kind.operands().iter().any(is_shared)).then(|| distribute(build, &call)).flatten();
             let first = spread.or_else(|| step(build, &call, ty))?;
             Some(simplified(build, first))
-        });
-    }
+        })
+    });
 }
 
 fn step(build: &mut Builder, call: &Applied, ty: &TensorType) -> Option<Id> {

@@ -40,7 +40,7 @@ fn batch_norm(build: &mut Builder, call: &Applied) -> Option<Id> {
     if call.attrs.flag("center") {
         shift = build.binary("add", shift, beta)?;
     }
-    let (rank, axis) = (ty.shape.len(), call.axis(ty.shape.len()));
+    let (rank, axis) = (ty.shape.len(), call.attrs.axis(ty.shape.len()));
     let (scale, shift) = (build.along(scale, axis, rank)?, build.along(shift, axis, rank)?);
     let scaled = build.binary("multiply", data, scale)?;
     build.binary("add", scaled, shift)
@@ -48,7 +48,7 @@ fn batch_norm(build: &mut Builder, call: &Applied) -> Option<Id> {
 
 fn standard_norm(build: &mut Builder, call: &Applied) -> Option<Id> {
     let (data, ty) = (call.args[0], float_data(build, call)?);
-    let (rank, axis) = (ty.shape.len(), call.axis(ty.shape.len()));
+    let (rank, axis) = (ty.shape.len(), call.attrs.axis(ty.shape.len()));
     let mut result = match call.name() {
         "nn.layer_norm" => standardised(build, call, data, ints([call.attrs.int("axis")]))?,
         "nn.instance_norm" => standardised(build, call, data, ints((1..rank).filter(|&other| other != axis)))?,

@@ -4,7 +4,6 @@ use super::to_a_normal_form::lexical_devices;
 use crate::base::Diagnostic;
 use crate::relay::effects::Effects;
 use crate::relay::ir::*;
-use crate::relay::placement::inside_primitives;
 use crate::relay::schedule::{Schedule, Step};
 use rustc_hash::FxHashSet;
 
@@ -52,7 +51,7 @@ pub fn run(module: &mut Module) -> Result<(), Diagnostic> {
 }
 
 fn to_bind(graph: &Graph, schedule: &Schedule, has_effect: &PerNode<bool>) -> PerNode<bool> {
-    let (mut is_bound, inside) = (graph.per_node(false), inside_primitives(graph));
+    let (mut is_bound, inside) = (graph.per_node(false), graph.inside_primitives());
     let can_bind = |id: Id| {
         !inside[id] && !graph[id].kind.is_atom() && !graph[id].as_function().is_some_and(Function::is_primitive)
     };

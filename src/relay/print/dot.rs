@@ -2,7 +2,7 @@
 
 use crate::base::Target;
 use crate::relay::ir::*;
-use crate::relay::placement::{Placements, Plan, inside_primitives};
+use crate::relay::placement::{Placements, Plan};
 use rustc_hash::FxHashMap;
 use std::fmt::Write;
 
@@ -21,11 +21,9 @@ fn quoted(lines: &[&str]) -> String {
 }
 
 pub fn module(module: &Module) -> String {
-    let is_placed =
-        |node: &Node| matches!(node.kind, Kind::OnDevice(..) | Kind::Copy { .. } | Kind::Var { device: Some(_), .. });
     let targets: Vec<Target> = ["cuda", "opencl"].iter().flat_map(|name| Target::parse(name)).collect();
-    let has_devices = module.defs.iter().any(|def| def.graph.nodes().iter().any(is_placed));
-    let plan = has_devices.then(|| Placements::of(module).complete(module, &targets, &Target::llvm()).ok()).flatten();
+    let plan =
+        module.has_devices().then(|| Placements::of(module).complete(module, &targets, &Target::llvm()).ok()).flatten();
     let mut drawing = Drawing { plan, devices: Vec::new(), nodes: String::new(), edges: String::new() };
     module.defs.iter().enumerate().for_each(|(position, def)| drawing.def(position, def));
     let style = "  fontname=\"sans-serif\";\n  node [shape=box, style=\"filled,rounded\", fillcolor=white, fontname=\"sans-serif\"];\n  edge [fontname=\"sans-serif\"];";
@@ -69,7 +67,7 @@ fn title(node: &Node) -> String {
 impl Drawing {
     fn def(&mut self, position: usize, def: &Def) {
         let (graph, name) = (&def.graph, |id: Id| format!("n{position}_{}", id.index()));
-        let (inside, uses) = (inside_primitives(graph), graph.use_counts());
+        let (inside, uses) = (graph.inside_primitives(), graph.use_counts());
         // The node that is drawn for each: an annotation, a let and the call of a group pass a value on.
         let mut drawn: FxHashMap<Id, Id> = FxHashMap::default();
         // For a node of a group that has one call, that call.

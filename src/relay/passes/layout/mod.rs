@@ -30,13 +30,13 @@ pub fn convert(module: &mut Module, desired: &[(String, Vec<String>)], keep: &[S
             .map_err(|why| Diagnostic::error(Code::BadArgument, span, format!("`desired_layouts` {why}")))
     };
     let desired: FxHashMap<Op, _> = desired.iter().map(read).collect::<Result<_, _>>()?;
-    for (free, def) in build::changeable(module).iter().zip(&mut module.defs) {
-        def.graph = propagate(&def.graph, free, keep, |_, call| {
+    build::optimize(module, |old, free| {
+        propagate(old, free, keep, |_, call| {
             let (data, kernel) = desired.get(&call.op)?.clone();
             let kernel = kernel.or_else(|| default_kernel(call, &data));
             Some(Wanted { data, kernel, out: None })
-        });
-    }
+        })
+    });
     Ok(())
 }
 
@@ -85,14 +85,14 @@ fn default_kernel(call: &Applied, data: &Layout) -> Option<Layout> {
 
 /// AlterOpLayout. `target` is that of the calls which name no device.
 pub fn alter(module: &mut Module, target: &Target, keep: &[String]) {
-    for (free, def) in build::changeable(module).iter().zip(&mut module.defs) {
-        let (old, devices) = (&def.graph, build::nearest_devices(&def.graph));
-        def.graph = propagate(old, free, keep, |id, call| {
+    build::optimize(module, |old, free| {
+        let devices = build::nearest_devices(old);
+        propagate(old, free, keep, |id, call| {
             let kind = devices[id].as_ref().and_then(|device| device.kind);
             let is_on_cpu = kind.map_or(target.device() == DeviceKind::Cpu, |_| kind == kind_named("cpu"));
             (is_on_cpu && call.name() == "nn.conv2d").then(|| blocked(old, id))?
-        });
-    }
+        })
+    });
 }
 
 /// Blocks of channels that fill a CPU's vector registers.
@@ -192,7 +192,8 @@ fn propagate(
     let (mut converted, mut sinking) = (FxHashMap::default(), FxHashSet::default());
     build::replacing(old, |build, _, id, node| {
         if let Kind::Field(tuple, index) = node.kind {
-            return sinking.contains(&tuple).then(|| build.graph[tuple].kind.operands()[index]);
+            let Kind::Tuple(fields) = &build.graph[tuple].kind else { return None };
+            return sinking.contains(&tuple).then(|| fields[index]);
         }
         let call = Applied::of(node).filter(|call| free[id] && !call.is_among(keep))?;
         let mut engine = Engine { build, converted: &mut converted, sinking: &mut sinking };

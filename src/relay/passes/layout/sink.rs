@@ -91,7 +91,7 @@ impl Engine<'_, '_> {
         // The smallest block is the likeliest to divide every field.
         let moved = fields.iter().filter_map(|&field| self.sinking(field)).min_by_key(|moved| moved.from.block('C'))?;
         let fields = fields.iter().map(|&field| self.convert(field, &moved.to, &moved.from)).collect::<Option<_>>()?;
-        let (tuple, (axis, _)) = (self.build.tuple(fields), moved.place(call.axis(moved.to.axes.len()))?);
+        let (tuple, (axis, _)) = (self.build.tuple(fields), moved.place(call.attrs.axis(moved.to.axes.len()))?);
         let result = self.build.call("concatenate", &[tuple], &[("axis", int(axis))])?;
         self.restore(result, &moved.from, &moved.to)
     }
@@ -136,7 +136,7 @@ impl Engine<'_, '_> {
             | (_, "nn.batch_norm" | "nn.layer_norm" | "nn.instance_norm")
                 if rank > 1 =>
             {
-                vec![("axis", int(moved.whole(&[call.axis(rank)])?[0]))]
+                vec![("axis", int(moved.whole(&[call.attrs.axis(rank)])?[0]))]
             }
             (_, "split") => split(call, moved)?,
             (_, "nn.pad") => pad(&typed, moved)?,
@@ -155,7 +155,7 @@ type Changes = Vec<(&'static str, AttrValue)>;
 
 fn split(call: &Applied, moved: &Transform) -> Option<Changes> {
     const CUTS: &str = "indices_or_sections";
-    let (axis, block) = moved.place(call.axis(moved.to.axes.len()))?;
+    let (axis, block) = moved.place(call.attrs.axis(moved.to.axes.len()))?;
     let cuts: Option<Vec<i64>> = call.attrs.ints(CUTS).into_iter().map(|cut| exact(cut, block)).collect();
     let cuts = if call.attrs.get(CUTS).int().is_some() { call.attrs.get(CUTS).clone() } else { ints(cuts?) };
     Some(vec![("axis", int(axis)), (CUTS, cuts)])

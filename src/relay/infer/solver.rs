@@ -1,106 +1,26 @@
-//! Type inference.
+//! Writes down and solves the equations between the types of nodes.
 //!
 //! Nodes are typed in order. One that needs a type which is not known yet, as in a closure whose
 //! parameters get theirs from a later call, waits for it. One that fails leaves its own type unknown,
 //! so its users wait for ever and add no errors of their own.
 
-use super::ir::*;
-use super::ops::{Attrs, Op, OpError};
-use super::ty::{FunctionType, Name, TensorType, Type};
-use super::unify::{Failure, MAX_DEPTH, MAX_PARTS, Unifier};
+use super::{op_error, origin, shown, too_large};
 use crate::base::text::count;
 use crate::base::{Code, DType, Diagnostic, Span};
+use crate::relay::ir::*;
+use crate::relay::ops::{Attrs, Op};
+use crate::relay::ty::{FunctionType, Name, TensorType, Type};
+use crate::relay::unify::{Failure, Unifier};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
-/// Gives every node its type. With `is_whole` false, parts of the program could not be read, so a
-/// type that stays unknown is no error.
-pub fn infer(module: &mut Module, is_whole: bool) -> Vec<Diagnostic> {
+/// For each definition the type of each node, then what the unknowns in those are, and what is wrong.
+pub fn solve(module: &Module) -> (Vec<PerNode<Type>>, Unifier, Vec<Diagnostic>) {
     let mut solver = Solver::new(module);
     for (def, _) in module.callees_first() {
         solver.def(def);
     }
-    let Solver { mut unifier, types, mut diagnostics, .. } = solver;
-    let mut may_complain = is_whole && diagnostics.is_empty();
-    for (def, types) in module.defs.iter_mut().zip(types) {
-        for id in def.graph.ids() {
-            let node = &mut def.graph[id];
-            let resolved = unifier.resolve(&types[id]);
-            let error = match (&resolved, &node.kind) {
-                (Err(_), _) => Some(too_large(node.span)),
-                (Ok(Type::Unknown(_)), Kind::Var { name, .. }) => {
-                    let error = Diagnostic::error(
-                        Code::TypeMismatch,
-                        node.span,
-                        format!("nothing says what type `%{name}` has"),
-                    );
-                    Some(error.help(format!("give it one, as in `%{name}: Tensor[(1, 3), float32]`")))
-                }
-                (Ok(Type::Unknown(_)), _) => Some(
-                    Diagnostic::error(Code::TypeMismatch, node.span, "nothing says what type this has")
-                        .help("declare the result type of the function"),
-                ),
-                _ => None,
-            };
-            diagnostics.extend(error.filter(|_| std::mem::take(&mut may_complain)));
-            // What is left open, such as the items of an empty list, may be anything.
-            let open = if is_whole && diagnostics.is_empty() { Type::unit() } else { UNTYPED };
-            node.ty = resolved.map_or(UNTYPED, |ty| {
-                if ty.first_unknown().is_none() {
-                    ty
-                } else {
-                    ty.replacing(&mut |part| matches!(part, Type::Unknown(_)).then(|| open.clone()))
-                }
-            });
-        }
-    }
-    diagnostics
-}
-
-fn too_large(span: Span) -> Diagnostic {
-    Diagnostic::error(
-        Code::LimitExceeded,
-        span,
-        format!("the type of this has more than {MAX_PARTS} parts, or nests more than {MAX_DEPTH} deep"),
-    )
-}
-
-/// The diagnostic for a call at `span` that its operator refuses. `types` are those of `args`.
-pub fn op_error(graph: &Graph, op: Op, args: &[Id], types: &[Type], error: OpError, span: Span) -> Diagnostic {
-    let mut diagnostic =
-        Diagnostic::error(error.code, span, error.message).here(format!("in this call to `{}`", op.name()));
-    for (&arg, ty) in error.culprits.iter().filter_map(|&position| args.get(position).zip(types.get(position))) {
-        // FuseOps names the parameters of a group, and the user's file has the arguments in their place.
-        let around = graph.nodes()[arg.index()..].iter().find_map(Node::as_function);
-        diagnostic = match around.is_some_and(|function| function.is_primitive() && function.params.contains(&arg)) {
-            true => diagnostic.label(graph[arg].span, format!("this is `{}`", shown(ty))),
-            false => origin(diagnostic, &graph[arg], ty),
-        };
-    }
-    diagnostic.help = error.help;
-    diagnostic
-}
-
-/// Adds a label that says where a value got its type.
-fn origin(diagnostic: Diagnostic, node: &Node, ty: &Type) -> Diagnostic {
-    let ty = shown(ty);
-    let text = match &node.kind {
-        Kind::Var { name, .. } => format!("`%{name}` is `{ty}`"),
-        Kind::Constant(_) => format!("this is `{ty}`"),
-        _ => format!("this gives `{ty}`"),
-    };
-    if node.span == diagnostic.span {
-        diagnostic.here(text)
-    } else if diagnostic.labels.iter().any(|(span, _)| *span == node.span) {
-        diagnostic
-    } else {
-        diagnostic.label(node.span, text)
-    }
-}
-
-fn shown(ty: &Type) -> String {
-    let text = ty.to_string();
-    text.char_indices().nth(200).map_or(text.clone(), |(end, _)| format!("{}…", &text[..end]))
+    (solver.types, solver.unifier, solver.diagnostics)
 }
 
 /// Why a node has no type yet.
@@ -402,12 +322,10 @@ impl<'m> Solver<'m> {
 
     fn call(&mut self, callee: Id, args: &[Id], id: Id) -> Result<Type, Halt> {
         let graph = self.graph();
-        let (name, defined) = match &graph[callee].kind {
-            Kind::Global(name) => {
-                (format!("`@{name}`"), self.globals.get(name).map_or(Span::NONE, |&def| self.module.defs[def].span))
-            }
-            Kind::Var { name, .. } => (format!("`%{name}`"), graph[callee].span),
-            _ => ("this function".to_owned(), Span::NONE),
+        let name = || match &graph[callee].kind {
+            Kind::Global(name) => format!("`@{name}`"),
+            Kind::Var { name, .. } => format!("`%{name}`"),
+            _ => "this function".to_owned(),
         };
         let Ok(Type::Function(function)) = self.unifier.instantiate(&self.ty(callee)) else {
             let (params, result) = (args.iter().map(|&arg| self.ty(arg)).collect(), self.ty(id));
@@ -416,15 +334,20 @@ impl<'m> Solver<'m> {
             return Ok(self.ty(id));
         };
         if function.params.len() != args.len() {
+            let defined = match &graph[callee].kind {
+                Kind::Global(name) => self.globals.get(name).map_or(Span::NONE, |&def| self.module.defs[def].span),
+                Kind::Var { .. } => graph[callee].span,
+                _ => Span::NONE,
+            };
             let message =
-                format!("{name} takes {}, but is given {}", count(function.params.len(), "argument"), args.len());
+                format!("{} takes {}, but is given {}", name(), count(function.params.len(), "argument"), args.len());
             return Err(Halt::Fails(
                 Diagnostic::error(Code::BadArgument, graph[id].span, message).label(defined, "it is defined here"),
             ));
         }
         for (position, (param, &arg)) in function.params.iter().zip(args).enumerate() {
             self.expect(param, arg, id, |param, arg| {
-                format!("{name} takes `{param}` as argument {}, but is given `{arg}`", position + 1)
+                format!("{} takes `{param}` as argument {}, but is given `{arg}`", name(), position + 1)
             })?;
         }
         Ok(function.result.clone())

@@ -3,10 +3,14 @@
 //! Values that must be on one device are joined in a class. The user's annotations come first, and
 //! two that cannot both hold are an error. What a copy can mend comes next, and defaults last.
 
+mod plan;
+
+pub use plan::Plan;
+
 use super::device::Device;
 use super::ir::*;
 use super::ty::{Name, Type};
-use crate::base::{Code, Diagnostic, Span, Target};
+use crate::base::{Diagnostic, Span};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -62,18 +66,6 @@ pub struct Needed {
     pub to: Device,
 }
 
-/// Whether each node is inside a primitive function, and nowhere else.
-pub fn inside_primitives(graph: &Graph) -> PerNode<bool> {
-    let mut inside = graph.per_node(true);
-    inside[graph.root()] = false;
-    for id in graph.ids().rev() {
-        if !inside[id] && !graph[id].as_function().is_some_and(Function::is_primitive) {
-            graph[id].kind.clone().for_each_id(|operand| inside[*operand] = false);
-        }
-    }
-    inside
-}
-
 /// Whether an operator takes the argument at `position` from the host, or from any device.
 fn special_argument(op: &str, position: usize) -> Option<Option<Device>> {
     match (op, position) {
@@ -105,9 +97,9 @@ impl Placements {
             .zip(&this.domains)
             .map(|(def, domains)| (&def.name, domains[def.graph.root()].clone()))
             .collect();
-        for (index, def) in module.defs.iter().enumerate() {
-            this.constrain(&def.graph, &this.domains[index].clone(), &roots);
-        }
+        let domains = std::mem::take(&mut this.domains);
+        module.defs.iter().zip(&domains).for_each(|(def, domains)| this.constrain(&def.graph, domains, &roots));
+        this.domains = domains;
         for (a, b) in std::mem::take(&mut this.wishes).into_iter().flatten() {
             _ = this.join(&a, &b);
         }
@@ -190,7 +182,7 @@ impl Placements {
     }
 
     fn constrain(&mut self, graph: &Graph, domains: &PerNode<Domain>, roots: &FxHashMap<&Name, Domain>) {
-        let inside = inside_primitives(graph);
+        let inside = graph.inside_primitives();
         let mut users: PerNode<(Option<Id>, bool)> = graph.per_node((None, false));
         for (id, operand) in
             graph.ids().flat_map(|id| graph[id].kind.operands().into_iter().map(move |operand| (id, operand)))
@@ -296,111 +288,9 @@ impl Placements {
             }
         }
     }
-
-    /// Gives a device to every value that has none, and a target to every device.
-    pub fn complete(mut self, module: &Module, targets: &[Target], default: &Target) -> Result<Plan, Diagnostic> {
-        // A target that the program spells out wins over one that only names its kind.
-        let mut known: Vec<Device> = self
-            .classes
-            .iter()
-            .filter(|class| class.device.target.is_some())
-            .map(|class| Device { scope: "".into(), id: Some(0), ..class.device.clone() })
-            .collect();
-        known.dedup();
-        known.extend([default].into_iter().chain(targets).chain([&Target::llvm()]).map(Device::of_target));
-        let default = Device { target: None, ..Device::of_target(default) };
-
-        let mut order: Vec<usize> = (0..module.defs.len()).collect();
-        order.sort_by_key(|&index| &*module.defs[index].name != "main");
-        for index in order {
-            let (graph, domains) = (&module.defs[index].graph, self.domains[index].clone());
-            for id in graph.ids().rev() {
-                let result = self.fill(domains[id].result(), &default, &known)?;
-                let mut classes = Vec::new();
-                graph[id].kind.clone().for_each_id(|operand| domains[*operand].classes(&mut classes));
-                if matches!(graph[id].kind, Kind::OnDevice(..) | Kind::Copy { .. }) {
-                    classes.clear();
-                }
-                domains[id].classes(&mut classes);
-                classes.into_iter().try_for_each(|class| self.fill(class, &result, &known).map(drop))?;
-            }
-        }
-        let (mut distinct, count) = (Vec::<Arc<Device>>::new(), self.classes.len());
-        let device = |class: usize| {
-            let root = self.find(class);
-            let device = &self.classes[root].device;
-            distinct.iter().rev().take(16).find(|known| ***known == *device).cloned().unwrap_or_else(|| {
-                distinct.push(Arc::new(device.clone()));
-                distinct[distinct.len() - 1].clone()
-            })
-        };
-        let devices = (0..count).map(device).collect();
-        Ok(Plan { devices, domains: self.domains })
-    }
-
-    fn fill(&mut self, class: usize, default: &Device, known: &[Device]) -> Result<Device, Diagnostic> {
-        let root = self.find(class);
-        let Class { device, reason, .. } = &mut self.classes[root];
-        if device.kind.is_none() {
-            *device = device.or(default);
-        } else if device.scope.is_empty() {
-            device.scope = default.scope.clone();
-        }
-        if device.target.is_none() || device.id.is_none() {
-            let error = || {
-                Diagnostic::error(Code::MissingTarget, *reason, format!("none of PlanDevices' targets is for {device}"))
-                    .help("add one to its option `targets`")
-            };
-            *device = device.or(known.iter().find(|known| known.kind == device.kind).ok_or_else(error)?);
-        }
-        Ok(device.clone())
-    }
-}
-
-/// The device of every value in a module.
-pub struct Plan {
-    devices: Vec<Arc<Device>>,
-    domains: Vec<PerNode<Domain>>,
-}
-
-impl Plan {
-    /// For a function, that of its result.
-    pub fn device(&self, def: usize, id: Id) -> &Arc<Device> {
-        &self.devices[self.domains[def][id].result()]
-    }
-
-    /// Where the node `id` needs its operand at `position`, as [`Kind::operands`] counts them.
-    pub fn wanted(&self, def: usize, graph: &Graph, id: Id, position: usize, operand: Id) -> Arc<Device> {
-        let own = self.device(def, id);
-        match (&graph[id].kind, &self.domains[def][operand]) {
-            (Kind::Copy { .. } | Kind::Function(_), _) | (_, Domain::Function(_)) => self.device(def, operand).clone(),
-            (Kind::Op { op, .. }, _) if special_argument(op.name(), position).is_some() => {
-                self.device(def, operand).clone()
-            }
-            (Kind::Let { bindings, .. }, _) if position < bindings.len() => {
-                self.device(def, bindings[position].0).clone()
-            }
-            (Kind::Call { callee, .. }, _) => {
-                let Domain::Function(parts) = &self.domains[def][*callee] else { return own.clone() };
-                let param = &self.devices[parts[position.min(parts.len() - 1)].result()];
-                // A fused group runs on one device, though its arguments may be in several kinds of memory.
-                let is_fused = graph[*callee].as_function().is_some_and(Function::is_primitive);
-                if is_fused && (param.kind, param.id) != (own.kind, own.id) { own.clone() } else { param.clone() }
-            }
-            _ => own.clone(),
-        }
-    }
 }
 
 /// The `device-conflict`s in a module.
 pub fn conflicts(module: &Module) -> Vec<Conflict> {
-    let is_annotation = |node: &Node| match &node.kind {
-        Kind::Function(function) => function.device.is_some(),
-        kind => matches!(kind, Kind::OnDevice(..) | Kind::Copy { .. } | Kind::Var { device: Some(_), .. }),
-    };
-    if module.defs.iter().any(|def| def.graph.nodes().iter().any(is_annotation)) {
-        Placements::of(module).conflicts
-    } else {
-        Vec::new()
-    }
+    if module.has_devices() { Placements::of(module).conflicts } else { Vec::new() }
 }
