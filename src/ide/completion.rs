@@ -2,12 +2,13 @@
 
 use super::describe::{self, Description};
 use super::{Document, Names, Sort, is_word};
-use crate::base::DType;
+use crate::base::{DType, Dialect};
 use crate::pipeline::Language;
 use crate::relay::ops::Op;
 use crate::relay::parse::{FORMS, Meaning as RelayMeaning};
+use crate::tir::builtins::{Builtin, Form};
 use crate::tir::ir::THREAD_TAGS;
-use crate::tir::parse::members;
+use crate::tir::parse::{Meaning, members};
 use std::ops::Range;
 
 pub struct Completion {
@@ -39,6 +40,19 @@ fn choices(param: &str) -> Vec<&'static str> {
         "target" | "host" => vec!["llvm", "c", "cuda", "opencl", "vulkan", "metal", "rocm"],
         _ if param.ends_with("virtual_device") => vec!["cpu", "cuda", "opencl"],
         _ => Vec::new(),
+    }
+}
+
+/// Whether TVM has this name in a dialect. irc also reads some of 0.19's in a newer file, but TVM would not.
+fn is_spelled_in(meaning: &Meaning, dialect: Dialect) -> bool {
+    use Form::*;
+    let Meaning::Builtin(Builtin::Form(form)) = meaning else { return true };
+    match dialect {
+        Dialect::Tir => !form.is_tirx(),
+        Dialect::Tirx => !matches!(
+            form,
+            Block | BlockAttr | Allocate | AllocateConst | Realize | Prefetch | LetStmt | Ret | All | AnyOf | StringImm
+        ),
     }
 }
 
@@ -82,6 +96,7 @@ impl Document {
                 };
                 known
                     .into_iter()
+                    .filter(|(_, meaning)| is_spelled_in(meaning, self.file.dialect()))
                     .map(|(name, meaning)| Completion::described(name, describe::tir(&module, &meaning)))
                     .collect::<Vec<_>>()
             }

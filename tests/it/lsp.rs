@@ -169,6 +169,8 @@ fn completions() {
     let (tir, relay) = (|line: &str| format!("{TIR}{line}\n"), |line: &str| RELAY.replace("  Some(%y)", line));
     for (text, marked, offered, withheld) in [
         (tir("    T.thr"), "    T.thr|", "thread_binding", "half"),
+        (tir("    T.bl"), "    T.bl|\n", "block", "sblock"),
+        (format!("# import tirx\n{}", tir("    T.sb")), "    T.sb|", "sblock", "block"),
         (tir("    v = T.axis."), "v = T.axis.|", "remap", "grid"),
         (tir("    x = A."), "x = A.|", "shape", "grid"),
         (tir("    x = T.max(n, "), "max(n, |", "half", "vi"),
