@@ -27,6 +27,7 @@ mod python;
 mod random;
 mod reduce;
 mod relay;
+mod relay_generated;
 mod report;
 mod saved;
 mod snapshots;

@@ -1,9 +1,6 @@
-//! Relay through the command line: inputs and outputs, generated graphs, and large ones.
+//! Relay through the command line: inputs and outputs, and large graphs.
 
 use crate::support::*;
-use irc::Program;
-use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 const PASSES: [&str; 8] = [
     "PlanDevices(targets=['llvm', 'cuda'], default='cuda')",
@@ -15,110 +12,6 @@ const PASSES: [&str; 8] = [
     "ToANormalForm",
     "ToGraphNormalForm",
 ];
-
-/// Writes a program over integer vectors, so that results are exact. Each number makes one choice.
-struct Graphs<'c> {
-    choices: std::slice::Iter<'c, u16>,
-    values: Vec<String>,
-    names: usize,
-    /// References would tie all values to one device, so a program has these or annotations.
-    has_effects: bool,
-}
-
-impl Graphs<'_> {
-    fn below(&mut self, limit: usize) -> usize {
-        self.choices.next().map_or(0, |&choice| usize::from(choice) % limit)
-    }
-
-    fn value(&mut self) -> String {
-        match self.below(5) {
-            4 => format!("const([{}, -2], int32)", self.below(5)),
-            _ => {
-                let back = self.below(self.values.len().min(5));
-                self.values[self.values.len() - 1 - back].clone()
-            }
-        }
-    }
-
-    fn body(&mut self, depth: usize, param: Option<String>) -> String {
-        let outer = self.values.len();
-        self.values.extend(param);
-        let mut text = String::new();
-        for _ in 0..self.below(8 - 3 * depth) {
-            self.names += 1;
-            let (name, a, b) = (self.names, self.value(), self.value());
-            let (value, needs_let) = match self.below(if depth < 2 { 10 } else { 8 }) {
-                0..=2 => (format!("{}({a}, {b})", ["add", "multiply", "maximum"][self.below(3)]), false),
-                3 => (format!("({a}, {b}).{}", self.below(2)), false),
-                4 => (format!("@helper({a}, {b})"), false),
-                5 => (format!("add({a}, shape_of({b}))"), false),
-                6 if self.has_effects => (format!("(ref_write(%cell, {a} - ref_read(%cell)), {b}).1"), true),
-                7 if self.has_effects => ("ref_read(%cell)".to_owned(), true),
-                6 | 7 => (format!("on_device(negative({a}), device_type={})", 1 + self.below(2)), false),
-                8 => (
-                    format!(
-                        "if (sum({a}) < 3) {{ {} }} else {{ {} }}",
-                        self.body(depth + 1, None),
-                        self.body(depth + 1, None)
-                    ),
-                    true,
-                ),
-                _ => (format!("fn (%p{name}) {{ {} }}({a})", self.body(depth + 1, Some(format!("%p{name}")))), true),
-            };
-            let keyword = if needs_let || self.below(2) == 0 { "let " } else { "" };
-            text += &format!("{keyword}%v{name} = {value};\n");
-            self.values.push(format!("%v{name}"));
-        }
-        text += &format!("subtract({}, {})", self.value(), self.value());
-        self.values.truncate(outer);
-        text
-    }
-}
-
-fn graph(choices: Vec<u16>, has_effects: bool) -> String {
-    let body =
-        Graphs { choices: choices.iter(), values: vec!["%x".into(), "%y".into()], names: 0, has_effects }.body(0, None);
-    let body = if has_effects {
-        format!("let %cell = ref(%y);\nlet %result = ({body});\n(%result, ref_read(%cell))")
-    } else {
-        body
-    };
-    let ty = "Tensor[(2), int32]";
-    format!(
-        "def @helper(%a: {ty}, %b: {ty}, Inline=1) {{ let %c = %a * %a; %c - %b }}\ndef @main(%x: {ty}, %y: {ty}) {{\n{body}\n}}\n"
-    )
-}
-
-fn results(text: &str) -> String {
-    let ran = irc_in(ROOT.as_ref(), &["run", "-", "--lang", "relay", "--random-inputs"], text);
-    assert_eq!(ran.status, 0, "{text}\n{}", ran.err);
-    ran.out
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(19), failure_persistence: None, ..ProptestConfig::default() })]
-
-    #[test]
-    fn generated_graphs_keep_their_values_through_each_pass(
-        source in (prop::collection::vec(any::<u16>(), 0..300), any::<bool>()).prop_map(|(choices, effects)| graph(choices, effects)),
-        passes in prop::collection::vec(prop::sample::select(&PASSES[..]), 1..5),
-    ) {
-        let mut program = Program::parse("generated.relay", &source).unwrap_or_else(|error| panic!("{source}\n{error}"));
-        let expected = results(&source);
-        for pass in passes {
-            let before = program.clone();
-            program.run_passes(pass).unwrap_or_else(|error| panic!("{before}\n{error}"));
-            let printed = program.to_string();
-            assert_eq!(results(&printed), expected, "{before}\n{pass}\n{printed}");
-            assert!(Program::parse("again.relay", &printed).unwrap().is_equivalent(&program), "{printed}");
-            if pass.starts_with("PlanDevices") {
-                let mut twice = program.clone();
-                twice.run_passes(pass).unwrap();
-                assert!(twice.is_equivalent(&program), "{program}\n{twice}");
-            }
-        }
-    }
-}
 
 /// A step that took more than linear time would never end on one of these.
 #[test]
@@ -141,6 +34,49 @@ fn a_long_chain_and_a_deep_diamond_go_through_every_command() {
         }
         assert!(folder.irc(&["run", "c.relay", "--input", "v0=5"]).out.trim_end().ends_with(result));
     }
+}
+
+#[test]
+fn a_long_chain_of_calls_is_inlined() {
+    let link = |n: usize| format!("def @f{n}(%x: int32, Inline=1) {{ @f{}(%x) + 1 }}\n", n - 1);
+    let chain: String = (1..=5_000).map(link).collect();
+    let text = format!("def @f0(%x: int32, Inline=1) {{ %x }}\n{chain}def @main(%x: int32) {{ @f5000(%x) }}");
+    let folder = Folder::with(&[("a.relay", &text)]);
+    assert_eq!(folder.irc(&["run-pass", "a.relay", "--pass", "Inline", "-o", "b.relay"]).err, "");
+    assert_eq!(folder.read("b.relay").matches("def @").count(), 1);
+    assert!(folder.irc(&["run", "b.relay", "--input", "x=5"]).out.trim_end().ends_with("5005"));
+}
+
+#[test]
+fn wide_programs_do_not_give_wide_kernels() {
+    let list = |item: &dyn Fn(usize) -> String| (0..1_200).map(item).collect::<Vec<_>>().join(", ");
+    let (weights, layers) =
+        (list(&|n| format!("%w{n}: Tensor[(2, 4), float32]")), list(&|n| format!("nn.dense(%x, %w{n})")));
+    let branches = format!("def @main(%x: Tensor[(1, 4), float32], {weights}) {{ ({layers}) }}");
+    let (types, fields) = (list(&|_| "float32".to_owned()), list(&|n| format!("exp(%t.{n})")));
+    for text in [branches, format!("def @main(%t: ({types})) {{ ({fields}) }}")] {
+        let ran = Folder::with(&[("a.relay", &text)]).irc(&["lower", "a.relay", "-O4"]);
+        assert_eq!((ran.status, &*ran.err), (0, ""));
+    }
+}
+
+#[test]
+fn the_number_of_threads_does_not_change_what_is_lowered() {
+    let layer = |n: usize| {
+        format!(
+            "def @f{n}(%x: Tensor[(4), float32]) {{ @f{}(tanh(%x) * sum(tile(%x, reps=[{}]))) }}\n",
+            n - 1,
+            n % 9 + 1
+        )
+    };
+    let layers: String = (1..=200).map(layer).collect();
+    let text = format!("def @f0(%x) {{ %x }}\n{layers}def @main(%x: Tensor[(4), float32]) {{ @f200(%x) }}");
+    let folder = Folder::with(&[("a.relay", &text)]);
+    let [one, many] = ["1", "5"].map(|threads| {
+        let mut irc = command(&folder.path(""), &["lower", "a.relay", "-O4", "--print-after", "FuseOps"]);
+        irc.env("RAYON_NUM_THREADS", threads).output().unwrap()
+    });
+    assert!(one.status.success() && one == many);
 }
 
 #[test]
