@@ -14,6 +14,9 @@ pub const TOKEN_TYPES: [SemanticTokenType; 6] = [
     SemanticTokenType::NAMESPACE,
 ];
 
+/// A selection may cover any number of diagnostics.
+const MAX_FIXES: usize = 100;
+
 /// A file, with the unit in which the editor counts its columns.
 #[derive(Clone, Copy)]
 pub struct Lines<'f> {
@@ -84,6 +87,36 @@ impl Lines<'_> {
         }
     }
 
+    /// The quick fixes for the diagnostics on the lines of `range`.
+    pub fn fixes(self, uri: &Url, diagnostics: &[base::Diagnostic], range: Range) -> CodeActionResponse {
+        let line_of = |offset: u32| self.file.line_index(offset as usize) as u32;
+        let is_near = |found: &&base::Diagnostic| {
+            line_of(found.span.start) <= range.end.line && line_of(found.span.end) >= range.start.line
+        };
+        let offered =
+            diagnostics.iter().filter(is_near).flat_map(|found| found.fixes.iter().map(move |fix| (found, fix)));
+        // Each buffer of an unbound nest has its own diagnostic, and all have the same fix.
+        let mut fixes: Vec<(&base::Fix, Vec<Diagnostic>)> = Vec::new();
+        for (found, fix) in offered.take(MAX_FIXES) {
+            match fixes.iter_mut().find(|(known, _)| *known == fix) {
+                Some((_, mended)) => mended.push(self.diagnostic(uri, found)),
+                None => fixes.push((fix, vec![self.diagnostic(uri, found)])),
+            }
+        }
+        let action = |(fix, mended): (&base::Fix, _)| {
+            let edits = fix.edits.iter().map(|edit| TextEdit::new(self.range(edit.span.range()), edit.text.clone()));
+            CodeAction {
+                title: fix.title.clone(),
+                kind: Some(CodeActionKind::QUICKFIX),
+                diagnostics: Some(mended),
+                edit: Some(workspace_edit(uri.clone(), edits.collect())),
+                is_preferred: Some(fix.safe),
+                ..Default::default()
+            }
+        };
+        fixes.into_iter().map(action).map(Into::into).collect()
+    }
+
     pub fn symbol(self, item: Item) -> DocumentSymbol {
         let kind = match item.sort {
             Sort::Function => SymbolKind::FUNCTION,
@@ -145,6 +178,10 @@ pub fn completion_kind(sort: Sort) -> CompletionItemKind {
         Sort::Keyword => CompletionItemKind::PROPERTY,
         Sort::Choice => CompletionItemKind::ENUM_MEMBER,
     }
+}
+
+pub fn workspace_edit(uri: Url, edits: Vec<TextEdit>) -> WorkspaceEdit {
+    WorkspaceEdit::new([(uri, edits)].into())
 }
 
 pub fn markdown(value: String) -> MarkupContent {

@@ -1,7 +1,7 @@
 //! The handler of each message.
 
 use super::commands::{self, Results, SHOW_PASSES};
-use super::convert::{Lines, TOKEN_TYPES, completion_kind, markdown};
+use super::convert::{Lines, TOKEN_TYPES, completion_kind, markdown, workspace_edit};
 use super::documents::{Shared, guarded};
 use crate::ide::{self, Document};
 use serde_json::{Value, json};
@@ -19,10 +19,6 @@ pub struct Server {
 pub fn refusal(message: String) -> Error {
     const REQUEST_FAILED: i64 = -32803;
     Error { code: ErrorCode::ServerError(REQUEST_FAILED), message: message.into(), data: None }
-}
-
-fn workspace_edit(uri: Url, edits: Vec<TextEdit>) -> WorkspaceEdit {
-    WorkspaceEdit::new([(uri, edits)].into())
 }
 
 impl Server {
@@ -324,42 +320,7 @@ impl LanguageServer for Server {
             return Ok(None);
         }
         self.ask(params.text_document, move |document, lines, uri| {
-            let line_of = |offset: u32| document.file.line_index(offset as usize) as u32;
-            let is_near = |found: &&crate::base::Diagnostic| {
-                line_of(found.span.start) <= params.range.end.line && line_of(found.span.end) >= params.range.start.line
-            };
-            let mut actions: Vec<(&crate::base::Fix, CodeAction)> = Vec::new();
-            for (found, fix) in document
-                .diagnostics()
-                .iter()
-                .filter(is_near)
-                .flat_map(|found| found.fixes.iter().map(move |fix| (found, fix)))
-                .take(100)
-            {
-                // Each buffer of an unbound nest has its own diagnostic, and all have the same fix.
-                if !actions.iter().any(|(known, _)| *known == fix) {
-                    let edits = fix
-                        .edits
-                        .iter()
-                        .map(|edit| TextEdit::new(lines.range(edit.span.range()), edit.text.clone()))
-                        .collect();
-                    let (kind, edit) = (Some(CodeActionKind::QUICKFIX), Some(workspace_edit(uri.clone(), edits)));
-                    actions.push((
-                        fix,
-                        CodeAction {
-                            title: fix.title.clone(),
-                            kind,
-                            edit,
-                            is_preferred: Some(fix.safe),
-                            ..Default::default()
-                        },
-                    ));
-                }
-                actions.iter_mut().filter(|(known, _)| *known == fix).for_each(|(_, action)| {
-                    action.diagnostics.get_or_insert_default().push(lines.diagnostic(&uri, found))
-                });
-            }
-            Some(actions.into_iter().map(|(_, action)| action.into()).collect())
+            Some(lines.fixes(&uri, document.diagnostics(), params.range))
         })
         .await
     }

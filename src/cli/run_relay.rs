@@ -4,7 +4,7 @@ use super::Failure;
 use super::tensors::{Inputs, no_function};
 use crate::base::{Code, Diagnostic, Span, Tensor};
 use crate::interp::relay::{Value, assemble};
-use crate::relay::ir::{Def, Kind, Module};
+use crate::relay::ir::{Def, Module, Node};
 use crate::relay::ty::TensorType;
 use crate::runtime::view;
 
@@ -18,9 +18,7 @@ pub fn entry<'m>(module: &'m Module, name: Option<&str>) -> Result<&'m Def, Fail
 pub fn arguments(def: &Def, inputs: &mut Inputs, seed: Option<u64>) -> Result<Vec<Value>, Vec<Diagnostic>> {
     let params = def.params().iter().map(|&param| &def.graph[param]);
     let all = |leaf: &mut dyn FnMut(&str, &TensorType, Span) -> Result<Tensor, Diagnostic>| {
-        let value = |node: &crate::relay::ir::Node| {
-            assemble(if let Kind::Var { name, .. } = &node.kind { name } else { "" }, &node.ty, node.span, leaf)
-        };
+        let value = |node: &Node| assemble(node.name(), &node.ty, node.span, leaf);
         params.clone().map(value).collect::<Result<Vec<Value>, _>>().map_err(|error| vec![error])
     };
     // The given ones come first, since they say what the symbolic sizes are.

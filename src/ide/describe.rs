@@ -1,7 +1,7 @@
 //! What to say about a symbol.
 
 use super::{Names, Sort};
-use crate::relay::ir::{Kind, Module as RelayModule};
+use crate::relay::ir::{Def, Id, Module as RelayModule};
 use crate::relay::parse::Meaning as RelayMeaning;
 use crate::relay::ty::Type as RelayType;
 use crate::tir::ir::{Buffer, Module, Type, Var};
@@ -33,7 +33,7 @@ fn buffer_type(buffer: &Buffer) -> String {
 }
 
 /// The parameters of a function, each with its type.
-pub fn tir_params(module: &Module, name: &str) -> Vec<String> {
+fn tir_params(module: &Module, name: &str) -> Vec<String> {
     let params =
         module.functions.iter().find(|function| *function.name == *name).map_or(&[][..], |function| &function.params);
     let shown = |param: &crate::tir::ir::Param| match &param.buffer {
@@ -67,28 +67,19 @@ pub fn tir(module: &Module, meaning: &Meaning) -> Description {
     }
 }
 
-/// The parameters of a function, each with its type.
-pub fn relay_params(module: &RelayModule, name: &str) -> Vec<String> {
-    let Some((def, function)) = module.def(name).and_then(|def| Some((def, def.function()?))) else {
-        return Vec::new();
-    };
-    let nodes = function.params.iter().map(|&param| &def.graph[param]);
-    nodes
-        .filter_map(
-            |node| if let Kind::Var { name, .. } = &node.kind { Some(format!("%{name}: {}", node.ty)) } else { None },
-        )
-        .collect()
+/// The parameters of a function, each with its type, and the type of its result.
+fn relay_signature(def: &Def) -> Option<String> {
+    let shown = |&param: &Id| format!("%{}: {}", def.graph[param].name(), def.graph[param].ty);
+    let params: Vec<String> = def.params().iter().map(shown).collect();
+    Some(format!("({}) -> {}", params.join(", "), def.graph[def.graph.root()].function_type()?.result))
 }
 
 pub fn relay(module: &RelayModule, meaning: &RelayMeaning) -> Description {
     match meaning {
         RelayMeaning::Node(def, id) => described(Sort::Variable, module.defs[*def].graph[*id].ty.to_string(), ""),
         RelayMeaning::Global(name) => {
-            let result = module
-                .def(name)
-                .and_then(|def| def.graph[def.graph.root()].function_type())
-                .map_or("_".to_owned(), |ty| ty.result.to_string());
-            described(Sort::Function, format!("def @{name}({}) -> {result}", relay_params(module, name).join(", ")), "")
+            let signature = module.def(name).and_then(relay_signature).unwrap_or("() -> _".to_owned());
+            described(Sort::Function, format!("def @{name}{signature}"), "")
         }
         RelayMeaning::Constructor(name) => {
             let owner = module

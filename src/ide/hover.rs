@@ -2,9 +2,9 @@
 
 use super::describe::var_type;
 use super::{Document, Names, Sort};
-use crate::base::Span;
+use crate::base::{Span, with_stack};
 use crate::check;
-use crate::relay::ir::Kind;
+use crate::relay::ir::{Module as RelayModule, Node};
 use crate::relay::parse::Meaning as RelayMeaning;
 use crate::tir::analysis::device::{enters_device, marked_target, threads};
 use crate::tir::ir::*;
@@ -17,8 +17,10 @@ fn path_to<'b>(body: &'b Body, offset: usize, path: &mut Vec<&'b Stmt>) -> bool 
     body.iter().any(|stmt| {
         path.push(stmt);
         // The lines of a block's header are not statements of their own.
-        let is_in_header = matches!(&stmt.kind, StmtKind::Block(block) if block.body.first().is_some_and(|first| (stmt.span.start..first.span.start).contains(&(offset as u32))));
-        let found = stmt.bodies().any(|body| crate::base::with_stack(|| path_to(body, offset, path))) || stmt.span.range().contains(&offset) || is_in_header;
+        let first = if let StmtKind::Block(block) = &stmt.kind { block.body.first() } else { None };
+        let is_in_header = first.is_some_and(|first| (stmt.span.start..first.span.start).contains(&(offset as u32)));
+        let is_inside = stmt.bodies().any(|body| with_stack(|| path_to(body, offset, path)));
+        let found = is_inside || stmt.span.range().contains(&offset) || is_in_header;
         if !found {
             path.pop();
         }
@@ -88,49 +90,43 @@ impl Document {
         };
         let fence = if let Names::Tir(..) = names { "python" } else { "relay" };
         let mut parts = vec![if code.is_empty() { code } else { format!("```{fence}\n{code}\n```") }, about.doc];
-        match names {
-            Names::Tir(module, index) => {
-                let mut path = Vec::new();
-                if let Some(placed) = check::place(module, self.target.as_ref())
-                    .find(|placed| path_to(&placed.function.body, span.start as usize, &mut path))
-                {
-                    if let Meaning::Var(var) = &index.symbols[symbol].meaning {
-                        parts.extend(path.iter().rev().find_map(|stmt| values_of(var, stmt)));
-                    }
-                    parts.extend(place(&placed, &path));
-                }
-            }
-            Names::Relay(module, index) => {
-                let call = || {
-                    let starts_here = |span_of_node: Span| span_of_node.start == span.start;
-                    module.defs.iter().enumerate().find_map(|(def, each)| {
-                        Some((
-                            def,
-                            each.graph
-                                .ids()
-                                .find(|&id| starts_here(each.graph[id].span) && !each.graph[id].kind.is_atom())?,
-                        ))
-                    })
-                };
-                let node = match index.symbols[symbol].meaning {
-                    RelayMeaning::Node(def, id) => Some((def, id)),
-                    _ => call()
-                        .filter(|&(def, id)| !matches!(module.defs[def].graph[id].kind, Kind::Function(_)))
-                        .inspect(|&(def, id)| {
-                            parts.push(format!("This call gives `{}`.", module.defs[def].graph[id].ty));
-                        }),
-                };
-                let device = |(def, id): (usize, _)| {
-                    Some(format!(
-                        "Planned device: **{}**.",
-                        self.plan()?.device(def, module.defs[def].graph.unplaced(id))
-                    ))
-                };
-                parts.extend(node.and_then(device));
-            }
-        }
+        parts.extend(match names {
+            Names::Tir(module, index) => self.about_tir(module, &index.symbols[symbol].meaning, span),
+            Names::Relay(module, index) => self.about_relay(module, &index.symbols[symbol].meaning, span),
+        });
         parts.retain(|part| !part.is_empty());
         (!parts.is_empty()).then(|| (span.range(), parts.join("\n\n")))
+    }
+
+    /// The values of the name at `span`, and where its line runs.
+    fn about_tir(&self, module: &Module, meaning: &Meaning, span: Span) -> Vec<String> {
+        let mut path = Vec::new();
+        let mut functions = check::place(module, self.target.as_ref());
+        let found = functions.find(|placed| path_to(&placed.function.body, span.start as usize, &mut path));
+        let Some(placed) = found else { return Vec::new() };
+        let values = match meaning {
+            Meaning::Var(var) => path.iter().rev().find_map(|stmt| values_of(var, stmt)),
+            _ => None,
+        };
+        values.into_iter().chain(place(&placed, &path)).collect()
+    }
+
+    /// What the call that starts at `span` gives, and the device of that or of the variable there.
+    fn about_relay(&self, module: &RelayModule, meaning: &RelayMeaning, span: Span) -> Vec<String> {
+        let starts_here = |node: &Node| node.span.start == span.start && !node.kind.is_atom();
+        let mut graphs = module.defs.iter().map(|def| &def.graph).enumerate();
+        let found = match *meaning {
+            RelayMeaning::Node(def, id) => Some((def, id)),
+            _ => graphs
+                .find_map(|(def, graph)| Some((def, graph.ids().find(|&id| starts_here(&graph[id]))?)))
+                .filter(|&(def, id)| module.defs[def].graph[id].as_function().is_none()),
+        };
+        let Some((def, id)) = found else { return Vec::new() };
+        let graph = &module.defs[def].graph;
+        let result =
+            (!matches!(meaning, RelayMeaning::Node(..))).then(|| format!("This call gives `{}`.", graph[id].ty));
+        let device = self.plan().map(|plan| format!("Planned device: **{}**.", plan.device(def, graph.unplaced(id))));
+        result.into_iter().chain(device).collect()
     }
 
     /// The types that the text leaves out, each with the offset at which it would be written.

@@ -154,11 +154,7 @@ impl Document {
         let Names::Relay(module, _) = self.names() else { return None };
         let plan = || {
             let placements = Some(Placements::of(module)).filter(|placements| placements.conflicts.is_empty())?;
-            let targets: Vec<Target> = ["cuda", "opencl", "vulkan", "metal", "rocm"]
-                .into_iter()
-                .filter_map(|kind| Target::parse(kind).ok())
-                .collect();
-            placements.complete(module, &targets, &self.target.clone().unwrap_or_else(Target::llvm)).ok()
+            placements.guess(module, &self.target.clone().unwrap_or_else(Target::llvm))
         };
         self.plan.get_or_init(plan).as_ref()
     }

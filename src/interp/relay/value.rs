@@ -1,7 +1,7 @@
 //! The values of a running Relay program.
 
 use crate::base::{Code, Diagnostic, Span, Tensor, with_stack};
-use crate::relay::ir::{Def, Id, Kind};
+use crate::relay::ir::{Def, Id};
 use crate::relay::ops::Data;
 use crate::relay::ty::{Dim, Name, TensorType, Type};
 use crate::runtime::pool::Resident;
@@ -163,7 +163,5 @@ pub fn made_up(name: &str, ty: &Type, span: Span, seed: u64) -> Result<Value, Di
 /// Seeded values for a function's parameters.
 pub fn made_up_args(def: &Def, seed: u64) -> Result<Vec<Value>, Diagnostic> {
     let params = def.params().iter().map(|&param| &def.graph[param]);
-    params
-        .map(|node| made_up(if let Kind::Var { name, .. } = &node.kind { name } else { "" }, &node.ty, node.span, seed))
-        .collect()
+    params.map(|node| made_up(node.name(), &node.ty, node.span, seed)).collect()
 }

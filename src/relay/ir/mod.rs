@@ -158,6 +158,11 @@ impl Function {
 }
 
 impl Node {
+    /// That of a variable. Anything else has an empty one.
+    pub fn name(&self) -> &str {
+        if let Kind::Var { name, .. } = &self.kind { name } else { "" }
+    }
+
     pub fn as_function(&self) -> Option<&Function> {
         if let Kind::Function(function) = &self.kind { Some(function) } else { None }
     }

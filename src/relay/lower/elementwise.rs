@@ -84,10 +84,7 @@ pub fn unary(job: &Job, member: Elementwise) -> Result<Formula> {
 pub fn broadcast(job: &mut Job, member: Broadcast) -> Result<Formula> {
     let (a, mut b, dtype) = (job.inputs[0].clone(), job.inputs[1].clone(), job.dtype);
     match member {
-        Broadcast::BiasAdd | Broadcast::Prelu => {
-            let axis = job.call.data_axis()?;
-            b = b.reshaped(&with(&vec![1; job.shape.len()], axis, job.shape[axis]));
-        }
+        Broadcast::BiasAdd | Broadcast::Prelu => b = b.along(job.call.data_axis()?, job.shape.len()),
         Broadcast::Arithmetic(op) if op.divides() && dtype.is_integer() && b.value.as_int().is_none_or(|b| b == 0) => {
             let error = job.call.error(Code::DivisionByZero, &[1], "divides an integer by zero");
             require(job.stages, &b.map(truth), error);

@@ -110,6 +110,11 @@ impl Formula {
         self.map(|value| values::cast(value, dtype))
     }
 
+    /// A vector, made to broadcast along `axis` of a tensor with `rank` dimensions.
+    pub fn along(&self, axis: usize, rank: usize) -> Formula {
+        self.reshaped(&values::with(&vec![1; rank], axis, self.count()))
+    }
+
     pub fn reshaped(&self, shape: &[i128]) -> Formula {
         // Axes that keep their sizes keep their indices, which spares the simplifier most divisions.
         let same = |pair: &(&i128, &i128)| pair.0 == pair.1;

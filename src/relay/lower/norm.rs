@@ -24,9 +24,7 @@ pub fn lower(job: &mut Job, member: Norm) -> Result<Formula> {
     let data = job.inputs[0].cast(dtype);
     let deviation = |variance: Expr| root(against(BinOp::Add, variance, attrs.float("epsilon")));
     let channel = if job.inputs.len() > 1 { job.call.data_axis()? } else { 0 };
-    let vector = |input: usize| {
-        job.inputs[input].cast(dtype).reshaped(&with(&vec![1; job.shape.len()], channel, job.shape[channel]))
-    };
+    let vector = |input: usize| job.inputs[input].cast(dtype).along(channel, job.shape.len());
     let stages = &mut *job.stages;
     let mut result = match member {
         Norm::Softmax | Norm::LogSoftmax => {

@@ -4,6 +4,7 @@ use crate::base::scalar::{self, Scalar};
 use crate::base::{DType, Span};
 use crate::relay::ops::FLOAT64;
 use crate::tir::build;
+pub use crate::tir::build::all;
 use crate::tir::builtins::Intrinsic;
 pub use crate::tir::emit::int;
 use crate::tir::ir::{BinOp, Expr, ExprKind};
@@ -71,10 +72,6 @@ pub fn remainder(value: &Expr, divisor: i128) -> Expr {
 
 pub fn clamp(value: &Expr, least: i128, most: i128) -> Expr {
     index(BinOp::Max, &index(BinOp::Min, value, most), least)
-}
-
-pub fn all(conditions: impl IntoIterator<Item = Expr>) -> Expr {
-    conditions.into_iter().fold(Expr::bool(true), |a, b| build::binary(BinOp::And, a, b))
 }
 
 /// Whether `position` is one of the first `size`.

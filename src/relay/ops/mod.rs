@@ -194,6 +194,11 @@ impl Op {
         }
     }
 
+    /// Whether it only gives its one argument another shape.
+    pub fn is_reshape(self) -> bool {
+        matches!(self.kind(), Kind::Reshape(_)) && self.params().len() == 1
+    }
+
     /// Whether a call does more than give a value, so that it is never folded, merged or removed.
     pub fn is_stateful(self) -> bool {
         matches!(self.kind(), Kind::Memory(_))

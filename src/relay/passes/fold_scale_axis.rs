@@ -5,8 +5,8 @@
 use super::build::{self, Applied, Builder, ints};
 use crate::base::Tensor;
 use crate::relay::ir::*;
+use crate::relay::ops;
 use crate::relay::ops::layout::Layout;
-use crate::relay::ops::{self, Op};
 use crate::relay::ty::{Dim, TensorType};
 
 /// The most operators that one scale is moved back through.
@@ -87,9 +87,8 @@ fn is_per_channel(value: &TensorType, other: &TensorType, axes: &[usize]) -> boo
 
 /// The elements of a constant that may have been reshaped.
 fn elements(graph: &Graph, id: Id) -> Option<&Tensor> {
-    let is_reshape = |op: &Op| matches!(op.kind(), ops::Kind::Reshape(_)) && op.params().len() == 1;
     let source = |&id: &Id| match &graph[id].kind {
-        Kind::Op { op, args, .. } if is_reshape(op) => Some(args[0]),
+        Kind::Op { op, args, .. } if op.is_reshape() => Some(args[0]),
         _ => None,
     };
     std::iter::successors(Some(id), source).take(MAX_MOVES).find_map(|id| graph[id].as_tensor())

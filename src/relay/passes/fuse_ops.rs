@@ -6,7 +6,7 @@
 use crate::base::{DType, Diagnostic};
 use crate::relay::effects::Effects;
 use crate::relay::ir::*;
-use crate::relay::ops::{self, AttrValue, Pattern};
+use crate::relay::ops::{AttrValue, Pattern};
 use crate::relay::ty::{Dim, FunctionType, Type};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -187,8 +187,7 @@ impl<'g> Groups<'g> {
         let mut kernels: FxHashMap<Id, Kernel> = FxHashMap::default();
         for id in old.ids() {
             if let (Kind::Op { op, .. }, Some(_)) = (&old[id].kind, self.patterns[id]) {
-                let is_reshape = matches!(op.kind(), ops::Kind::Reshape(_)) && op.params().len() == 1;
-                kernels.entry(self.leader(id)).or_default().computes |= !is_reshape;
+                kernels.entry(self.leader(id)).or_default().computes |= !op.is_reshape();
             }
         }
         let inside = old.inside_primitives();

@@ -22,7 +22,7 @@ pub mod to_a_normal_form;
 pub mod to_basic_blocks;
 
 use super::ir::{Def, Graph, Module};
-use rayon::prelude::*;
+use crate::tir::parallel;
 
 /// The fewest nodes in a module for which threads are worth starting.
 const MIN_PARALLEL: usize = 1_000;
@@ -35,9 +35,6 @@ fn each_graph<E: Send>(
 ) -> Result<(), E> {
     let nodes: usize = module.defs.iter().map(|def| def.graph.nodes().len()).sum();
     let one = |(position, def): (usize, &mut Def)| change(position, &def.graph).map(|new| def.graph = new);
-    if module.defs.len() < 2 || nodes < MIN_PARALLEL {
-        return module.defs.iter_mut().enumerate().try_for_each(one);
-    }
-    let errors: Vec<E> = module.defs.par_iter_mut().enumerate().filter_map(|each| one(each).err()).collect();
-    errors.into_iter().next().map_or(Ok(()), Err)
+    let is_parallel = module.defs.len() > 1 && nodes >= MIN_PARALLEL;
+    parallel::map(module.defs.iter_mut().enumerate().collect(), is_parallel, one).into_iter().collect()
 }

@@ -21,9 +21,7 @@ fn quoted(lines: &[&str]) -> String {
 }
 
 pub fn module(module: &Module) -> String {
-    let targets: Vec<Target> = ["cuda", "opencl"].iter().flat_map(|name| Target::parse(name)).collect();
-    let plan =
-        module.has_devices().then(|| Placements::of(module).complete(module, &targets, &Target::llvm()).ok()).flatten();
+    let plan = module.has_devices().then(|| Placements::of(module).guess(module, &Target::llvm())).flatten();
     let mut drawing = Drawing { plan, devices: Vec::new(), nodes: String::new(), edges: String::new() };
     module.defs.iter().enumerate().for_each(|(position, def)| drawing.def(position, def));
     let style = "  fontname=\"sans-serif\";\n  node [shape=box, style=\"filled,rounded\", fillcolor=white, fontname=\"sans-serif\"];\n  edge [fontname=\"sans-serif\"];";
