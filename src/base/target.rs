@@ -165,6 +165,7 @@ impl Target {
     /// Reads the dictionary form, which TVM prints.
     pub fn from_dict(mut dict: Map<String, Value>) -> Result<Target, String> {
         dict.sort_keys();
+        dict.values_mut().for_each(Value::sort_all_objects);
         let mut bare = dict.clone();
         bare.shift_remove("host");
         Target::new(&dict, Spelling::Dict(dict.clone()), Spelling::Dict(bare))

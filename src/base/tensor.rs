@@ -145,6 +145,15 @@ impl Tensor {
         &mut bytemuck::cast_slice_mut(Arc::make_mut(&mut self.words).all.as_mut_slice())[..length]
     }
 
+    /// Text has only one NaN, so all count as the same.
+    pub fn has_same_values(&self, other: &Tensor) -> bool {
+        let bits = |value: Scalar| Some(value.as_f64()).filter(|value| !value.is_nan()).map(f64::to_bits);
+        self == other
+            || self.dtype.is_float()
+                && (self.dtype, &self.shape) == (other.dtype, &other.shape)
+                && self.scalars().map(bits).eq(other.scalars().map(bits))
+    }
+
     /// The element at a row-major position.
     pub fn get(&self, position: usize) -> Scalar {
         with_element!(self.dtype, T => bytemuck::cast_slice::<u64, T>(&self.words.all)[position].to_scalar())

@@ -83,12 +83,15 @@ pub fn read(path: &Path, sources: &mut Sources) -> Result<Input, Failure> {
     let encoding = Encoding::of(&bytes);
     match encoding.decode(bytes) {
         Ok(text) if !is_binary => Ok(Input { file: sources.add(name, uncoloured(text)), encoding, refusal: None }),
-        Ok(start) | Err(start) => {
+        decoded => {
+            let (start, message, here) = match decoded {
+                Ok(start) => (start, "this file is not text: it has a NUL byte", "the first one"),
+                Err(start) => (start, "this file is not UTF-8 text", "the first byte that is not"),
+            };
             let bad = start.len();
             let file = sources.add(name, start + "\u{FFFD}");
-            let error =
-                Diagnostic::error(Code::SyntaxError, file.span(bad..file.text.len()), "this file is not UTF-8 text");
-            let error = error.here("the first byte that is not").help("if it is a program, save it as UTF-8");
+            let error = Diagnostic::error(Code::SyntaxError, file.span(bad..file.text.len()), message);
+            let error = error.here(here).help("if it is a program, save it as UTF-8");
             Ok(Input { file, encoding, refusal: Some(error) })
         }
     }

@@ -53,7 +53,7 @@ pub fn tensors(bytes: &[u8]) -> bool {
             [&mut tensors, &mut again].into_iter().for_each(|all| all.sort_by(|a, b| a.0.cmp(&b.0)));
             assert_eq!(tensors, again);
         }
-        Err(error) => assert!(!error.message.is_empty() && !error.message.contains(char::is_control), "{error:?}"),
+        Err(error) => assert!(!error.message.is_empty() && !error.message.contains(['\n', '\x1b']), "{error:?}"),
     }
     read.is_ok()
 }

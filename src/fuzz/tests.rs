@@ -70,3 +70,25 @@ fn mutated_metadata() {
 fn mutated_tensor_files() {
     mutate("tensors", super::tensors, files(&["fuzz/seeds"], &["npy", "npz", "safetensors", "params"]), 5000);
 }
+
+#[test]
+fn inputs_that_once_failed() {
+    let function = |line: &str| format!("@T.prim_func\ndef f(x: T.int32):\n    {line}\n");
+    for line in
+        [r#"assert x > 0, "prim\x66n(""#, r#"T.func_attr({"a": T.target({"kind": "c", "b": {"z": 1, "y": 2}})})"#]
+    {
+        assert!(run(super::tir, function(line).as_bytes()), "{line}");
+    }
+    assert!(run(super::relay, b"fn (A=nanf, B=const([-nanf])) { 1 }"));
+    assert!(run(super::metadata, include_bytes!("../../fuzz/seeds/metadata/attributes.json")));
+    for hides_a_builtin in [
+        "type int32 { A }\n(A, 1)",
+        "type Ref[A] { B(A) }\nref(B(1))",
+        "type A { add(int32) }\n1 + 1",
+        "type A { inff }\n1e39f",
+        "fn [int32](%x: int32) { (%x, 1) }",
+    ] {
+        assert!(!run(super::relay, hides_a_builtin.as_bytes()));
+        assert_eq!(crate::check("a.relay", hides_a_builtin)[0].code(), "duplicate-name");
+    }
+}

@@ -2,7 +2,7 @@
 
 use super::ir::*;
 use super::ty::{Dim, Type};
-use crate::base::{Difference, Span, Tensor};
+use crate::base::{Difference, Span};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 
@@ -124,7 +124,7 @@ fn own_difference(a: &Kind, b: &Kind) -> Option<&'static str> {
             (a == b, "names")
         }
         (Kind::Constant(a), Kind::Constant(b)) => match (&**a, &**b) {
-            (Constant::Known(a), Constant::Known(b)) => (same_values(a, b), "constants"),
+            (Constant::Known(a), Constant::Known(b)) => (a.has_same_values(b), "constants"),
             (a, b) => (matches!((a, b), (Constant::Opaque { .. }, Constant::Opaque { .. })), "constants"),
         },
         (Kind::Op { op: a, .. }, Kind::Op { op: b, .. }) if a != b => (false, "operators"),
@@ -144,16 +144,6 @@ fn own_difference(a: &Kind, b: &Kind) -> Option<&'static str> {
         _ => (std::mem::discriminant(a) == std::mem::discriminant(b), "expressions"),
     };
     (!same).then_some(what)
-}
-
-/// Text has only one NaN, so all count as the same.
-fn same_values(a: &Tensor, b: &Tensor) -> bool {
-    let bits =
-        |value: crate::base::scalar::Scalar| Some(value.as_f64()).filter(|value| !value.is_nan()).map(f64::to_bits);
-    a == b
-        || a.dtype().is_float()
-            && (a.dtype(), a.shape()) == (b.dtype(), b.shape())
-            && a.scalars().map(bits).eq(b.scalars().map(bits))
 }
 
 fn same_pattern(a: &Pattern, b: &Pattern) -> bool {

@@ -86,6 +86,27 @@ fn huge_lists() {
 }
 
 #[test]
+fn large_values_that_are_named_again_and_again() {
+    let doubled = |step: &str, times| format!("    y = T.meta_var({step})\n").repeat(times);
+    for (start, uses) in [
+        (doubled("x", 1) + &doubled("y + y", 18), "    z = T.meta_var(y)\n"),
+        (doubled("'a'", 1) + &doubled("y + y", 20), "    assert x > 0, y\n"),
+        (doubled("[1] * 100_000", 1), "    z = y\n"),
+    ] {
+        let folder = Folder::with(&[("a.tir", &format!("{TIR}{start}{}", uses.repeat(1000)))]);
+        assert_has(&capped(&folder, "", "print", "a.tir").err, "repeats by name");
+    }
+    let table =
+        Folder::with(&[("a.tir", &format!("{TIR}    y = [1] * 100_000\n{}", "    A[0] = y[7]\n".repeat(1000)))]);
+    assert_eq!(capped(&table, "", "check", "a.tir").status, 0);
+}
+
+#[test]
+fn more_variables_than_the_interpreter_holds() {
+    assert_limit(&[RUN], "a.tir", &format!("{TIR}{}", "    y = T.Broadcast(x, 65535)\n".repeat(10_000)), "2:5");
+}
+
+#[test]
 fn endless_unrolling() {
     let text = format!("{TIR}    for i in T.unroll(10**9):\n        A[0] = i\n");
     assert_limit(&["run-pass --pass UnrollLoop", "lower --target llvm"], "a.tir", &text, "3:5");
@@ -127,7 +148,7 @@ fn binary_and_huge_files() {
         folder.write(file, b"\n\nab\xC0\x00");
         assert_refused(&folder, &with_fmt(), file, "3:3: error[syntax-error]: this file is not UTF-8 text");
         sparse(&folder, file, b"\x7fELF", 1000 << 20);
-        assert_refused(&folder, &with_fmt(), file, "1:5: error[syntax-error]: this file is not UTF-8 text");
+        assert_refused(&folder, &with_fmt(), file, "1:5: error[syntax-error]: this file is not text");
         sparse(&folder, file, b"", 40 << 30);
         assert_refused(&folder, &with_fmt(), file, "1:1: error[limit-exceeded]");
     }
@@ -147,8 +168,7 @@ fn endless_standard_input() {
 
 #[test]
 fn memory_that_runs_out_within_the_limits() {
-    let buffers = "    B = T.alloc_buffer(s)\n".repeat(100);
-    let folder = Folder::with(&[("a.tir", &format!("{TIR}    s = [1] * 1_000_000\n{buffers}"))]);
+    let folder = Folder::with(&[("a.tir", &format!("{TIR}    s = [{}]\n", "1,".repeat(10 * MILLION)))]);
     let ran = capped(&folder, "ulimit -v 500000;", "check", "a.tir");
     assert_eq!((ran.status, &*ran.err), (2, "error[limit-exceeded]: there is not enough memory to go on\n"));
 }

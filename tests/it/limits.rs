@@ -30,6 +30,13 @@ fn deep_programs_within_the_limits_work() {
 }
 
 #[test]
+fn an_expression_that_is_deeper_than_can_be_written_runs() {
+    let text = format!("{HEAD}    A[0] = T.all(*[x > 0] * 150_000)\n");
+    let ran = crate::support::Folder::with(&[("a.tir", &text)]).irc(&["run", "a.tir", "--input", "x=1"]);
+    assert_eq!(ran.status, 0, "{}", ran.err);
+}
+
+#[test]
 fn past_a_limit_there_is_one_diagnostic() {
     let doubling = (0..40).map(|_| "    s = [s, s]\n").collect::<String>();
     for body in [

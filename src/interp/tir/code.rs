@@ -1,6 +1,6 @@
 //! The form in which TIR is run: variables are numbered slots, and kernels know their threads.
 
-use crate::base::{DType, Span};
+use crate::base::{DType, Span, with_stack};
 use crate::tir::builtins::Intrinsic;
 use crate::tir::ir::{BinOp, Buffer, Name};
 
@@ -16,6 +16,14 @@ pub struct Value {
     pub span: Span,
     /// Whether it is deep enough for the stack to need watching.
     pub is_deep: bool,
+}
+
+impl Drop for Value {
+    fn drop(&mut self) {
+        if self.is_deep {
+            with_stack(|| self.op = Op::Var(0));
+        }
+    }
 }
 
 // With a tag of its own, an `Op` is quicker to match than with one folded into a field.

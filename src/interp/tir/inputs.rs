@@ -93,7 +93,7 @@ pub(super) fn bind(
     given: &[Option<Tensor>],
 ) -> Outcome<Bound> {
     let seed = machine.options.seed;
-    let mut frame = Frame::new(code);
+    let mut frame = Frame::new(code, 0, function.span)?;
     bind_scalars(&mut frame, function, code, given, seed)?;
     let (mut tensors, mut arguments) = (Vec::new(), Vec::new());
     for ((param, own), tensor) in function.params.iter().zip(&code.params).zip(given) {

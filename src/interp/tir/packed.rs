@@ -76,7 +76,7 @@ impl Machine<'_> {
         if values.len() != code.params.len() || callee.params.iter().any(|param| param.buffer.is_some()) {
             return Err(unsupported(&format!("`{}` with these parameters", callee.name), callee.span));
         }
-        let mut frame = Frame::new(&code);
+        let mut frame = Frame::new(&code, 0, callee.span)?;
         code.params.iter().zip(values).for_each(|(param, value)| *frame.register(0, param.var) = (value, DEFINED));
         self.run(&mut frame, &code.body, &[thread])?;
         if !is_packed(callee) {

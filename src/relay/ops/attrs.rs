@@ -33,7 +33,7 @@ impl PartialEq for AttrValue {
             (Str(a), Str(b)) => a == b,
             (List(a), List(b)) => a == b,
             (Device(a), Device(b)) => a == b,
-            (Tensor(a), Tensor(b)) => a == b,
+            (Tensor(a), Tensor(b)) => a.has_same_values(b),
             _ => false,
         }
     }

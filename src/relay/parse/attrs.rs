@@ -8,6 +8,7 @@ use crate::relay::metadata::Entry;
 use crate::relay::ops::AttrValue;
 use irc_grammar::python::literal;
 use irc_grammar::relay::{Kind as Syntax, NodeId};
+use rustc_hash::FxHashSet;
 use std::sync::Arc;
 
 const MAX_DEPTH: usize = 20;
@@ -126,7 +127,12 @@ impl<'t> Reader<'t> {
     }
 
     /// Adds `item` to the function, if it is an attribute.
-    pub(super) fn function_attr(&mut self, item: NodeId, function: &mut Function) -> Outcome<()> {
+    pub(super) fn function_attr(
+        &mut self,
+        item: NodeId,
+        function: &mut Function,
+        given: &mut FxHashSet<&'t str>,
+    ) -> Outcome<()> {
         let Some(Keyword { name, span, value }) = self.keyword(item) else { return Ok(()) };
         match name {
             "virtual_device" | "result_device_type" | "result_virtual_device" | "result_se_scope" => {
@@ -148,7 +154,7 @@ impl<'t> Reader<'t> {
                     }
                 }
             }
-            _ if function.attrs.iter().any(|(known, _)| **known == *name) => {
+            _ if !given.insert(name) => {
                 return Err(self.error(Code::DuplicateName, span, format!("`{name}` is given twice")));
             }
             _ => function.attrs.push((name.into(), self.attr(value)?)),

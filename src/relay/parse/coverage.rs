@@ -48,6 +48,8 @@ impl Search<'_> {
             _ => vec![("_", 0)],
         };
         shapes.into_iter().find_map(|(name, arity)| {
+            // Passing over a row is much less work than copying it.
+            self.steps = self.steps.checked_sub(rows.len() / 16)?;
             let opened = rows.iter().filter_map(|row| {
                 let fields: Vec<&Pattern> = match row[width - 1] {
                     Pattern::Constructor(own, ..) if **own != *name => return None,

@@ -285,7 +285,7 @@ impl<'t> Reader<'t> {
         span: Span,
     ) -> Id {
         let tree = self.tree;
-        let type_params: Vec<_> = tree[type_params].iter().map(|&name| tree.text(name).into()).collect();
+        let type_params = self.type_params(tree, type_params);
         self.local.type_params.extend(type_params.iter().cloned());
         let mut params = Vec::new();
         for &item in items {
@@ -302,7 +302,8 @@ impl<'t> Reader<'t> {
         }
         let result = result.map_or(UNTYPED, |result| self.ty(tree, result, 0).unwrap_or(UNTYPED));
         let mut function = Function { params, body: self.expr(body), attrs: Vec::new(), device: None };
-        items.iter().for_each(|&item| _ = self.function_attr(item, &mut function));
+        let mut given = Default::default();
+        items.iter().for_each(|&item| _ = self.function_attr(item, &mut function, &mut given));
         let ty = Type::Function(Arc::new(FunctionType { type_params, params: Vec::new(), result }));
         self.local.graph.add(Kind::Function(Box::new(function)), ty, span.prefix("fn".len()))
     }

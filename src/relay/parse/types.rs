@@ -1,13 +1,14 @@
 //! Types, and the definitions of data types.
 
 use super::literal::Literal;
-use super::{Meaning, Outcome, Reader, Reported};
+use super::{FORMS, Meaning, Outcome, Reader, Reported};
 use crate::base::diagnostic::suggestion;
 use crate::base::scalar::Scalar;
 use crate::base::text::{count, nearest};
 use crate::base::{Code, DType, Diagnostic, Span};
 use crate::relay::ir::{DataType, UNTYPED};
 use crate::relay::metadata::Entry;
+use crate::relay::ops::Op;
 use crate::relay::ty::{Dim, FunctionType, Name, Symbol, TensorType, Type};
 use crate::relay::unify::MAX_DEPTH;
 use irc_grammar::Range;
@@ -32,7 +33,7 @@ impl Reader<'_> {
                 return Ok(if is_tuple { Type::Tuple(fields.into()) } else { fields[0].clone() });
             }
             Syntax::Function { type_params, params, result: Some(result), .. } => {
-                let type_params: Vec<Name> = tree[type_params].iter().map(|&name| tree.text(name).into()).collect();
+                let type_params = self.type_params(tree, type_params);
                 let outer = self.local.type_params.len();
                 self.local.type_params.extend(type_params.iter().cloned());
                 let (params, result) = (self.types(tree, &tree[params], depth), self.ty(tree, result, depth + 1));
@@ -96,6 +97,22 @@ impl Reader<'_> {
         }
     }
 
+    pub(super) fn type_params(&mut self, tree: &Tree, names: List) -> Vec<Name> {
+        tree[names].iter().for_each(|&name| self.refuse_builtin_type(tree.text(name), self.at(tree[name].range)));
+        tree[names].iter().map(|&name| tree.text(name).into()).collect()
+    }
+
+    fn refuse_builtin_type(&mut self, name: &str, span: Span) {
+        if matches!(name, "_" | "Tensor" | "Ref") || DType::parse(name).is_some_and(DType::is_number) {
+            self.already_means(name, span);
+        }
+    }
+
+    /// A name of Relay's own cannot be hidden, since printed text needs it.
+    fn already_means(&mut self, name: &str, span: Span) {
+        self.error(Code::DuplicateName, span, format!("`{name}` already has a meaning in Relay"));
+    }
+
     fn types(&mut self, tree: &Tree, ids: &[NodeId], depth: usize) -> Outcome<Vec<Type>> {
         ids.iter().map(|&id| self.ty(tree, id, depth + 1)).collect()
     }
@@ -146,10 +163,19 @@ impl Reader<'_> {
 
     pub(super) fn data_type(&mut self, name: Range, params: List, constructors: List) -> DataType {
         let tree = self.tree;
-        self.local.type_params = tree[params].iter().map(|&param| tree.text(param).into()).collect();
+        self.refuse_builtin_type(self.text(name), self.at(name));
+        self.local.type_params = self.type_params(tree, params);
         let mut constructor = |&id: &NodeId| {
             let (name, fields) =
                 if let Syntax::Call { callee, args } = tree[id].kind { (callee, &tree[args]) } else { (id, &[][..]) };
+            let text = tree.text(name);
+            if text == "_"
+                || Literal::parse(text).is_some()
+                || Op::named(text).is_some()
+                || FORMS.iter().any(|form| form.name == text)
+            {
+                self.already_means(text, self.span(name));
+            }
             let mut field = |&field: &NodeId| match self.ty(tree, field, 0) {
                 Ok(ty) if ty.first_unknown().is_none() => ty,
                 outcome => {

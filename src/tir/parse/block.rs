@@ -84,9 +84,10 @@ impl Reader<'_> {
             Form::Reads => self.block_without(form, args.span)?.reads = self.each(listed, Self::region)?,
             Form::Writes => self.block_without(form, args.span)?.writes = self.each(listed, Self::region)?,
             _ => {
-                let mut annotations = self.block_without(form, args.span)?.annotations.clone();
-                self.add_attrs(&args[0], &mut annotations)?;
+                let mut annotations = std::mem::take(&mut self.block_without(form, args.span)?.annotations);
+                let outcome = self.add_attrs(&args[0], &mut annotations);
                 self.block_without(form, args.span)?.annotations = annotations;
+                outcome?;
             }
         }
         Ok(())

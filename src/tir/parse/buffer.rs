@@ -143,7 +143,7 @@ impl<'t> Reader<'t> {
 
     fn size(&mut self, arg: &Arg) -> Outcome<Expr> {
         let size = match &arg.val {
-            Val::Str(text) if self.is_tirx() && !self.function.unread_params.is_empty() => {
+            Val::Str(text) if self.is_tirx() && self.function.is_in_signature => {
                 self.quoted_size(arg, text).and_then(|size| self.integer(&size))?
             }
             _ => self.integer(arg)?,
@@ -232,8 +232,7 @@ impl<'t> Reader<'t> {
             }
             return Ok(Pending::MatchRegion(source, spec));
         };
-        let position = self.function.params.iter().position(|param| param.var == *handle && handle.dtype().is_handle());
-        let Some(index) = position else {
+        let Some(&index) = self.function.handles.get(handle) else {
             return Err(self.expected("a `T.handle` parameter or a region of a buffer", &args[0]));
         };
         if let Some(earlier) = &self.function.params[index].buffer {

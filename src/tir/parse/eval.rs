@@ -12,7 +12,7 @@ impl<'t> Reader<'t> {
     pub(super) fn eval(&mut self, id: ExprId) -> Arg {
         let span = self.span(id);
         let outcome = match self.tree[id].kind {
-            ExprKind::Name => self.lookup(self.tree.text(id), span),
+            ExprKind::Name => self.lookup(self.tree.text(id), span).and_then(|val| self.repeated(val, span)),
             ExprKind::Int | ExprKind::Float | ExprKind::Str => self.literal(id, span),
             _ if self.expr_depth >= MAX_NESTING => Err(self.too_deep(span)),
             _ => {
@@ -63,6 +63,23 @@ impl<'t> Reader<'t> {
         Err(self.error(Code::LimitExceeded, span, message))
     }
 
+    /// Counts a use of a name for a large value. Each use is a copy in the program, for a few bytes of text.
+    #[inline]
+    fn repeated(&mut self, val: Val, span: Span) -> Outcome<Val> {
+        const LARGE: usize = 100;
+        const MAX_REPEATED: usize = 1 << 24;
+        let weight = val.weight();
+        if weight <= LARGE {
+            return Ok(val);
+        }
+        self.repeated_parts = self.repeated_parts.saturating_add(weight);
+        if self.repeated_parts <= MAX_REPEATED {
+            return Ok(val);
+        }
+        let message = format!("this takes the large values that the file repeats by name past {MAX_REPEATED} parts");
+        Err(self.error(Code::LimitExceeded, span, message))
+    }
+
     fn literal(&mut self, id: ExprId, span: Span) -> Outcome<Val> {
         let text = self.tree.text(id);
         let val = match self.tree[id].kind {
@@ -107,7 +124,14 @@ impl<'t> Reader<'t> {
                 self.call(callee, args, span)
             }
             ExprKind::Subscript { base, indices } => {
-                let base = self.eval(base);
+                // Taking one item of a named list does not repeat the rest.
+                let base = match tree[base].kind {
+                    ExprKind::Name => {
+                        let span = self.span(base);
+                        Arg { val: self.lookup(tree.text(base), span).unwrap_or(Val::Poison), span }
+                    }
+                    _ => self.eval(base),
+                };
                 match base.val {
                     Val::Dict(_) | Val::Str(_) if self.host.is_some() => self.entry(&base, indices, span),
                     _ => self.subscript(base, indices, span),

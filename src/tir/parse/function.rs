@@ -39,8 +39,11 @@ pub struct State<'t> {
     /// Every name so far, to tell one that is out of scope from one that never was.
     pub bindings: Vec<Binding<'t>>,
     pub undefined: FxHashSet<&'t str>,
-    /// While the signature is being read, the current parameter and those after it.
-    pub unread_params: &'t [ExprId],
+    pub is_in_signature: bool,
+    /// In the newer dialect, the annotations of the current parameter and of those after it.
+    pub unread_params: FxHashMap<&'t str, ExprId>,
+    /// The position of each parameter that is a handle.
+    pub handles: FxHashMap<Var, usize>,
     /// The variables that quoted sizes have made, until a parameter or a declaration names them again.
     pub quoted: FxHashMap<&'t str, Var>,
     pub has_jumps: bool,
@@ -80,11 +83,7 @@ impl<'t> Reader<'t> {
         let mut body = self.scoped(|this| {
             this.function.damaged |= this.open_signature(sizes).is_err();
             this.scoped(|this| {
-                for (index, &param) in params.iter().enumerate() {
-                    this.function.unread_params = &params[index..];
-                    this.function.damaged |= this.param(param).is_err();
-                }
-                this.function.unread_params = &[];
+                this.signature(params);
                 this.body(body, span)
             })
         });
@@ -121,6 +120,23 @@ impl<'t> Reader<'t> {
             self.diagnostics.extend(errors);
         }
         (function, !state.damaged && !state.too_deep)
+    }
+
+    fn signature(&mut self, params: &[ExprId]) {
+        let tree = self.tree;
+        let annotated = |&param: &ExprId| match tree[param].kind {
+            py::ExprKind::Param { name, annotation, .. } => Some((name.of(tree.source), annotation?)),
+            _ => None,
+        };
+        if self.is_tirx() {
+            self.function.unread_params = params.iter().filter_map(annotated).collect();
+        }
+        self.function.is_in_signature = true;
+        for param in params {
+            self.function.damaged |= self.param(*param).is_err();
+            annotated(param).map(|(name, _)| self.function.unread_params.remove(name));
+        }
+        self.function.is_in_signature = false;
     }
 
     fn param(&mut self, id: ExprId) -> Outcome<()> {
@@ -163,6 +179,7 @@ impl<'t> Reader<'t> {
             let var =
                 quoted.unwrap_or_else(|| VarData { name: binding.name.into(), ty, is_size, span: binding.span }.into());
             self.bind(binding, Val::Expr(Expr::var(&var, binding.span)));
+            self.function.handles.extend(var.dtype().is_handle().then(|| (var.clone(), self.function.params.len())));
             Param { var, buffer: None }
         };
         self.function.params.push(param);

@@ -37,7 +37,7 @@ use crate::base::{Code, Diagnostic, Dialect, Index, ScopedMap, SourceFile, Span,
 use crate::tir::ir::{Module, Type};
 use irc_grammar::python::{self, ExprId, Tree};
 pub use noting::{Meaning, members};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use val::Val;
 
 /// Reads a file. If there is no error among the diagnostics, the module is well formed. Otherwise
@@ -109,10 +109,13 @@ struct Reader<'t> {
     names: ScopedMap<&'t str, Val>,
     /// The functions of the module, each with its result type.
     functions: FxHashMap<&'t str, Option<Type>>,
+    /// The names that have been given to a `TypeVar` outside any function.
+    type_vars: FxHashSet<&'t str>,
     /// The function that is being read.
     function: function::State<'t>,
     expr_depth: usize,
     copied_items: usize,
+    repeated_parts: usize,
     for_passes: bool,
     index: Option<&'t mut Index<Meaning>>,
     /// With an index, where each name in scope is defined.
@@ -132,9 +135,11 @@ impl<'t> Reader<'t> {
             diagnostics: Vec::new(),
             names: names::prelude(dialect),
             functions: FxHashMap::default(),
+            type_vars: FxHashSet::default(),
             function: function::State::default(),
             expr_depth: 0,
             copied_items: 0,
+            repeated_parts: 0,
             for_passes,
             index: None,
             definitions: ScopedMap::default(),

@@ -13,14 +13,18 @@ use crate::tir::analysis::verify::Verifier;
 use crate::tir::builtins::{Builtin, Form, Signature};
 use crate::tir::ir::Module;
 use irc_grammar::python::{self as py, ExprId, List, Suite};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Refuses by name the texts that look like TVMScript and are not what is read here.
 pub fn other_language(file: &SourceFile) -> Option<Diagnostic> {
     let mut start = 0;
     for line in file.text.split_inclusive('\n').take(20) {
-        let code = line.trim_start_matches(['\u{FEFF}', ' ']);
-        if let Some(at) = line.find("primfn(").filter(|_| !code.starts_with(['#', '"', '\''])) {
+        // It starts its line, or follows `@main =`.
+        let is_header = |&at: &usize| {
+            let before = line[..at].trim_matches(['\u{FEFF}', ' ', '\t']);
+            before.is_empty() || before.ends_with('=') && !before.contains(['#', '"', '\''])
+        };
+        if let Some(at) = line.find("primfn(").filter(is_header) {
             let span = file.span(start + at..start + at + "primfn".len());
             let error = Diagnostic::error(Code::Unsupported, span, "the old `primfn` syntax is not supported");
             return Some(error.help("print the program with `.script()` in TVM"));
@@ -33,6 +37,7 @@ pub fn other_language(file: &SourceFile) -> Option<Diagnostic> {
 #[derive(Default)]
 struct Found<'t> {
     definitions: Vec<Definition<'t>>,
+    names: FxHashMap<&'t str, Span>,
     extents: Vec<Extent>,
     /// The bodies of lines that could not be read.
     broken: Vec<(List, Suite<'t>, Span)>,
@@ -220,11 +225,7 @@ impl<'t> Reader<'t> {
         let returns = returns.map(|returns| self.eval(returns));
         let returns = returns.and_then(|annotation| Some((self.result_type(&annotation).ok()??, annotation.span)));
         if self.functions.insert(name.name, returns.as_ref().map(|(ty, _)| ty.clone())).is_some() {
-            let first = found
-                .definitions
-                .iter()
-                .find(|other| other.name.name == name.name)
-                .map_or(Span::NONE, |other| other.name.span);
+            let first = found.names.get(name.name).copied().unwrap_or(Span::NONE);
             let error = Diagnostic::error(
                 Code::DuplicateName,
                 name.span,
@@ -232,6 +233,7 @@ impl<'t> Reader<'t> {
             );
             return Err(self.report(error.label(first, "the first is here")));
         }
+        found.names.insert(name.name, name.span);
         self.note_function(name.name, name.span, true);
         let (sizes, params) = (&self.tree[sizes], &self.tree[params]);
         found.definitions.push(Definition { name, private, s_tir, sizes, params, returns, body });
@@ -252,6 +254,9 @@ impl<'t> Reader<'t> {
             )),
             _ => {
                 let binding = self.binding(target)?;
+                if self.function.depth == 0 && matches!(&value.val, Val::Expr(expr) if expr.as_var().is_some()) {
+                    self.type_vars.insert(binding.name);
+                }
                 self.bind(binding, value.val.clone());
                 Ok(())
             }

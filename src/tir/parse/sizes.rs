@@ -19,7 +19,11 @@ impl<'t> Reader<'t> {
             Val::Expr(expr) => Some((name, expr.as_var()?.fresh())),
             _ => None,
         };
-        let outer: Vec<_> = if self.is_tirx() { self.names.keys().filter_map(copy).collect() } else { Vec::new() };
+        // In a Python file, only the names that the script mentions are in scope.
+        let outer: Vec<_> = match self.host {
+            Some(_) => self.names.keys().filter_map(copy).collect(),
+            None => self.type_vars.iter().filter_map(copy).collect(),
+        };
         for (name, var) in outer {
             self.names.insert(name, Val::Expr(Expr::var(&var, var.span)));
         }
@@ -96,10 +100,7 @@ impl<'t> Reader<'t> {
 
     fn quoted_name(&mut self, binding: Binding<'t>) -> Outcome<Val> {
         // A parameter that is still to come gives the type, and hides any outer name.
-        let later = self.function.unread_params.iter().find_map(|&param| match self.tree[param].kind {
-            py::ExprKind::Param { name, annotation, .. } if name.of(self.tree.source) == binding.name => annotation,
-            _ => None,
-        });
+        let later = self.function.unread_params.get(binding.name).copied();
         let is_known =
             self.function.quoted.contains_key(binding.name) || later.is_none() && self.names.contains(&binding.name);
         if is_known {

@@ -60,7 +60,7 @@ pub struct Arg {
 #[derive(Clone)]
 pub struct Items {
     items: Rc<[Arg]>,
-    /// How many values it holds and how deeply, counting those in nested lists.
+    /// How many values it holds and how deeply, counting their parts too.
     pub weight: usize,
     pub depth: usize,
 }
@@ -75,8 +75,8 @@ impl FromIterator<Arg> for Items {
         let items: Rc<[Arg]> = items.into_iter().collect();
         let (mut weight, mut depth) = (items.len(), 1);
         for item in items.iter() {
+            weight = weight.saturating_add(item.val.weight());
             if let Val::List(inner) | Val::Dict(inner) = &item.val {
-                weight = weight.saturating_add(inner.weight);
                 depth = depth.max(inner.depth + 1);
             }
         }
@@ -133,6 +133,17 @@ pub enum Method {
 }
 
 impl Val {
+    /// How many parts it has besides itself. Sixteen bytes of a string count as one.
+    #[inline]
+    pub fn weight(&self) -> usize {
+        match self {
+            Val::List(items) | Val::Dict(items) => items.weight,
+            Val::Expr(expr) => (expr.size as usize).saturating_sub(1),
+            Val::Str(text) => text.len() / 16,
+            _ => 0,
+        }
+    }
+
     pub fn as_pending(&self) -> Option<&Pending> {
         if let Val::Pending(pending) = self { Some(pending) } else { None }
     }

@@ -176,12 +176,13 @@ impl Printer {
     /// Writes the parameters, and gives those whose buffers need a line of their own.
     fn params<'f>(&mut self, params: &'f [Param]) -> Vec<(&'f Var, &'f Buffer)> {
         let mut matched = Vec::new();
+        let vars = sizes::params_of(if self.is_tirx() { params } else { &[] });
         self.separated(params, |this, Param { var, buffer }| {
             if let Some(buffer) = buffer {
                 let constant = buffer.shape.iter().all(|size| size.as_int().is_some());
                 let alone = !this.usage.var(var).is_used && this.usage.var(&buffer.data).definitions == 1;
-                if this.is_tirx() && alone && buffer::has_usual_pointer(buffer) && this.fits_signature(buffer, params) {
-                    return this.sized_param(buffer, params);
+                if this.is_tirx() && alone && buffer::has_usual_pointer(buffer) && this.fits_signature(buffer, &vars) {
+                    return this.sized_param(buffer, &vars);
                 }
                 if constant
                     && alone

@@ -5,27 +5,32 @@ use super::buffer::Fields;
 use crate::base::DType;
 use crate::tir::ir::*;
 use crate::tir::visit::{any_part, for_each_var};
+use rustc_hash::FxHashSet;
 use std::fmt::Write;
 
 /// The most parts in a quoted size, and the longest name in one. The reader limits its length.
 const MAX_QUOTED: usize = 24;
 
-fn is_param(var: &Var, params: &[Param]) -> bool {
-    params.iter().any(|param| param.var == *var)
+/// The variables of a function's parameters.
+pub type Params<'f> = FxHashSet<&'f Var>;
+
+pub fn params_of(params: &[Param]) -> Params<'_> {
+    params.iter().map(|param| &param.var).collect()
 }
 
 /// Whether a parameter's shape gives its value to an `int64` variable.
 pub fn has_wide_size(function: &Function) -> bool {
+    let params = params_of(&function.params);
     let sizes = function.params.iter().flat_map(|param| &param.buffer).flat_map(|buffer| &buffer.shape);
-    sizes.filter_map(Expr::as_var).any(|var| var.dtype() == DType::INT64 && !is_param(var, &function.params))
+    sizes.filter_map(Expr::as_var).any(|var| var.dtype() == DType::INT64 && !params.contains(var))
 }
 
 impl Printer {
     /// Whether `T.Buffer(...)` in the signature can say all that there is to `buffer`.
-    pub(super) fn fits_signature(&self, buffer: &Buffer, params: &[Param]) -> bool {
+    pub(super) fn fits_signature(&self, buffer: &Buffer, params: &Params) -> bool {
         let size_type = if self.tirx.has_wide_sizes { DType::INT64 } else { DType::INT32 };
         let is_obstacle = |part: &Expr| match &part.kind {
-            ExprKind::Var(var) => var.name.len() > MAX_QUOTED || var.dtype() != size_type && !is_param(var, params),
+            ExprKind::Var(var) => var.name.len() > MAX_QUOTED || var.dtype() != size_type && !params.contains(var),
             kind => !matches!(kind, ExprKind::Int(_) | ExprKind::Binary(..)),
         };
         buffer.shape.iter().all(|size| size.size as usize <= MAX_QUOTED && !any_part(size, is_obstacle))
@@ -34,12 +39,12 @@ impl Printer {
             && buffer.axis_separators.is_empty()
     }
 
-    pub(super) fn sized_param(&mut self, buffer: &Buffer, params: &[Param]) {
+    pub(super) fn sized_param(&mut self, buffer: &Buffer, params: &Params) {
         let name = self.name_buffer(buffer, Fields::with_data(buffer), 0);
         _ = write!(self.out, "{name}: T.Buffer(");
         self.tuple(&buffer.shape, |this, size| {
             let is_wide = this.tirx.has_wide_sizes;
-            let is_type_var = |var: &Var| is_wide && !is_param(var, params);
+            let is_type_var = |var: &Var| is_wide && !params.contains(var);
             for_each_var(size, |var| {
                 let name = this.define_var(var);
                 this.tirx.type_vars.extend(is_type_var(var).then_some(name));

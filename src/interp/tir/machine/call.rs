@@ -41,7 +41,7 @@ impl Machine<'_> {
             self.memories.truncate(allocated);
             return Ok(Scalar::Int(0));
         }
-        let mut inner = Frame::new(&code);
+        let mut inner = Frame::new(&code, self.depth, span)?;
         for ((param, declared), arg) in code.params.iter().zip(&callee.params).zip(args) {
             let dtype = declared.var.dtype();
             for lane in 0..usize::from(dtype.lanes.count.min(arg.dtype.lanes.count)) {

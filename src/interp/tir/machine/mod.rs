@@ -14,7 +14,7 @@ use super::compile::compile;
 use super::memory::{DEFINED, Memory, Taint};
 use super::offload::Offload;
 use crate::base::scalar::Scalar;
-use crate::base::{Diagnostic, Span, Tensor};
+use crate::base::{Code, Diagnostic, Span, Tensor};
 use crate::tir::ir::Module;
 use access::Cell;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -40,15 +40,19 @@ pub struct Frame {
 }
 
 impl Frame {
-    pub fn new(code: &code::Code) -> Frame {
-        Frame {
+    /// For a call at `span` that has `depth` others around it, which are taken to be as large.
+    pub fn new(code: &code::Code, depth: usize, span: Span) -> Result<Frame, Diagnostic> {
+        if (depth + 1).saturating_mul(code.slots * size_of::<(Scalar, Taint)>()) > MAX_BYTES {
+            return Err(Diagnostic::error(Code::LimitExceeded, span, "the variables in use here take more than 1 GiB"));
+        }
+        Ok(Frame {
             registers: vec![(Scalar::Int(0), DEFINED); code.slots],
             stride: 0,
             sites: vec![None; code.sites],
             results: vec![None],
             has_returned: false,
             launched: [None; 6],
-        }
+        })
     }
 
     #[inline]
