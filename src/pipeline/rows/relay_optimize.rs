@@ -37,7 +37,7 @@ pub(super) const PASSES: &[Pass] = &[
     Pass {
         aliases: &["OpFusion"],
         level: 1,
-        details: "A group is a function with `Primitive=1` and one result. A convolution, a product of matrices or a pool takes the elementwise operators after it, a reduction takes those before it, and operators that only move elements join each other. Nothing is fused across a let, a branch, `on_device`, `device_copy` or `annotation.stop_fusion`, which is removed. The `memory.*` and `vm.*` operators stay outside every group.",
+        details: "A group is a function with `Primitive=1` and one result. A convolution, a product of matrices or a pool takes the elementwise operators after it, a reduction takes those before it, and operators that only move elements join each other. Nothing is fused across a let, a branch, `on_device`, `device_copy` or `annotation.stop_fusion`, which is removed. The `memory.*` and `vm.*` operators stay outside every group, and so does taking a field from a tuple of more than 256.",
         options: &[
             PassOption {
                 name: "fuse_opt_level",

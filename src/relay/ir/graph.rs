@@ -117,9 +117,7 @@ impl Graph {
     /// Adds a node whose operands may have changed, and merges an `on_device` that is now around another.
     pub fn push_merging(&mut self, node: Node) -> Result<Id, Diagnostic> {
         match node.kind {
-            Kind::OnDevice(body, placement) if self.unplaced(body) != body => {
-                self.on_device(body, placement, node.span)
-            }
+            Kind::OnDevice(body, placement) if self[body].is_annotation() => self.on_device(body, placement, node.span),
             _ => Ok(self.push(node)),
         }
     }
@@ -127,7 +125,7 @@ impl Graph {
     /// [`Graph::push_merging`] for what `id` of `old` has become. A pair of annotations that the user wrote is kept.
     pub fn push_from(&mut self, old: &Graph, id: Id, node: Node) -> Result<Id, Diagnostic> {
         match old[id].kind {
-            Kind::OnDevice(body, _) if old.unplaced(body) != body => Ok(self.push(node)),
+            Kind::OnDevice(body, _) if old[body].is_annotation() => Ok(self.push(node)),
             _ => self.push_merging(node),
         }
     }

@@ -163,6 +163,10 @@ impl Node {
         if let Kind::Var { name, .. } = &self.kind { name } else { "" }
     }
 
+    pub fn is_annotation(&self) -> bool {
+        matches!(self.kind, Kind::OnDevice(..))
+    }
+
     pub fn as_function(&self) -> Option<&Function> {
         if let Kind::Function(function) = &self.kind { Some(function) } else { None }
     }

@@ -182,7 +182,7 @@ pub fn replacing(old: &Graph, mut rule: impl FnMut(&mut Builder, &PerNode<Id>, I
     with_position_types(old.map(|graph, became, id, node| {
         let new = rule(&mut Builder { graph, span: node.span }, became, id, &node);
         // An annotation that came to the top could land directly inside another.
-        let new = new.filter(|&new| graph[new].ty == node.ty && graph.unplaced(new) == new);
+        let new = new.filter(|&new| graph[new].ty == node.ty && !graph[new].is_annotation());
         new.unwrap_or_else(|| graph.push(node))
     }))
 }

@@ -259,7 +259,7 @@ pub fn forward(module: &mut Module) {
                 let route = routes[id].as_ref().filter(|_| call.name() == "multiply")?;
                 return (0..2).find_map(|side| {
                     let value = call.args[side];
-                    (build.graph[value].ty == node.ty && build.graph.unplaced(value) == value).then_some(())?;
+                    (build.graph[value].ty == node.ty && !build.graph[value].is_annotation()).then_some(())?;
                     owed[id] = Some(route.admit(build, value, call.args[1 - side])?);
                     Some(value)
                 });

@@ -119,7 +119,7 @@ impl Filler<'_> {
 
     /// A let's value is outside the annotation that was around `id`, so it needs its own.
     fn placed(&mut self, value: Id, id: Id) -> Result<Id, Diagnostic> {
-        match self.devices[id].clone().filter(|_| !matches!(self.old[id].kind, Kind::OnDevice(..))) {
+        match self.devices[id].clone().filter(|_| !self.old[id].is_annotation()) {
             Some(device) => self.new.on_device(value, Placement::fixed(device), self.old[id].span),
             None => Ok(value),
         }

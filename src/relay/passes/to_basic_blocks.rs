@@ -39,7 +39,7 @@ pub fn run(module: &mut Module) -> Result<(), Diagnostic> {
             if !is_bound[id] {
                 return Ok::<_, Diagnostic>(value);
             }
-            values[id] = match devices[id].clone().filter(|_| old.unplaced(id) == id) {
+            values[id] = match devices[id].clone().filter(|_| !old[id].is_annotation()) {
                 Some(device) => new.on_device(value, Placement::fixed(device), span)?,
                 None => value,
             };
