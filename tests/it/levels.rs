@@ -8,6 +8,12 @@ fn listed(args: &[&str]) -> Vec<(String, String)> {
     ran.out.lines().take_while(|line| !line.is_empty()).filter_map(step).collect()
 }
 
+/// Those that come before LowerTE, as `--pass` takes them.
+pub fn relay_passes(level: &str) -> String {
+    let passes = listed(&[level]).into_iter().map(|(pass, _)| pass).take_while(|pass| pass != "LowerTE");
+    passes.collect::<Vec<_>>().join(",")
+}
+
 fn reasons(args: &[&str], pass: &str) -> Vec<String> {
     listed(args).into_iter().filter(|(name, _)| name == pass).map(|(_, why)| why).collect()
 }
@@ -17,9 +23,8 @@ fn every_level_keeps_the_values_of_the_examples() {
     for (level, example) in
         ["-O0", "-O1", "-O2", "-O3", "-O4"].iter().flat_map(|level| [(level, "small_network"), (level, "two_devices")])
     {
-        let passes: Vec<String> =
-            listed(&[level]).into_iter().map(|(pass, _)| pass).take_while(|pass| pass != "LowerTE").collect();
-        let ran = irc(&["run-pass", &format!("examples/{example}.relay"), "--validate", "--pass", &passes.join(",")]);
+        let ran =
+            irc(&["run-pass", &format!("examples/{example}.relay"), "--validate", "--pass", &relay_passes(level)]);
         assert_eq!((ran.status, &*ran.err), (0, ""));
         assert_has(&ran.out, "Primitive=1");
     }

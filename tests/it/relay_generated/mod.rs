@@ -3,9 +3,11 @@
 mod operators;
 mod program;
 
+use crate::levels::relay_passes;
 use crate::random::Random;
 use crate::support::{Folder, irc};
 use program::program;
+use std::sync::LazyLock;
 
 /// Passes with other options than their defaults, or after what gives them work.
 const VARIANTS: [&str; 9] = [
@@ -20,8 +22,12 @@ const VARIANTS: [&str; 9] = [
     "ConvertLayout(desired_layouts={'nn.conv2d': ['NCHW2c', 'default']})",
 ];
 
+/// The Relay passes of each level.
+static PIPELINES: LazyLock<[String; 5]> =
+    LazyLock::new(|| [0, 1, 2, 3, 4].map(|level| relay_passes(&format!("-O{level}"))));
+
 fn seeds() -> std::ops::Range<u64> {
-    0..std::env::var("PROPTEST_CASES").map_or(24, |cases| cases.parse().unwrap())
+    0..std::env::var("PROPTEST_CASES").map_or(25, |cases| cases.parse().unwrap())
 }
 
 /// Each Relay pass that can run alone, and the variants.
@@ -35,13 +41,17 @@ fn passes() -> Vec<String> {
 }
 
 /// The `RUN:` lines of one program. `irc test` itself checks that what they print reads back.
-fn commands(seed: u64, passes: &[String]) -> String {
+fn commands(seed: u64, passes: &[String], is_static: bool) -> String {
     let mut random = Random(seed);
     let mut mixed = || (0..6).map(|_| random.pick(passes)).collect::<Vec<_>>().join(",");
     let runs =
         passes.iter().cloned().chain([mixed(), mixed(), mixed()]).map(|pass| format!("run-pass --pass \"{pass}\""));
     let target = |level: u64| ["", " --target llvm", " --target cuda"][((seed + level) % 3) as usize];
-    let levels = (0..5).map(|level| format!("lower -O{level}{}", target(level)));
+    // Only `run` compiles for open sizes, so those go through the Relay passes of each level.
+    let levels = (0..5).map(|level| match is_static {
+        true => format!("lower -O{level}{}", target(level)),
+        false => format!("run-pass -O{level} --pass \"{}\"", PIPELINES[level as usize]),
+    });
     runs.chain(levels).map(|command| format!("// RUN: {command} --validate\n")).collect()
 }
 
@@ -52,7 +62,8 @@ fn generated_programs_keep_their_values_through_each_pass_and_level() {
     for batch in seeds().collect::<Vec<_>>().chunks(32) {
         let folder = Folder::with(&[]);
         for &seed in batch {
-            let text = format!("{}{}", program(seed), commands(seed, &passes));
+            let (text, is_static) = program(seed);
+            let text = text + &commands(seed, &passes, is_static);
             std::fs::write(folder.path(&format!("{seed}.relay")), text).unwrap();
         }
         let ran = folder.irc(&["test", ".", "--bless"]);
@@ -70,7 +81,7 @@ fn generated_programs_keep_their_values_through_each_pass_and_level() {
 
 #[test]
 fn planning_devices_again_changes_nothing() {
-    for text in seeds().flat_map(|seed| [seed, seed + (1 << 32)]).map(program) {
+    for (text, _) in seeds().map(program) {
         let mut once = irc::Program::parse("generated.relay", &text).unwrap_or_else(|error| panic!("{text}\n{error}"));
         once.run_passes(VARIANTS[0]).unwrap_or_else(|error| panic!("{text}\n{error}"));
         let mut twice = once.clone();

@@ -5,6 +5,8 @@ use crate::random::Random;
 const MAX_ELEMENTS: usize = 400;
 const PRELUDE: &str = "type Maybe[A] { Just(A), Nothing }
 def @repeat[A](%f: fn (A) -> A, %x: A, %n: int32) -> A { if (%n <= 0) { %x } else { @repeat(%f, %f(%x), %n - 1) } }
+def @apply[A](%f: fn (A) -> A, %x: A, Inline=1) -> A { %f(%x) }
+def @twice[A](%f: fn (A) -> A, %x: A, Inline=1) -> A { @apply(%f, @apply(%f, %x)) }
 ";
 pub const DTYPES: [&str; 8] = ["float32", "float64", "float16", "int32", "int64", "int8", "uint8", "bool"];
 
@@ -36,12 +38,16 @@ impl Value {
     }
 }
 
-/// Calls and references tie values to one device, so a program with annotations has neither.
 #[derive(Clone, Copy, PartialEq)]
 enum Style {
     Calls,
     Effects,
+    /// With no calls, which would tie values to one device.
     Devices,
+    /// With calls, fixed annotations and copies, which may conflict.
+    Pinned,
+    /// With sizes that are known only at run time, which an operator may refuse.
+    Open,
 }
 
 pub struct Writer {
@@ -166,14 +172,29 @@ impl Writer {
         let real = self.real();
         let like = Value { is_exact: false, growth: 1, ..real.clone() };
         let (text, like) = match (self.random.below(if depth < 2 { 24 } else { 21 }), self.style) {
-            (0 | 1, Style::Calls | Style::Effects) if !self.functions.is_empty() => {
+            (0 | 1, _) if !self.functions.is_empty() => {
                 let (name, like) = self.random.pick(&self.functions);
                 let known = self.value(|value| value.ty() == like.ty());
                 let arg = known.map_or_else(|| self.weight(&like.shape, like.dtype), |value| value.name);
-                (if self.one_in(4) { format!("@repeat({name}, {arg}, 2)") } else { format!("{name}({arg})") }, like)
+                let forms = [format!("@repeat({name}, {arg}, 2)"), format!("@twice({name}, {arg})")];
+                (if self.one_in(3) { self.random.pick(&forms) } else { format!("{name}({arg})") }, like)
             }
             (0..3, Style::Devices) => {
                 (format!("on_device(negative({real}), device_type={})", 1 + self.random.below(2)), real)
+            }
+            (0..4, Style::Pinned) => {
+                let (device, other) = self.random.pick(&[(1, 2), (2, 1)]);
+                let forms = [
+                    format!("on_device({real}, device_type={device})"),
+                    format!("on_device(abs({real}), device_type={device})"),
+                    format!("on_device(abs({real}), device_type={device}, is_fixed=True)"),
+                    format!("device_copy({real}, src_dev_type={other}, dst_dev_type={device})"),
+                ];
+                (self.random.pick(&forms), real)
+            }
+            (3, Style::Calls | Style::Open) => {
+                let param = self.name("p");
+                (format!("fn ({param}, Primitive=1) {{ nn.relu({param}) - tanh({param}) }}({real})"), like)
             }
             (2, Style::Effects) if self.params.is_some() => {
                 (format!("(ref_write(%cell, tanh(ref_read(%cell) - max({real}))), {real}).1"), real)
@@ -210,14 +231,14 @@ impl Writer {
                 };
                 (format!("if ({test}) {} else {}", self.body(&real, None, depth), self.body(&real, None, depth)), like)
             }
-            (22, Style::Calls | Style::Effects) => {
+            (22, style) if style != Style::Devices => {
                 let (name, param) = (self.name("f"), Value { name: self.name("p"), ..like.clone() });
                 let body = self.body(&real, Some(param.clone()), depth);
                 self.lines += &format!("let {name} = fn ({param}: {}) {body};\n", param.ty());
                 self.functions.push((name.clone(), like.clone()));
                 (format!("{name}({real})"), like)
             }
-            (23, Style::Calls) => {
+            (23, Style::Calls | Style::Pinned | Style::Open) => {
                 let field = Value { name: self.name("p"), ..real.clone() };
                 let body = self.body(&real, Some(field.clone()), depth);
                 (format!("match (Just({real})) {{ Just({field}) => {body}, Nothing => {real} }}"), like)
@@ -236,10 +257,17 @@ impl Writer {
     }
 }
 
-pub fn program(seed: u64) -> String {
+/// A program, and whether all its sizes are known.
+pub fn program(seed: u64) -> (String, bool) {
+    let style = [Style::Calls, Style::Effects, Style::Devices, Style::Pinned, Style::Open][(seed % 5) as usize];
+    let mut attempts = (0..100).map(|attempt| write(seed ^ attempt << 40, style));
+    let may_fail = matches!(style, Style::Pinned | Style::Open);
+    (attempts.find(|text| !may_fail || irc::check("generated.relay", text).is_empty()).unwrap(), style != Style::Open)
+}
+
+fn write(seed: u64, style: Style) -> String {
     let mut random = Random(seed.wrapping_mul(0x9E37_79B9_7F4A_7C15));
-    let style = random.pick(&[Style::Calls, Style::Calls, Style::Effects, Style::Devices]);
-    let image = random.pick(&[[1, 4, 4, 4], [2, 4, 3, 3], [1, 3, 5, 4], [1, 8, 2, 3], [1, 4, 4, 8]]);
+    let image = random.pick(&[[1, 4, 4, 4], [2, 4, 3, 3], [1, 3, 5, 4], [1, 8, 2, 3], [4, 4, 2, 4]]);
     let (values, functions, lines) = Default::default();
     let mut writer =
         Writer { random, elements: Random(!seed), style, values, functions, params: None, lines, names: 0 };
@@ -272,6 +300,12 @@ pub fn program(seed: u64) -> String {
     let (cell, read) =
         if style == Style::Effects { ("let %cell = ref(0.5f);\n", "ref_read(%cell) + 2f") } else { ("", "1") };
     let results: Vec<String> = results.map(shown).chain([read.to_owned(), "2".to_owned()]).collect();
-    let params: Vec<String> = params.iter().flatten().map(|param| format!("{param}: {}", param.ty())).collect();
+    let mut params: Vec<String> = params.iter().flatten().map(|param| format!("{param}: {}", param.ty())).collect();
+    // A size that is left open is made up as 4.
+    let forms = [("(4,", "(?,"), ("(4,", "(n,"), (" 4,", " ?,"), (" 4)", " n)"), (" 4)", " ?)")];
+    for param in params.iter_mut().filter(|_| style == Style::Open) {
+        let (known, open) = random.pick(&forms);
+        *param = param.replacen(known, open, 1);
+    }
     format!("{text}def @main({}) {{\n{cell}{lines}({})\n}}\n", params.join(", "), results.join(", "))
 }
