@@ -17,11 +17,13 @@ const CHANGE_WEIGHTS: &[&str] = &[
 #[rustfmt::skip]
 pub(super) const STEPS: &[Step] = &[
     ("RemoveUnusedFunctions",                 Any, AtLevel),
+    // It comes ahead of what changes which values are shared, which decides where a copy may go.
+    ("PlanDevices",                           Any, Needed("every value must have a device")),
     ("Inline",                                Any, AtLevel),
     ("DefuseOps",                             Any, OnRequest),
     // No later pass looks through a let, or through an annotation. PlanDevices drops those that say nothing new.
     ("ToGraphNormalForm(keep_captured=True)", Any, AtLevel),
-    ("PlanDevices",                           Any, Needed("every value must have a device")),
+    ("PlanDevices",                           Any, After(&["Inline", "DefuseOps", "ToGraphNormalForm"])),
     ("SimplifyInference",                     Any, AtLevel),
     // The passes that follow know a bias best as an `add`.
     ("CanonicalizeOps",                       Any, AtLevel),

@@ -114,6 +114,19 @@ impl Graph {
         Ok(self.add(Kind::OnDevice(body, placement), self[body].ty.clone(), span))
     }
 
+    /// [`Graph::on_device`] for a pass that only moves values. Where merging would forbid a copy that the two
+    /// annotations allow, a let keeps them apart.
+    pub fn on_device_loosely(&mut self, mut body: Id, placement: Placement, span: Span) -> Result<Id, Diagnostic> {
+        if let Kind::OnDevice(value, inner) = &self[body].kind {
+            let agree = placement.device.join(&inner.device).is_some();
+            if self[*value].is_annotation() || inner.is_fixed != placement.is_fixed && inner.is_fixed == agree {
+                let var = self.add(Kind::var("placed"), self[body].ty.clone(), self[body].span);
+                body = self.add_let(vec![(var, body)], var, span);
+            }
+        }
+        self.on_device(body, placement, span)
+    }
+
     /// Adds a node whose operands may have changed, and merges an `on_device` that is now around another.
     pub fn push_merging(&mut self, node: Node) -> Result<Id, Diagnostic> {
         match node.kind {
@@ -122,11 +135,16 @@ impl Graph {
         }
     }
 
-    /// [`Graph::push_merging`] for what `id` of `old` has become. A pair of annotations that the user wrote is kept.
+    /// Adds what `id` of `old` has become, with [`Graph::on_device_loosely`] if an annotation has come to be around
+    /// another. A pair that the user wrote is kept.
     pub fn push_from(&mut self, old: &Graph, id: Id, node: Node) -> Result<Id, Diagnostic> {
-        match old[id].kind {
-            Kind::OnDevice(body, _) if old[body].is_annotation() => Ok(self.push(node)),
-            _ => self.push_merging(node),
+        match (&old[id].kind, &node.kind) {
+            (Kind::OnDevice(was, _), Kind::OnDevice(body, placement))
+                if !old[*was].is_annotation() && self[*body].is_annotation() =>
+            {
+                self.on_device_loosely(*body, placement.clone(), node.span)
+            }
+            _ => Ok(self.push(node)),
         }
     }
 

@@ -34,7 +34,7 @@ pub fn run(module: &mut Module, inline: Inline) -> Result<(), Diagnostic> {
         };
         old.rebuild(|new, became, id, node| match (&old[id].kind, values[id]) {
             (Kind::Var { device, .. }, Some(value)) if is_inlined(id, value) => match device {
-                Some(device) => new.on_device(became[value], Placement::fixed(device.clone()), node.span),
+                Some(device) => new.on_device_loosely(became[value], Placement::fixed(device.clone()), node.span),
                 None => Ok(became[value]),
             },
             (Kind::Let { bindings, body }, _) => {

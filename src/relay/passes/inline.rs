@@ -114,9 +114,8 @@ impl<'i> Inliner<'i> {
             node.kind.for_each_id(|operand| *operand = became[*operand]);
             became[id] = match given.get(&id) {
                 Some(&arg) => arg,
-                None => {
-                    with_stack(|| self.expand(new, callee, id, &node))?.map_or_else(|| new.push_merging(node), Ok)?
-                }
+                None => with_stack(|| self.expand(new, callee, id, &node))?
+                    .map_or_else(|| new.push_from(old, id, node), Ok)?,
             };
         }
         Ok(became)
@@ -135,7 +134,7 @@ impl<'i> Inliner<'i> {
         for (&param, (mut arg, has_effect)) in function.params.iter().zip(args) {
             let Kind::Var { name, device } = &callee.graph[param].kind else { continue };
             if let Some(device) = device {
-                arg = new.on_device(arg, Placement::fixed(device.clone()), span)?;
+                arg = new.on_device_loosely(arg, Placement::fixed(device.clone()), span)?;
             }
             if has_effect {
                 let var = new.add(Kind::var(name.clone()), UNTYPED, span);
@@ -146,6 +145,9 @@ impl<'i> Inliner<'i> {
         let open = callee.graph[callee.graph.root()].function_type().map_or(&[][..], |ty| &ty.type_params);
         let body = self.copy(new, callee, &given, open, span)?[function.body];
         let result = new.add_let(bindings, body, span);
-        function.device.clone().map_or(Ok(result), |device| new.on_device(result, Placement::fixed(device), span))
+        function
+            .device
+            .clone()
+            .map_or(Ok(result), |device| new.on_device_loosely(result, Placement::fixed(device), span))
     }
 }

@@ -41,9 +41,11 @@ fn passes() -> Vec<String> {
 }
 
 /// The `RUN:` lines of one program. `irc test` itself checks that what they print reads back.
-fn commands(seed: u64, passes: &[String], is_static: bool) -> String {
+fn commands(seed: u64, text: &str, passes: &[String], is_static: bool) -> String {
     let mut random = Random(seed);
-    let mut mixed = || (0..6).map(|_| random.pick(passes)).collect::<Vec<_>>().join(",");
+    // Which values are shared decides where a copy may go, so devices are planned before a pass changes that.
+    let first = if text.contains("device_") { "PlanDevices," } else { "" };
+    let mut mixed = || first.to_owned() + &(0..6).map(|_| random.pick(passes)).collect::<Vec<_>>().join(",");
     let runs =
         passes.iter().cloned().chain([mixed(), mixed(), mixed()]).map(|pass| format!("run-pass --pass \"{pass}\""));
     let target = |level: u64| ["", " --target llvm", " --target cuda"][((seed + level) % 3) as usize];
@@ -63,7 +65,7 @@ fn generated_programs_keep_their_values_through_each_pass_and_level() {
         let folder = Folder::with(&[]);
         for &seed in batch {
             let (text, is_static) = program(seed);
-            let text = text + &commands(seed, &passes, is_static);
+            let text = format!("{text}{}", commands(seed, &text, &passes, is_static));
             std::fs::write(folder.path(&format!("{seed}.relay")), text).unwrap();
         }
         let ran = folder.irc(&["test", ".", "--bless"]);

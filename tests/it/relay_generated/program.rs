@@ -190,7 +190,9 @@ impl Writer {
                     format!("on_device(abs({real}), device_type={device}, is_fixed=True)"),
                     format!("device_copy({real}, src_dev_type={other}, dst_dev_type={device})"),
                 ];
-                (self.random.pick(&forms), real)
+                // FoldConstant and FuseOps would merge two annotations that no let keeps apart.
+                let text = self.random.pick(&forms);
+                return drop(self.bind(&text, real, true));
             }
             (3, Style::Calls | Style::Open) => {
                 let param = self.name("p");
