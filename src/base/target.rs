@@ -77,6 +77,9 @@ const TAG_VENDORS: &[(&str, &str)] = &[
 const NUMERIC_OPTIONS: &[&str] =
     &["max_num_threads", "max_threads_per_block", "max_shared_memory_per_block", "thread_warp_size"];
 
+/// The options, apart from `keys`, whose values TVM holds as lists.
+pub const LIST_OPTIONS: &[&str] = &["cl-opt", "libs", "mattr"];
+
 /// How a target was written, leaving out a host that was given separately.
 #[derive(Clone, Debug)]
 pub enum Spelling {

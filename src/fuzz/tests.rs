@@ -81,6 +81,10 @@ fn inputs_that_once_failed() {
     }
     assert!(run(super::relay, b"fn (A=nanf, B=const([-nanf])) { 1 }"));
     assert!(run(super::metadata, include_bytes!("../../fuzz/seeds/metadata/attributes.json")));
+    let devices = include_str!("../../fuzz/seeds/metadata/devices.json");
+    for odd in ["a'", "a,b", "a)", "]a", r#"\"a"#, r"a\\", r"a\nb", " a "] {
+        assert!(run(super::metadata, devices.replace("global", odd).replace("sm_80", odd).as_bytes()), "{odd}");
+    }
     for hides_a_builtin in [
         "type int32 { A }\n(A, 1)",
         "type Ref[A] { B(A) }\nref(B(1))",

@@ -13,7 +13,7 @@ lalrpop_util::lalrpop_mod!(
     "/relay/grammar.rs"
 );
 
-pub use token::Token;
+pub use token::{Token, outside_strings};
 pub use tree::*;
 
 use crate::{ErrorKind, MAX_ERRORS, MAX_NESTING, Range, SyntaxError};

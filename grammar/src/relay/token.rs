@@ -64,29 +64,46 @@ fn line_comment(lexer: &mut Lexer<Token>) {
     lexer.bump(lexer.remainder().find(['\n', '\r']).unwrap_or(lexer.remainder().len()));
 }
 
-/// Passes over text up to where `open` and `close` balance.
-fn balanced(lexer: &mut Lexer<Token>, open: &[u8], close: &[u8], token: Token) -> Token {
+/// Comments nest.
+fn block_comment(lexer: &mut Lexer<Token>) -> Token {
     let rest = lexer.remainder().as_bytes();
     let (mut depth, mut at) = (1, 0);
     while at < rest.len() && depth > 0 {
-        let step = if rest[at] == close[0] && rest[at..].starts_with(close) {
-            -1
-        } else {
-            i32::from(rest[at] == open[0] && rest[at..].starts_with(open))
+        let step = match rest[at..] {
+            [b'*', b'/', ..] => -1,
+            [b'/', b'*', ..] => 1,
+            _ => 0,
         };
         depth += step;
-        at += if step == 0 { 1 } else { open.len() };
+        at += if step == 0 { 1 } else { 2 };
     }
     lexer.bump(at);
-    if depth == 0 { token } else { Token::Unclosed }
-}
-
-fn block_comment(lexer: &mut Lexer<Token>) -> Token {
-    balanced(lexer, b"/*", b"*/", Token::Comment)
+    if depth == 0 { Token::Comment } else { Token::Unclosed }
 }
 
 fn device(lexer: &mut Lexer<Token>) -> Token {
-    balanced(lexer, b"(", b")", Token::Device)
+    let mut depth = 1;
+    let end = outside_strings(lexer.remainder()).find(|&(_, c)| {
+        depth += i32::from(c == '(') - i32::from(c == ')');
+        depth == 0
+    });
+    lexer.bump(end.map_or(lexer.remainder().len(), |(at, _)| at + 1));
+    if end.is_some() { Token::Device } else { Token::Unclosed }
+}
+
+/// The characters of a [`Token::Device`] that are in no string, with their offsets.
+pub fn outside_strings(text: &str) -> impl Iterator<Item = (usize, char)> {
+    let (mut quote, mut is_escaped) = (None, false);
+    text.char_indices().filter(move |&(_, c)| {
+        let was_outside = quote.is_none();
+        match quote {
+            None => quote = matches!(c, '"' | '\'').then_some(c),
+            Some(_) if std::mem::take(&mut is_escaped) => {}
+            Some(open) if c == open || c == '\n' => quote = None,
+            Some(_) => is_escaped = c == '\\',
+        }
+        was_outside && quote.is_none()
+    })
 }
 
 fn string(lexer: &mut Lexer<Token>, quote: char) -> Token {

@@ -10,7 +10,7 @@ use crate::base::{Code, Diagnostic, Span, Tensor};
 use crate::codegen::c::{Kernel, Parameter, Source};
 use crate::runtime::device::{self, Argument, Buffer, Device, Error, Grid};
 use crate::runtime::pool::{Pool, Resident};
-use crate::tir::ir::{self, Function, Module, THREAD_TAGS, key};
+use crate::tir::ir::{Function, Module, THREAD_TAGS};
 use rustc_hash::FxHashMap;
 
 /// Why a run on a device ended early.
@@ -253,10 +253,7 @@ impl<'m> Machine<'m> {
 /// The sizes of a launch, from the values that follow its arguments.
 fn grid(callee: &Function, kernel: &Kernel, sizes: &[Scalar], span: Span) -> Outcome<Grid> {
     let invalid = |message: String| Diagnostic::error(Code::InvalidLaunch, span, message);
-    let tags = match callee.attrs.get(key::KERNEL_LAUNCH_PARAMS) {
-        Some(ir::Value::List(tags)) => &tags[..],
-        _ => &[],
-    };
+    let tags = callee.launch_params();
     if sizes.len() != tags.len() {
         let (name, wanted) = (&callee.name, crate::base::text::count(tags.len(), "launch size"));
         return Err(invalid(format!("`{name}` takes {wanted} after its arguments, but is given {}", sizes.len())));

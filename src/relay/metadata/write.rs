@@ -1,7 +1,7 @@
 //! From entries to the graph of nodes.
 
 use super::{Entry, IMPLIED_KEYS};
-use crate::base::target::DeviceKind;
+use crate::base::target::{DeviceKind, LIST_OPTIONS};
 use crate::base::{Target, Tensor, ndarray};
 use crate::relay::device::Device;
 use crate::relay::ty::Symbol;
@@ -12,7 +12,6 @@ use serde_json::{Value, json};
 use std::sync::Arc;
 
 /// A target keeps its options as text, but TVM needs each to have its own type. These tell them apart.
-const LIST_OPTIONS: &[&str] = &["cl-opt", "libs", "mattr"];
 const TEXT_OPTIONS: &[&str] = &["arch", "device", "mabi", "march", "mcpu", "model", "mtriple"];
 const FLAG_PREFIXES: &[&str] = &["fast-math", "link-params", "supports_", "system-lib", "unpacked-api"];
 

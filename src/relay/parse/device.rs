@@ -7,7 +7,8 @@ use crate::relay::device::{self, Device};
 use crate::relay::ir::Placement;
 use crate::relay::ops::AttrValue;
 use irc_grammar::python::literal;
-use irc_grammar::relay::{Kind as Syntax, NodeId};
+use irc_grammar::relay::{Kind as Syntax, NodeId, outside_strings};
+use std::borrow::Cow;
 use std::sync::Arc;
 
 impl<'t> Reader<'t> {
@@ -94,18 +95,14 @@ impl<'t> Reader<'t> {
 /// The `name=value` pairs between the outermost brackets of `text`.
 fn fields(text: &str) -> Vec<(&str, &str)> {
     let inner = text.find(['(', '{', '[']).and_then(|open| text.get(open + 1..text.len() - 1)).unwrap_or_default();
-    let (mut depth, mut quote) = (0, None);
-    let is_separator = |c: char| {
-        match (c, quote) {
-            ('\'' | '"', None) => quote = Some(c),
-            (_, Some(open)) => quote = (c != open).then_some(open),
-            ('(' | '{' | '[', _) => depth += 1,
-            (')' | '}' | ']', _) => depth -= 1,
-            _ => {}
-        }
-        c == ',' && depth == 0 && quote.is_none()
-    };
-    let parts = inner.split(is_separator).map(str::trim).filter(|part| !part.is_empty());
+    let (mut depth, mut start) = (0, 0);
+    let commas = outside_strings(inner).filter(|&(_, c)| {
+        depth += i32::from("({[".contains(c)) - i32::from(")}]".contains(c));
+        c == ',' && depth == 0
+    });
+    let parts =
+        commas.map(|(at, _)| at).chain([inner.len()]).map(|end| &inner[std::mem::replace(&mut start, end + 1)..end]);
+    let parts = parts.map(str::trim).filter(|part| !part.is_empty());
     parts
         .map(|part| {
             part.split_once(['=', ':']).map_or((unquoted(part), ""), |(name, value)| (unquoted(name), value.trim()))
@@ -115,6 +112,14 @@ fn fields(text: &str) -> Vec<(&str, &str)> {
 
 fn unquoted(text: &str) -> &str {
     text.trim().trim_matches(['\'', '"'])
+}
+
+/// Only double quotes have escapes, since TVM writes single ones around any text.
+fn string(text: &str) -> Result<Cow<'_, str>, String> {
+    if text.len() > 1 && text.starts_with('"') && text.ends_with('"') {
+        return literal::string(text).map_err(|escape| format!("`{escape}` is not a valid escape"));
+    }
+    Ok(unquoted(text).into())
 }
 
 /// `VirtualDevice(device_type=2, virtual_device_id=0, target=Target(...), memory_scope='global')`.
@@ -130,14 +135,11 @@ fn written_device(text: &str) -> Result<Device, String> {
                     .map(|kind| (kind > 0).then_some(kind))?
             }
             "virtual_device_id" => device.id = Some(number()?).filter(|&id| id >= 0),
-            "memory_scope" => device.scope = unquoted(value).into(),
+            "memory_scope" => device.scope = string(value)?.into(),
             "target" if value.starts_with("Target(") => {
                 device.target = Some(Target::from_dict(written_target(value, 0))?)
             }
-            "target" if value.len() > 1 && value.starts_with('"') && value.ends_with('"') => {
-                device.target = Some(Target::parse(&literal::string(value)?)?)
-            }
-            "target" => device.target = Some(Target::parse(unquoted(value))?),
+            "target" => device.target = Some(Target::parse(&string(value)?)?),
             _ => {
                 return Err(format!(
                     "a device has no `{name}`; it has `device_type`, `virtual_device_id`, `target` and `memory_scope`"

@@ -111,11 +111,15 @@ impl Shared {
         }
         let text = if self.inline {
             let target = device.target.as_ref().map(|target| target.to_json());
+            let is_special = |c: char| c.is_control() || "'\"\\".contains(c);
             let fields = [
                 device.kind.map(|kind| format!("device_type={kind}")),
                 device.id.map(|id| format!("virtual_device_id={id}")),
                 target.map(|json| format!("target={}", quoted(&json.as_str().map_or(json.to_string(), str::to_owned)))),
-                (!device.scope.is_empty()).then(|| format!("memory_scope='{}'", device.scope)),
+                (!device.scope.is_empty()).then(|| match device.scope.contains(is_special) {
+                    true => format!("memory_scope={}", quoted(&device.scope)),
+                    false => format!("memory_scope='{}'", device.scope),
+                }),
             ];
             format!("VirtualDevice({})", fields.into_iter().flatten().collect::<Vec<_>>().join(", "))
         } else {

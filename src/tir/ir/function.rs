@@ -47,6 +47,11 @@ impl Function {
         self.attrs.get(key::GLOBAL_SYMBOL)?.as_str()
     }
 
+    /// The tags of the sizes that follow a kernel's arguments when it is launched.
+    pub fn launch_params(&self) -> &[Value] {
+        if let Some(Value::List(tags)) = self.attrs.get(key::KERNEL_LAUNCH_PARAMS) { tags } else { &[] }
+    }
+
     /// Whether the attribute is there and is not zero.
     pub fn flag(&self, key: &str) -> bool {
         self.attrs.get(key).and_then(Value::as_int).is_some_and(|value| value != 0)

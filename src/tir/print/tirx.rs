@@ -2,6 +2,7 @@
 
 use super::Printer;
 use super::buffer::{Fields, Pointer};
+use crate::base::target::LIST_OPTIONS;
 use crate::base::{DType, Dialect, Span, Target};
 use crate::tir::builtins::Intrinsic;
 use crate::tir::ir::*;
@@ -116,7 +117,7 @@ pub fn key_name(name: &str) -> Cow<'_, str> {
 pub fn target_dict(target: &Target) -> Json {
     let typed = |(name, text): (&str, &str)| {
         let value = match text.parse::<i64>() {
-            _ if matches!(name, "keys" | "libs" | "mattr" | "cl-opt") => text.split(',').collect(),
+            _ if name == "keys" || LIST_OPTIONS.contains(&name) => text.split(',').collect(),
             Ok(number) if number.to_string() == text => number.into(),
             _ => text.into(),
         };

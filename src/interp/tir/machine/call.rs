@@ -7,7 +7,7 @@ use crate::interp::tir::code::Value;
 use crate::interp::tir::eval::Outcome;
 use crate::interp::tir::packed::Argument;
 use crate::tir::analysis::signature::is_packed;
-use crate::tir::ir::{self, THREAD_TAGS, key};
+use crate::tir::ir::THREAD_TAGS;
 
 const MAX_CALL_DEPTH: usize = 10_000;
 
@@ -50,9 +50,7 @@ impl Machine<'_> {
                     (if dtype.is_number() { scalar::cast(value, dtype) } else { value }, taint);
             }
         }
-        let tags =
-            if let Some(ir::Value::List(tags)) = callee.attrs.get(key::KERNEL_LAUNCH_PARAMS) { &tags[..] } else { &[] };
-        for (tag, size) in tags.iter().zip(&args[code.params.len()..]) {
+        for (tag, size) in callee.launch_params().iter().zip(&args[code.params.len()..]) {
             if let Some(axis) = THREAD_TAGS.iter().position(|known| tag.as_str().is_some_and(|tag| **tag == **known)) {
                 inner.launched[axis] = Some(self.decision(frame, size, thread)?);
             }
