@@ -151,6 +151,21 @@ fn the_simulator_shows_a_missing_wait() {
 }
 
 #[test]
+fn nvrtc_is_found_by_the_names_that_its_wheels_give_it() {
+    let Some(libraries) = simulator() else { return };
+    for name in ["libnvrtc.so.12", "libnvrtc.so.13"] {
+        let folder = Folder::with(&[("main.tir", &example("vector_add.tir"))]);
+        for (from, to) in [("libnvrtc.so", name), ("kernel.h", "kernel.h"), ("interface.h", "interface.h")] {
+            std::fs::copy(libraries.join(from), folder.path(to)).unwrap();
+        }
+        let path = folder.path("");
+        let built =
+            irc_with(&folder, &[("LD_LIBRARY_PATH", path.to_str().unwrap())], &["build", "main.tir", "--emit=ptx"]);
+        assert_eq!(built.status, 0, "{name}: {}", built.err);
+    }
+}
+
+#[test]
 fn nvrtc_compiles_every_program() {
     let ptx = |source: &str, target: &str, flags: &[&str]| {
         let args = [&["build", "main.tir", "--emit=ptx", "--target", target], flags].concat();
