@@ -185,10 +185,9 @@ impl Bodies {
             }
             4 | 5 => self.allocate(),
             6 | 7 => {
-                // Warps may differ on `warp` memory, so no barrier could follow a test that reads another thread's.
-                let has_warp = self.scope.memories.iter().any(|memory| memory.scope == "warp");
+                // No barrier could follow a test that reads another thread's element, if threads differ on it.
                 let (is_uniform, outer) = (self.random.below(2) == 0, self.scope.is_divergent);
-                self.scope.is_divergent |= has_warp;
+                self.scope.is_divergent |= is_gpu;
                 let header = format!("if {}:", self.condition(is_uniform));
                 self.scope.is_divergent = outer;
                 for header in [&header, "else:"].into_iter().take(1 + self.random.below(2)) {

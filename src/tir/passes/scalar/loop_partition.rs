@@ -63,13 +63,16 @@ impl Splitter {
         let end = self.analyzer.simplify(&node.range.end());
         let edges: Vec<Edge> =
             finder.edges.into_iter().map(|edge| Edge { at: self.analyzer.simplify(&edge.at), ..edge }).collect();
+        // Pieces of unknown length could no longer be unrolled or vectorized.
+        let needs_constant_extent =
+            matches!(node.kind, ForKind::Unrolled | ForKind::Vectorized) && node.range.extent.as_int().is_some();
         let mut cuts = Vec::new();
         if let (Some(first), Some(end), true) =
             (first.as_int(), end.as_int(), edges.iter().all(|edge| edge.at.as_int().is_some()))
         {
             let inside = edges.iter().filter_map(|edge| edge.at.as_int()).filter(|&at| first < at && at < end);
             cuts.extend(std::collections::BTreeSet::from_iter(inside).into_iter().map(|at| Expr::int(at, dtype)));
-        } else {
+        } else if !needs_constant_extent {
             // Symbolic edges have no known order, so only the stretch in which every condition holds is cut out.
             for (after, op) in [(true, BinOp::Max), (false, BinOp::Min)] {
                 let edges = edges.iter().filter(|edge| edge.holds_after == Some(after)).map(|edge| edge.at.clone());
