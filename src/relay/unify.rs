@@ -6,24 +6,34 @@ use std::sync::Arc;
 /// The most parts that a type may have, and the deepest that they may nest.
 pub const MAX_PARTS: usize = 1 << 17;
 pub const MAX_DEPTH: usize = 100;
+/// The parts that typing a module may look at: this many, and some more for each node.
+const WORK: usize = 1 << 25;
+const WORK_PER_NODE: usize = 256;
 
 pub enum Failure {
     Mismatch,
     /// A type would have to contain itself.
     Infinite,
     TooLarge,
+    /// No one type is too large, but large ones are used again and again.
+    TooMany,
 }
 
-#[derive(Default)]
 pub struct Unifier {
     solutions: Vec<Option<Type>>,
     /// The unknowns that have been solved since this was last emptied.
     pub solved: Vec<u32>,
     /// How many more parts the current operation may look at.
     fuel: usize,
+    /// How many more all operations together may look at.
+    work: usize,
 }
 
 impl Unifier {
+    pub fn for_nodes(nodes: usize) -> Self {
+        Unifier { solutions: Vec::new(), solved: Vec::new(), fuel: 0, work: WORK + WORK_PER_NODE * nodes }
+    }
+
     pub fn fresh(&mut self) -> Type {
         self.solutions.push(None);
         Type::Unknown(self.solutions.len() as u32 - 1)
@@ -58,6 +68,7 @@ impl Unifier {
 
     fn spend(&mut self, depth: usize) -> Result<(), Failure> {
         self.fuel = self.fuel.checked_sub(1).filter(|_| depth <= MAX_DEPTH).ok_or(Failure::TooLarge)?;
+        self.work = self.work.checked_sub(1).ok_or(Failure::TooMany)?;
         Ok(())
     }
 

@@ -102,6 +102,21 @@ fn large_values_that_are_named_again_and_again() {
 }
 
 #[test]
+fn a_large_type_that_is_used_again_and_again() {
+    let doubled: String = (1..15).map(|n| format!("%{n} = (%{0}, %{0});", n - 1)).collect();
+    let text = format!("{RELAY}%0 = (%x, %x);{doubled}\n{}%a }}", "let %a = %14;".repeat(10_000));
+    let ran = capped(&Folder::with(&[("a.relay", &text)]), "", "check --format short", "a.relay");
+    assert!(ran.err.starts_with("a.relay:3:") && ran.err.lines().count() == 1, "{ran:?}");
+    assert_has(&ran.err, "error[limit-exceeded]: the types up to here");
+
+    // Taking one part is no use of the whole.
+    let parts: String = (0..20_000).map(|n| format!("let %a = %0.{n};")).collect();
+    let text =
+        format!("def @main(%x: Tensor[(20000), int8]) {{ %0 = split(%x, indices_or_sections=20000); {parts} %a }}");
+    assert_eq!(capped(&Folder::with(&[("a.relay", &text)]), "", "check", "a.relay").status, 0);
+}
+
+#[test]
 fn more_variables_than_the_interpreter_holds() {
     assert_limit(&[RUN], "a.tir", &format!("{TIR}{}", "    y = T.Broadcast(x, 65535)\n".repeat(10_000)), "2:5");
 }

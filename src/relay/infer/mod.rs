@@ -5,7 +5,7 @@ mod solver;
 use super::ir::*;
 use super::ops::{Op, OpError};
 use super::ty::Type;
-use super::unify::{MAX_DEPTH, MAX_PARTS};
+use super::unify::{Failure, MAX_DEPTH, MAX_PARTS};
 use crate::base::{Code, Diagnostic, Span};
 
 /// How far past a parameter of a fused group its function is looked for. A file may have an error on every line.
@@ -21,7 +21,7 @@ pub fn infer(module: &mut Module, is_whole: bool) -> Vec<Diagnostic> {
             let node = &mut def.graph[id];
             let resolved = unifier.resolve(&types[id]);
             let error = match (&resolved, &node.kind) {
-                (Err(_), _) => Some(too_large(node.span)),
+                (Err(failure), _) => Some(too_large(failure, node.span)),
                 (Ok(Type::Unknown(_)), Kind::Var { name, .. }) => {
                     let error = Diagnostic::error(
                         Code::TypeMismatch,
@@ -51,12 +51,12 @@ pub fn infer(module: &mut Module, is_whole: bool) -> Vec<Diagnostic> {
     diagnostics
 }
 
-fn too_large(span: Span) -> Diagnostic {
-    Diagnostic::error(
-        Code::LimitExceeded,
-        span,
-        format!("the type of this has more than {MAX_PARTS} parts, or nests more than {MAX_DEPTH} deep"),
-    )
+fn too_large(failure: &Failure, span: Span) -> Diagnostic {
+    let message = match failure {
+        Failure::TooMany => "the types up to here have too many parts in all: a large one is used too often".to_owned(),
+        _ => format!("the type of this has more than {MAX_PARTS} parts, or nests more than {MAX_DEPTH} deep"),
+    };
+    Diagnostic::error(Code::LimitExceeded, span, message)
 }
 
 /// The diagnostic for a call at `span` that its operator refuses. `types` are those of `args`.

@@ -43,7 +43,7 @@ struct Solver<'m> {
 
 impl<'m> Solver<'m> {
     fn new(module: &'m Module) -> Self {
-        let mut unifier = Unifier::default();
+        let mut unifier = Unifier::for_nodes(module.defs.iter().map(|def| def.graph.nodes().len()).sum());
         let declared = |def: &Def| {
             let mut types = def.graph.per_node(UNTYPED);
             for id in def.graph.ids() {
@@ -108,14 +108,13 @@ impl<'m> Solver<'m> {
         binders.sort_by_key(|(when, ..)| *when);
         let mut binders = binders.into_iter().peekable();
         for id in graph.ids() {
-            // A type that keeps doubling would pass the limit again and again.
-            if self.diagnostics.last().is_some_and(|last| last.code == Code::LimitExceeded) {
+            if self.is_past_a_limit() {
                 return;
             }
             self.attempt(id);
             while let Some((_, pattern, value)) = binders.next_if(|(when, ..)| *when == id) {
                 if let Err(Halt::Fails(error)) = self.pattern(&pattern, &self.ty(value), value) {
-                    self.diagnostics.push(error);
+                    self.fail(error);
                 }
             }
             while let Some(unknown) = self.unifier.solved.pop() {
@@ -128,6 +127,17 @@ impl<'m> Solver<'m> {
         }
     }
 
+    /// A type that keeps doubling would pass the limit again and again.
+    fn is_past_a_limit(&self) -> bool {
+        self.diagnostics.last().is_some_and(|last| last.code == Code::LimitExceeded)
+    }
+
+    fn fail(&mut self, error: Diagnostic) {
+        if !self.is_past_a_limit() {
+            self.diagnostics.push(error);
+        }
+    }
+
     fn attempt(&mut self, id: Id) {
         let outcome = self.node(id).and_then(|ty| {
             let own = self.ty(id);
@@ -136,7 +146,7 @@ impl<'m> Solver<'m> {
         match outcome {
             Ok(()) => {}
             Err(Halt::Waits(unknown)) => self.waiting.entry(unknown).or_default().push((self.current, id)),
-            Err(Halt::Fails(error)) => self.diagnostics.push(error),
+            Err(Halt::Fails(error)) => self.fail(error),
         }
     }
 
@@ -157,7 +167,9 @@ impl<'m> Solver<'m> {
                 (Failure::Infinite, ..) => {
                     Diagnostic::error(Code::TypeMismatch, span, "the type of this would have to contain itself")
                 }
-                _ => too_large(span),
+                (Failure::Mismatch, Err(failure), _) | (Failure::Mismatch, _, Err(failure)) | (failure, ..) => {
+                    too_large(&failure, span)
+                }
             })
         })
     }
@@ -178,7 +190,7 @@ impl<'m> Solver<'m> {
     }
 
     fn resolve(&mut self, ty: &Type, id: Id) -> Result<Type, Halt> {
-        self.unifier.resolve(ty).map_err(|_| Halt::Fails(too_large(self.graph()[id].span)))
+        self.unifier.resolve(ty).map_err(|failure| Halt::Fails(too_large(&failure, self.graph()[id].span)))
     }
 
     /// A data type with unknown arguments, and the fields of one of its constructors.
