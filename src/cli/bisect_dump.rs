@@ -43,6 +43,9 @@ pub fn run(stages: &[Stage], sources: &Sources, console: &mut Console) -> Outcom
     let (mut tracks, mut skipped): (Vec<Track>, Vec<(&Stage, Diagnostic)>) = (Vec::new(), Vec::new());
     let mut compared = 0;
     for (number, stage) in stages.iter().enumerate() {
+        if let Some(refusal) = &stage.refusal {
+            return Ok(console.report(sources, std::slice::from_ref(refusal)));
+        }
         console.progress.say(|| format!("running the result of {}", stage.pass));
         let (program, mut errors) = Program::read(&stage.file, Language::of(&stage.file), Purpose::Transform);
         if let Some(reason) =

@@ -1,7 +1,7 @@
 //! Reads what TVM dumped as it compiled: a folder of numbered files, or the log of its `PrintAfterAll`.
 
 use super::{Failure, files};
-use crate::base::{SourceFile, Sources};
+use crate::base::{Diagnostic, SourceFile, Sources};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -10,6 +10,8 @@ pub struct Stage {
     pub pass: String,
     /// For a log, its lines have the numbers that they have there.
     pub file: Arc<SourceFile>,
+    /// Why the file is not text that can be read, if it is not.
+    pub refusal: Option<Diagnostic>,
 }
 
 /// The name in a line such as `After Running Pass: ... name="tirx.Simplify"`, or in irc's own heading.
@@ -32,7 +34,10 @@ pub fn read(path: &Path, sources: &mut Sources) -> Result<Option<Vec<Stage>>, Fa
     if files::is_stdin(path) {
         return Ok(None);
     }
-    let log = files::read(path, &mut Sources::default())?.file;
+    // The part before a bad byte is not the whole log. Reading the file as a program reports that byte.
+    let files::Input { file: log, refusal: None, .. } = files::read(path, &mut Sources::default())? else {
+        return Ok(None);
+    };
     let lines: Vec<&str> = log.text.lines().collect();
     let starts: Vec<usize> = (0..lines.len()).filter(|&at| heading(lines[at]).is_some()).collect();
     let stage = |&start: &usize| {
@@ -41,7 +46,8 @@ pub fn read(path: &Path, sources: &mut Sources) -> Result<Option<Vec<Stage>>, Fa
         };
         let own: Vec<&str> = lines[start + 1..].iter().take_while(|line| !is_end(line)).copied().collect();
         let text = format!("{}{}\n", "\n".repeat(start + 1), own.join("\n"));
-        Stage { pass: heading(lines[start]).unwrap_or_default().to_owned(), file: sources.add(&*log.name, text) }
+        let pass = heading(lines[start]).unwrap_or_default().to_owned();
+        Stage { pass, file: sources.add(&*log.name, text), refusal: None }
     };
     Ok((!starts.is_empty()).then(|| starts.iter().map(stage).collect()))
 }
@@ -63,5 +69,8 @@ fn folder(path: &Path, sources: &mut Sources) -> Result<Vec<Stage>, Failure> {
         return Err(Failure::usage(format!("`{}` has no numbered files", path.display())).with_help(help));
     }
     found.sort();
-    found.into_iter().map(|(_, pass, path)| Ok(Stage { pass, file: files::read(&path, sources)?.file })).collect()
+    let stage = |(_, pass, path): (u64, String, std::path::PathBuf)| {
+        files::read(&path, sources).map(|input| Stage { pass, file: input.file, refusal: input.refusal })
+    };
+    found.into_iter().map(stage).collect()
 }

@@ -45,3 +45,16 @@ fn the_stage_that_was_spoilt_is_named_in_a_folder_and_in_a_log() {
         }
     }
 }
+
+#[test]
+fn a_damaged_file_is_reported_and_no_pass_is_blamed() {
+    let (folder, stages) = stages();
+    let (name, text) = &stages[2];
+    folder.write(&format!("dump/{name}"), [&text.as_bytes()[..100], b"\xFF"].concat());
+    folder.write("all.log", [b"After Running Pass: name=\"tir.Simplify\"\n", text.as_bytes(), b"\xFF"].concat());
+    for path in ["dump", "all.log"] {
+        let ran = folder.irc(&["bisect", path]);
+        assert_eq!((ran.status, &*ran.out), (1, ""));
+        assert_has(&ran.err, "this file is not UTF-8 text");
+    }
+}
