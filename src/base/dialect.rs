@@ -23,32 +23,64 @@ fn next_code(text: &str) -> &str {
     }
 }
 
+/// `text` without its comments and with its strings empty.
+fn only_code(mut text: &str) -> String {
+    let mut code = String::new();
+    while let Some(at) = text.find(['#', '"', '\'']) {
+        code += &text[..at];
+        let rest = &text[at..];
+        let opening = ["\"\"\"", "'''"].into_iter().find(|quotes| rest.starts_with(quotes)).unwrap_or(&rest[..1]);
+        if opening == "#" {
+            text = rest.trim_start_matches(|c| c != '\n');
+            continue;
+        }
+        let (inside, mut is_escaped) = (&rest[opening.len()..], false);
+        let end = inside.char_indices().find_map(|(at, c)| {
+            let was_escaped = std::mem::take(&mut is_escaped);
+            is_escaped = c == '\\' && !was_escaped;
+            // A string that is being typed ends with its line.
+            let after = inside[at..].strip_prefix(opening).or((c == '\n' && opening.len() == 1).then(|| &inside[at..]));
+            after.filter(|_| !was_escaped)
+        });
+        code += "''";
+        text = end.unwrap_or_default();
+    }
+    code + text
+}
+
+/// Whether `word` is somewhere in `text`, with what `fits` before and after it.
+fn has(text: &str, word: &str, fits: impl Fn(&str, &str) -> bool) -> bool {
+    let in_word = |c: char| c.is_alphanumeric() || c == '_';
+    let around = |(at, _): (usize, &str)| (&text[..at], &text[at + word.len()..]);
+    // `contains` is several times quicker than `match_indices`, and most files have none of these words.
+    text.contains(word)
+        && (text.match_indices(word).map(around))
+            .filter(|(before, after)| !before.ends_with(in_word) && !after.starts_with(in_word))
+            .any(|(before, after)| fits(before.trim_end_matches(is_blank), next_code(after)))
+}
+
+fn has_newer_form(text: &str) -> bool {
+    let is_flag = |_: &str, after: &str| {
+        let value = after.strip_prefix('=').map(next_code);
+        value.is_some_and(|value| value.starts_with("True") || value.starts_with("False"))
+    };
+    let is_call = |before: &str, after: &str| before.ends_with('.') && after.starts_with('(');
+    has(text, "s_tir", is_flag)
+        || text.contains("sblock") && ["sblock", "sblock_alloc_buffer"].iter().any(|name| has(text, name, is_call))
+        || has(text, "let", |before, after| before.ends_with('.') && after.starts_with(['[', '=']))
+}
+
 impl Dialect {
-    /// Comments count, since TVM's printer writes its imports as comments.
+    /// Of comments, those count that TVM's printer writes: its imports, and the root block.
     pub fn detect(text: &str) -> Dialect {
-        let in_word = |c: char| c.is_alphanumeric() || c == '_';
-        // `contains` is several times quicker than `match_indices`, and most files have none of these.
-        let has = |word: &str, fits: &dyn Fn(&str, &str) -> bool| {
-            let around = |(at, _): (usize, &str)| (&text[..at], &text[at + word.len()..]);
-            text.contains(word)
-                && (text.match_indices(word).map(around))
-                    .filter(|(before, after)| !before.ends_with(in_word) && !after.starts_with(in_word))
-                    .any(|(before, after)| fits(before.trim_end_matches(is_blank), next_code(after)))
-        };
         let is_package = |before: &str, after: &str| {
             ["import", "tvm.", "script."].iter().any(|start| before.ends_with(start))
                 || after.strip_prefix("as").is_some_and(|name| name.starts_with(is_blank))
                 || after.starts_with('.') && before.ends_with(['"', '\'', '@'])
         };
-        let is_flag = |_: &str, after: &str| {
-            let value = after.strip_prefix('=').map(next_code);
-            value.is_some_and(|value| value.starts_with("True") || value.starts_with("False"))
-        };
-        let is_call = |before: &str, after: &str| before.ends_with('.') && after.starts_with('(');
-        let is_newer = has("tirx", &is_package)
-            || has("s_tir", &is_flag)
-            || text.contains("sblock") && ["sblock", "sblock_alloc_buffer"].iter().any(|name| has(name, &is_call))
-            || has("let", &|before, after| before.ends_with('.') && after.starts_with(['[', '=']));
+        let is_newer = has(text, "tirx", is_package)
+            || has_newer_form(text)
+                && (text.contains("# with T.sblock(\"root\"):") || has_newer_form(&only_code(text)));
         if is_newer { Dialect::Tirx } else { Dialect::Tir }
     }
 
@@ -81,6 +113,9 @@ mod tests {
             "@T.prim_func(private=True, s_tir = True)",
             "@T.prim_func(  # why\n  s_tir  # this\n  = True)",
             "with T.sblock('a'):",
+            "    # with T.sblock(\"root\"):",
+            "f('#', \"it's\", '\\\\'); T.sblock('a')",
+            "f('still being typed\nT.sblock('a')",
             "x: T.let[T.int32] = 1",
             "T.func_attr({'tirx.noalias': True})",
         ];
@@ -88,5 +123,11 @@ mod tests {
         for text in ["tirx = T.int32()", "tirx.data", "s_tir = 1", "f(is_tir=True)", "a.letter", "import tirxy"] {
             assert_eq!(Dialect::detect(text), Dialect::Tir, "{text}");
         }
+    }
+
+    #[test]
+    fn a_form_in_a_string_or_a_comment_is_no_mark() {
+        let texts = ["# later: T.sblock()", "f('a.sblock()')", r#"f("\" s_tir=True")"#, "'''it's\nx: T.let = 1\n'''"];
+        texts.iter().for_each(|text| assert_eq!(Dialect::detect(text), Dialect::Tir, "{text}"));
     }
 }
