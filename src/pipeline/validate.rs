@@ -9,6 +9,7 @@ use crate::tir::analysis::signature::{is_lowered, signature};
 use crate::tir::analysis::{calls, device};
 use crate::tir::ir::Function;
 use crate::tir::visit::for_each_expr;
+use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 const SEEDS: [u64; 2] = [1, 2];
@@ -94,12 +95,25 @@ fn entries(program: &Program) -> Vec<Arc<str>> {
     }
 }
 
+/// A program to run, with the place of each TIR function.
+struct Indexed<'p> {
+    program: &'p Program,
+    places: FxHashMap<&'p str, usize>,
+}
+
+impl<'p> Indexed<'p> {
+    fn new(program: &'p Program) -> Self {
+        let functions = if let Program::Tir(module) = program { &module.functions[..] } else { &[] };
+        Indexed { program, places: functions.iter().map(|function| &*function.name).zip(0..).collect() }
+    }
+}
+
 impl Entry {
     /// It gives nothing if the program has no such function.
-    fn observe(&mut self, program: &Program, sanitize: Option<tir::AsWritten>) -> Option<Result<Results, Diagnostic>> {
-        let once = |seed: u64| match program {
+    fn observe(&mut self, indexed: &Indexed, sanitize: Option<tir::AsWritten>) -> Option<Result<Results, Diagnostic>> {
+        let once = |seed: u64| match indexed.program {
             Program::Tir(module) => {
-                let index = module.functions.iter().position(|function| function.name == self.name)?;
+                let index = *indexed.places.get(&*self.name)?;
                 let function = &module.functions[index];
                 let earlier = self.signature.take().filter(|_| is_lowered(function));
                 let signature = self.signature.insert(earlier.unwrap_or_else(|| signature(function)));
@@ -136,9 +150,10 @@ impl Validator {
             let message = "nothing is validated, since every function is a kernel or is called by another";
             notes.push(Diagnostic::error(Code::Unsupported, Span::NONE, message).into_warning());
         }
+        let indexed = Indexed::new(program);
         let start = |name: Arc<str>| {
             let mut entry = Entry { name, results: Vec::new(), signature: None, is_clean: false };
-            let outcome = entry.observe(program, None)?;
+            let outcome = entry.observe(&indexed, None)?;
             entry.results =
                 outcome.map_err(|why| notes.push(not_validated(why, &entry.name, "on made-up inputs"))).ok()?;
             Some(entry)
@@ -152,8 +167,9 @@ impl Validator {
         let was_off = self.synchronized == tir::AsWritten::default();
         self.synchronized.fixed |= scope == "shared";
         self.synchronized.dynamic |= scope == "shared.dyn";
+        let last = Indexed::new(&self.last);
         for entry in self.entries.iter_mut().filter(|_| was_off && scope.starts_with("shared")) {
-            match entry.observe(&self.last, Some(tir::AsWritten::default())) {
+            match entry.observe(&last, Some(tir::AsWritten::default())) {
                 Some(Err(why)) => {
                     let note = format!("no pass is to blame, so the barriers of `{}` are not validated", entry.name);
                     notes.push(why.into_warning().note(note));
@@ -199,9 +215,10 @@ impl Validator {
     ) -> Result<(), String> {
         let tolerance = if is_loose { Tolerance::of(&self.last) } else { Tolerance::Exact };
         self.last = program.clone();
+        let indexed = Indexed::new(program);
         for mut entry in std::mem::take(&mut self.entries) {
             let name = entry.name.clone();
-            match entry.observe(program, entry.is_clean.then_some(self.synchronized)) {
+            match entry.observe(&indexed, entry.is_clean.then_some(self.synchronized)) {
                 None => {}
                 Some(Err(why)) if matches!(why.code, Code::Unsupported | Code::LimitExceeded) => {
                     notes.push(not_validated(why, &name, &format!("after {pass}")))
