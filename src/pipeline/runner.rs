@@ -6,6 +6,7 @@ use super::{Invocation, Program};
 use crate::base::{Diagnostic, diagnostic};
 use crate::tir::analysis::verify;
 use crate::tir::parallel;
+use crate::tir::prefetch;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
@@ -141,7 +142,9 @@ fn apply(invocation: &Invocation, program: &mut Program, diagnostics: &mut Vec<D
         (Run::Module(run), Program::Tir(module)) => run(module, options, diagnostics),
         (Run::Function(run), Program::Tir(module)) => {
             let is_parallel = parallel::is_worthwhile(module.functions.iter());
+            let count = module.functions.len();
             let found = parallel::map(module.functions.iter_mut().collect(), is_parallel, |function| {
+                prefetch::function(function, count);
                 let mut found = Vec::new();
                 run(function, options, &mut found);
                 found

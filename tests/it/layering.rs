@@ -17,6 +17,7 @@ const LAYERS: &[&[&str]] = &[
         "tir::substitute",
         "tir::jumps",
         "tir::parallel",
+        "tir::prefetch",
         "tir::mod",
     ],
     &["arith", "tir::extents", "tir::dialect", "tir::equal", "tir::print"],
