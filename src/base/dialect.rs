@@ -1,5 +1,7 @@
 //! The two dialects of TVMScript. Some text means one thing in each, so a file is in one of them.
 
+use irc_grammar::python::{Token, tokens};
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Dialect {
     /// That of TVM 0.19.
@@ -24,28 +26,19 @@ fn next_code(text: &str) -> &str {
 }
 
 /// `text` without its comments and with its strings empty.
-fn only_code(mut text: &str) -> String {
-    let mut code = String::new();
-    while let Some(at) = text.find(['#', '"', '\'']) {
-        code += &text[..at];
-        let rest = &text[at..];
-        let opening = ["\"\"\"", "'''"].into_iter().find(|quotes| rest.starts_with(quotes)).unwrap_or(&rest[..1]);
-        if opening == "#" {
-            text = rest.trim_start_matches(|c| c != '\n');
-            continue;
-        }
-        let (inside, mut is_escaped) = (&rest[opening.len()..], false);
-        let end = inside.char_indices().find_map(|(at, c)| {
-            let was_escaped = std::mem::take(&mut is_escaped);
-            is_escaped = c == '\\' && !was_escaped;
-            // A string that is being typed ends with its line.
-            let after = inside[at..].strip_prefix(opening).or((c == '\n' && opening.len() == 1).then(|| &inside[at..]));
-            after.filter(|_| !was_escaped)
-        });
-        code += "''";
-        text = end.unwrap_or_default();
+fn only_code(text: &str) -> String {
+    let (mut code, mut from) = (String::new(), 0);
+    for (token, range) in tokens(text) {
+        let instead = match token {
+            Token::Comment => "",
+            Token::Str | Token::OtherStr | Token::UnclosedStr => "''",
+            _ => continue,
+        };
+        code += &text[from..range.start as usize];
+        code += instead;
+        from = range.end as usize;
     }
-    code + text
+    code + &text[from..]
 }
 
 /// Whether `word` is somewhere in `text`, with what `fits` before and after it.
@@ -116,6 +109,7 @@ mod tests {
             "    # with T.sblock(\"root\"):",
             "f('#', \"it's\", '\\\\'); T.sblock('a')",
             "f('still being typed\nT.sblock('a')",
+            "# old line ends\rT.sblock('a')",
             "x: T.let[T.int32] = 1",
             "T.func_attr({'tirx.noalias': True})",
         ];
