@@ -56,8 +56,8 @@ pub struct SourceFile {
     pub text: String,
     /// Whether it is any Python, with TVMScript somewhere in it.
     pub is_python: bool,
-    /// The dialect that the user asked for.
-    dialect: Option<Dialect>,
+    /// The dialect that the user asked for, or else detected when first needed.
+    dialect: OnceLock<Dialect>,
     /// Computed when first needed: a file without diagnostics never pays for it.
     line_starts: OnceLock<Vec<usize>>,
     /// How many characters start before each block of bytes, so that many errors on one long line stay cheap.
@@ -74,7 +74,7 @@ impl SourceFile {
 
     /// The dialect in which TVMScript in this file is read.
     pub fn dialect(&self) -> Dialect {
-        self.dialect.unwrap_or_else(|| Dialect::detect(&self.text))
+        *self.dialect.get_or_init(|| Dialect::detect(&self.text))
     }
 
     fn line_starts(&self) -> &[usize] {
@@ -145,7 +145,8 @@ impl Sources {
         let id = FileId(self.files.len() as u32 + 1);
         let name = name.into();
         let is_python = self.is_python.unwrap_or_else(|| SourceFile::is_named_python(&name));
-        let (text, dialect, (line_starts, block_starts)) = (text.into(), self.dialect, Default::default());
+        let dialect = self.dialect.map_or_else(OnceLock::new, OnceLock::from);
+        let (text, (line_starts, block_starts)) = (text.into(), Default::default());
         let file = SourceFile { id, name, is_python, text, dialect, line_starts, block_starts };
         let file = Arc::new(file);
         self.files.push(file.clone());
