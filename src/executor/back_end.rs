@@ -34,7 +34,6 @@ pub fn open(place: &Place) -> Result<Box<dyn BackEnd>, Error> {
 
 /// For each of a unit's signatures, the position of its function in the module.
 pub fn positions(module: &Module, signatures: &[Function]) -> Vec<usize> {
-    let by_name: rustc_hash::FxHashMap<_, usize> =
-        module.functions.iter().map(|function| &function.name).zip(0..).collect();
+    let by_name = module.positions();
     signatures.iter().map(|signature| by_name[&signature.name]).collect()
 }

@@ -98,13 +98,13 @@ fn entries(program: &Program) -> Vec<Arc<str>> {
 /// A program to run, with the place of each TIR function.
 struct Indexed<'p> {
     program: &'p Program,
-    places: FxHashMap<&'p str, usize>,
+    places: FxHashMap<&'p Arc<str>, usize>,
 }
 
 impl<'p> Indexed<'p> {
     fn new(program: &'p Program) -> Self {
-        let functions = if let Program::Tir(module) = program { &module.functions[..] } else { &[] };
-        Indexed { program, places: functions.iter().map(|function| &*function.name).zip(0..).collect() }
+        let places = if let Program::Tir(module) = program { module.positions() } else { FxHashMap::default() };
+        Indexed { program, places }
     }
 }
 
@@ -113,7 +113,7 @@ impl Entry {
     fn observe(&mut self, indexed: &Indexed, sanitize: Option<tir::AsWritten>) -> Option<Result<Results, Diagnostic>> {
         let once = |seed: u64| match indexed.program {
             Program::Tir(module) => {
-                let index = *indexed.places.get(&*self.name)?;
+                let index = *indexed.places.get(&self.name)?;
                 let function = &module.functions[index];
                 let earlier = self.signature.take().filter(|_| is_lowered(function));
                 let signature = self.signature.insert(earlier.unwrap_or_else(|| signature(function)));

@@ -45,7 +45,7 @@ pub(super) struct Offload<'m> {
 impl<'m> Offload<'m> {
     /// The kernels of `source` are numbered on the device from `first`.
     fn new(module: &Module, (source, first): (&'m Source, usize), pool: &'m mut Pool) -> Self {
-        let positions: FxHashMap<_, _> = module.functions.iter().map(|function| &function.name).zip(0..).collect();
+        let positions = module.positions();
         let numbered = (first..).zip(&source.kernels);
         let kernels = numbered.filter_map(|kernel| Some((*positions.get(&kernel.1.function)?, kernel))).collect();
         Offload { pool, kernels, running: None, failure: None }

@@ -2,6 +2,7 @@
 
 use super::{Attrs, Block, Body, Buffer, Name, Stmt, StmtKind, Type, Value, Var, key};
 use crate::base::{Dialect, Span, Target};
+use rustc_hash::FxHashMap;
 
 #[derive(Clone, Debug, Default)]
 pub struct Module {
@@ -12,6 +13,13 @@ pub struct Module {
     pub is_lone_function: bool,
     /// The one that it was written in, and is to be printed in.
     pub dialect: Dialect,
+}
+
+impl Module {
+    /// The position of each function, by its name.
+    pub fn positions(&self) -> FxHashMap<&Name, usize> {
+        self.functions.iter().map(|function| &function.name).zip(0..).collect()
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -44,7 +44,7 @@ fn can_be_inlined(function: &Function) -> bool {
 }
 
 fn order(module: &Module) -> Vec<(usize, bool)> {
-    let indices: FxHashMap<&Name, usize> = module.functions.iter().map(|function| &function.name).zip(0..).collect();
+    let indices = module.positions();
     callees_first(module.functions.len(), |index| {
         let mut next: Vec<usize> =
             callees(&module.functions[index]).iter().filter_map(|name| indices.get(name).copied()).collect();
