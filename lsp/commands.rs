@@ -2,7 +2,7 @@
 
 use super::documents::guarded;
 use super::server::{Server, refusal};
-use crate::pipeline::Pass;
+use crate::driver::Pass;
 use serde_json::{Value, json};
 use std::sync::{Mutex, PoisonError};
 use tower_lsp::jsonrpc::{Error, Result};

@@ -2,8 +2,8 @@
 
 use super::convert::Lines;
 use crate::base::{SourceFile, Sources, Target};
+use crate::driver::Language;
 use crate::ide::Document;
-use crate::pipeline::Language;
 use serde_json::Value;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

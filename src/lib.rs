@@ -26,6 +26,7 @@ mod check;
 #[doc(hidden)]
 pub mod cli;
 mod codegen;
+mod driver;
 mod executor;
 mod fmt;
 #[cfg(any(test, feature = "fuzzing"))]
@@ -36,7 +37,7 @@ mod interp;
 #[doc(hidden)]
 #[path = "../lsp/mod.rs"]
 pub mod lsp;
-mod pipeline;
+
 mod reduce;
 mod relay;
 mod runtime;

@@ -5,14 +5,14 @@ pub mod pass;
 mod stmt;
 
 use crate::base::{self, Severity, SourceFile, Sources, render};
-use crate::pipeline::{self, Custom, Fault, Invocation, Language, Purpose, Runner, Settings, Stop, Validation};
+use crate::driver::{self, Custom, Fault, Invocation, Language, Purpose, Runner, Settings, Stop, Validation};
 use std::fmt;
 use std::sync::Arc;
 
 /// A well-formed program. Its `Display` is the text that `irc print` gives.
 #[derive(Clone)]
 pub struct Program {
-    program: pipeline::Program,
+    program: driver::Program,
     sources: Arc<Sources>,
     is_validated: bool,
 }
@@ -55,7 +55,7 @@ fn load(name: &str, text: &str) -> Result<(Arc<Sources>, Arc<SourceFile>), Vec<D
 pub fn check(name: &str, text: &str) -> Vec<Diagnostic> {
     load(name, text).map_or_else(
         |refusal| refusal,
-        |(sources, file)| wrap(pipeline::Program::check(&file, Language::of(&file), None), &sources),
+        |(sources, file)| wrap(driver::Program::check(&file, Language::of(&file), None), &sources),
     )
 }
 
@@ -63,7 +63,7 @@ impl Program {
     /// Reads `text`. The file's `name` gives its language, and appears in diagnostics.
     pub fn parse(name: &str, text: &str) -> Result<Program, Error> {
         let (sources, file) = load(name, text).map_err(Error::Program)?;
-        match pipeline::Program::read(&file, Language::of(&file), Purpose::Inspect) {
+        match driver::Program::read(&file, Language::of(&file), Purpose::Inspect) {
             (_, diagnostics) if base::diagnostic::has_errors(&diagnostics) => {
                 Err(Error::Program(wrap(diagnostics, &sources)))
             }
@@ -97,7 +97,7 @@ impl Program {
     /// After an error the program is as it was.
     pub fn run_pass(&mut self, pass: &mut dyn pass::Pass) -> Result<Vec<Diagnostic>, Error> {
         let (name, mut diagnostics) = (pass.name().to_owned(), Vec::new());
-        let pipeline::Program::Tir(module) = self.for_passes() else {
+        let driver::Program::Tir(module) = self.for_passes() else {
             return Err(Error::Usage(format!("{name} is a TIR pass, and this program is Relay")));
         };
         let custom = Custom { name: &name, changes_floats: pass.changes_floats(), is_validated: self.is_validated };
@@ -108,15 +108,15 @@ impl Program {
     }
 
     /// A copy without `break` and `continue`, which no pass knows of.
-    fn for_passes(&self) -> pipeline::Program {
+    fn for_passes(&self) -> driver::Program {
         let mut program = self.program.clone();
-        if let pipeline::Program::Tir(module) = &mut program {
+        if let driver::Program::Tir(module) = &mut program {
             module.functions.iter_mut().for_each(crate::tir::jumps::remove);
         }
         program
     }
 
-    fn conclude(&mut self, program: pipeline::Program, found: Vec<base::Diagnostic>) -> Result<Vec<Diagnostic>, Error> {
+    fn conclude(&mut self, program: driver::Program, found: Vec<base::Diagnostic>) -> Result<Vec<Diagnostic>, Error> {
         if base::diagnostic::has_errors(&found) {
             return Err(Error::Program(wrap(found, &self.sources)));
         }

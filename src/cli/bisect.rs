@@ -10,7 +10,7 @@ use super::subject::Subject;
 use super::timer::Timer;
 use super::{Console, Failure, Outcome, Verdict, bisect_dump, dump, results};
 use crate::base::{Diagnostic, Sources, Target};
-use crate::pipeline::{
+use crate::driver::{
     Coverage, Cut, LOWERING, Language, Planned, Program, Request, Results, Sample, Tolerance, compare, compare_on,
 };
 use crate::runtime::random::Spread;

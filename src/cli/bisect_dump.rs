@@ -5,7 +5,7 @@ use super::watcher::short_diff;
 use super::{Console, Outcome, Verdict};
 use crate::base::text::count;
 use crate::base::{Code, Diagnostic, Sources};
-use crate::pipeline::{Language, Program, Purpose, Validator};
+use crate::driver::{Language, Program, Purpose, Validator};
 use crate::tir::analysis::device::is_kernel;
 use crate::tir::analysis::signature::is_lowered;
 use crate::tir::print;

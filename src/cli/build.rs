@@ -8,7 +8,7 @@ use crate::base::target::DeviceKind;
 use crate::base::{Sources, Target, diagnostic};
 use crate::check;
 use crate::codegen::c::{self, Dialect};
-use crate::pipeline::{Language, Program, Purpose};
+use crate::driver::{Language, Program, Purpose};
 use crate::runtime::cuda;
 use crate::tir::passes::retarget;
 use clap::ValueEnum;

@@ -6,7 +6,7 @@ use super::{Console, Failure, Outcome, Verdict, files, guard};
 use crate::base::diagnostic::apply_safe_fixes;
 use crate::base::text::count;
 use crate::base::{Code, Diagnostic, Severity, Sources, Target};
-use crate::pipeline::Program;
+use crate::driver::Program;
 use crate::tir::parse::host::{has_scripts, is_set_aside};
 use std::path::{Path, PathBuf};
 

@@ -5,7 +5,7 @@ use super::progress::Progress;
 use super::{Failure, Outcome, Verdict};
 use crate::base::text::count;
 use crate::base::{Diagnostic, Dialect, Sources, diagnostic, render};
-use crate::pipeline::{Language, Program, Purpose, python};
+use crate::driver::{Language, Program, Purpose, python};
 use clap::{ColorChoice, ValueEnum};
 use rayon::prelude::*;
 use std::io::{self, IsTerminal, Write};

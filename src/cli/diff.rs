@@ -4,7 +4,7 @@ use super::console::Entry;
 use super::{Console, Outcome, Verdict, files};
 use crate::base::text::count;
 use crate::base::{Code, Diagnostic, Sources};
-use crate::pipeline::{Program, Purpose};
+use crate::driver::{Program, Purpose};
 use indexmap::IndexMap;
 use std::path::PathBuf;
 

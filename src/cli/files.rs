@@ -5,7 +5,7 @@ use super::{Failure, guard};
 use crate::base::ndarray::{Entry, Error};
 use crate::base::text::nearest;
 use crate::base::{Code, Diagnostic, SourceFile, Sources};
-use crate::pipeline::Language;
+use crate::driver::Language;
 use crate::runtime::tensor_file;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};

@@ -6,8 +6,8 @@ use super::watcher::unified_diff;
 use super::{Console, Failure, Outcome, Verdict, files};
 use crate::base::text::count;
 use crate::base::{Diagnostic, SourceFile, Sources};
+use crate::driver::Language;
 use crate::fmt;
-use crate::pipeline::Language;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 

@@ -5,7 +5,7 @@ use super::tensors::Inputs;
 use super::watcher::Watcher;
 use super::{Console, Failure, Outcome, Verdict};
 use crate::base::{Code, Diagnostic, Sources, Span, Target, render};
-use crate::pipeline::{
+use crate::driver::{
     Cut, Fault, Input, Invocation, Language, Pass, Program, Request, Runner, Settings, Stop, Supplied, Validation,
 };
 use crate::relay::ir::{Kind, Node};

@@ -5,7 +5,7 @@ use super::instruments::{PassArgs, Plan};
 use super::network::NetworkArgs;
 use super::{Console, Failure, Outcome, Verdict};
 use crate::base::{Code, Sources, Target};
-use crate::pipeline::{Invocation, Language, Program, Purpose, Request};
+use crate::driver::{Invocation, Language, Program, Purpose, Request};
 use crate::tir::passes::retarget;
 use std::path::PathBuf;
 

@@ -5,7 +5,7 @@ use super::{Console, Failure, Verdict, files, run_relay};
 use crate::base::target::DeviceKind;
 use crate::base::text::nearest;
 use crate::base::{Code, Diagnostic, SourceFile, Sources, Target};
-use crate::pipeline::{Compiler, Invocation, Language, Network, Place, Placing, Program, Purpose, Request, Stop, Unit};
+use crate::driver::{Compiler, Invocation, Language, Network, Place, Placing, Program, Purpose, Request, Stop, Unit};
 use crate::relay::ir::Kind;
 use crate::relay::lower::Custom;
 use crate::relay::ops::{self, Op};

@@ -3,7 +3,7 @@
 use super::instruments::Selection;
 use super::{Console, Outcome};
 use crate::base::Target;
-use crate::pipeline::{Language, Planned};
+use crate::driver::{Language, Planned};
 
 #[derive(clap::Args)]
 pub struct Args {

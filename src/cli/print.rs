@@ -3,7 +3,7 @@
 use super::console::Entry;
 use super::{Console, Failure, Outcome, Verdict};
 use crate::base::{Dialect, Sources};
-use crate::pipeline::{Program, Purpose};
+use crate::driver::{Program, Purpose};
 use crate::relay::print::dot;
 use crate::tir::dialect::unsayable;
 use std::path::PathBuf;

@@ -5,7 +5,7 @@ use super::verdict::Judge;
 use super::{Console, Failure, Outcome, Verdict, files, guard};
 use crate::base::Sources;
 use crate::base::text::count;
-use crate::pipeline::Purpose;
+use crate::driver::Purpose;
 use crate::reduce::{Reducer, lines};
 use std::path::PathBuf;
 use std::time::Duration;

@@ -3,7 +3,7 @@
 use crate::base::Code;
 use crate::base::text::nearest;
 use crate::check::explanation;
-use crate::pipeline::Pass;
+use crate::driver::Pass;
 use crate::relay::ops::Op;
 use crate::relay::parse::FORMS;
 use crate::tir::builtins::Builtin;
@@ -57,7 +57,7 @@ pub fn explain(name: Option<&str>) -> Result<String, String> {
 mod tests {
     use super::*;
     use crate::base::Sources;
-    use crate::pipeline::{Language, Program};
+    use crate::driver::{Language, Program};
     use crate::tir::builtins::{Form, Intrinsic};
     use clap::CommandFactory;
 

@@ -1,7 +1,7 @@
 //! The page that `--report` writes: each pass, its time and its diff.
 
 use crate::base::Sources;
-use crate::pipeline::{Language, Program, Purpose};
+use crate::driver::{Language, Program, Purpose};
 use crate::relay::print::without_metadata;
 use crate::tir::analysis::device::{enters_device, is_kernel, marked_target};
 use crate::tir::ir::Stmt;

@@ -2,8 +2,8 @@
 
 use super::subject::Subject;
 use super::{Console, Failure, Outcome, Verdict, run_relay};
+use crate::driver::{Coverage, Results, Sample};
 use crate::interp::relay::Value;
-use crate::pipeline::{Coverage, Results, Sample};
 use crate::runtime::view;
 
 /// The tensors in a run's results.

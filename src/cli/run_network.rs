@@ -3,9 +3,9 @@
 use super::execute::Ran;
 use super::timer::Timer;
 use super::{Failure, run_relay};
+use crate::driver::{Compiler, Network, Unit};
 use crate::executor::{Error, Executor};
 use crate::interp::relay::Value;
-use crate::pipeline::{Compiler, Network, Unit};
 
 /// `args` are for the entry function, and are on the host.
 pub fn run(

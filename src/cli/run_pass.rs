@@ -4,7 +4,7 @@ use super::console::Entry;
 use super::instruments::PassArgs;
 use super::{Console, Outcome, Verdict};
 use crate::base::Sources;
-use crate::pipeline::Purpose;
+use crate::driver::Purpose;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]

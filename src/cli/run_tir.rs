@@ -3,8 +3,8 @@
 use super::Failure;
 use super::tensors::{Inputs, no_function};
 use crate::base::{Diagnostic, Tensor};
+use crate::driver::Input;
 use crate::interp::tir::{complete, name_of};
-use crate::pipeline::Input;
 use crate::tir::analysis::device::is_kernel;
 use crate::tir::ir::{Function, Module, Param, key};
 

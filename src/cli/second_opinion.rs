@@ -2,8 +2,8 @@
 
 use super::subject::Subject;
 use crate::base::{Code, Diagnostic};
+use crate::driver::{FUEL, Program, Results, Sample, Tolerance, compare_on};
 use crate::interp::tir;
-use crate::pipeline::{FUEL, Program, Results, Sample, Tolerance, compare_on};
 
 /// For `--validate`: an error if the program as it was written gives other results on the same inputs.
 pub fn difference(subject: &Subject, sample: &Sample, results: &Results) -> Option<Diagnostic> {

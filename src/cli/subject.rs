@@ -5,7 +5,7 @@ use super::instruments::Plan;
 use super::tensors::Inputs;
 use super::{Console, Failure, run_relay, run_tir};
 use crate::base::Span;
-use crate::pipeline::{Given, Input, Program, Sample, Supplied};
+use crate::driver::{Given, Input, Program, Sample, Supplied};
 use crate::runtime::random::{Maker, Spread};
 use std::sync::Arc;
 

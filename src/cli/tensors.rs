@@ -6,7 +6,7 @@ use crate::base::names::identifier;
 use crate::base::scalar::Scalar;
 use crate::base::text::{listed, nearest};
 use crate::base::{Code, Diagnostic, Span, Tensor};
-use crate::pipeline::{self, Input};
+use crate::driver::{self, Input};
 use crate::relay::ty::{Dim, TensorType};
 use crate::runtime::random::{Maker, Spread};
 use crate::runtime::tensor_file;
@@ -88,7 +88,7 @@ impl Inputs {
     }
 
     /// The tensors that are given for `params` and fit them.
-    pub fn fitting(&self, params: &[Input]) -> pipeline::Given {
+    pub fn fitting(&self, params: &[Input]) -> driver::Given {
         let mut rest = self.clone();
         params
             .iter()

@@ -3,7 +3,7 @@
 use super::instruments::Plan;
 use super::report::Report;
 use super::{Console, Failure};
-use crate::pipeline::{LOWERING, Language, Observer, Pass, Program, Supplied};
+use crate::driver::{LOWERING, Language, Observer, Pass, Program, Supplied};
 use crate::relay::print::without_metadata;
 use std::time::Duration;
 

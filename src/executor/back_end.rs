@@ -2,7 +2,7 @@
 
 use super::Error;
 use super::gpu::{self, Gpu};
-use crate::pipeline::{Place, Unit};
+use crate::driver::{Place, Unit};
 use crate::runtime::device::{self, Memory};
 use crate::runtime::pool::{Lease, Resident};
 use crate::tir::ir::{Function, Module};

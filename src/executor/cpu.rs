@@ -3,7 +3,7 @@
 use super::back_end::{BackEnd, positions};
 use super::{Error, STACK_BYTES};
 use crate::codegen::llvm::{self, Library, Words};
-use crate::pipeline::Unit;
+use crate::driver::Unit;
 use crate::runtime::device::{self, Memory};
 use crate::runtime::host::Host;
 use crate::runtime::pool::{Lease, Pool, Resident};

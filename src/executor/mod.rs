@@ -12,8 +12,8 @@ mod state;
 pub use crate::interp::tir::Stop as Error;
 
 use crate::base::{Code, Diagnostic, Tensor};
+use crate::driver::{Compiler, Fault, Network, Runner, Stop, Unit, Validation, Wanted};
 use crate::interp::relay::{Devices, Machine, Site, Value};
-use crate::pipeline::{Compiler, Fault, Network, Runner, Stop, Unit, Validation, Wanted};
 use crate::relay::ty::Type;
 use crate::runtime::device;
 use crate::runtime::pool::Resident;

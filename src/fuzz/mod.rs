@@ -5,7 +5,7 @@ mod tests;
 
 use crate::base::diagnostic::has_errors;
 use crate::base::{Code, Diagnostic, Dialect, SourceFile, Sources, render};
-use crate::pipeline::{Language, Program, Purpose};
+use crate::driver::{Language, Program, Purpose};
 use crate::relay::metadata::Metadata;
 use crate::runtime::tensor_file;
 use crate::tir::dialect::unsayable;

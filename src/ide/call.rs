@@ -2,7 +2,7 @@
 
 use super::describe::{self, Description};
 use super::{Document, Names, is_word};
-use crate::pipeline::Language;
+use crate::driver::Language;
 use crate::relay::ops::Op;
 use crate::relay::parse::{FORMS, Meaning as RelayMeaning};
 use crate::tir::builtins::{Builtin, Form};

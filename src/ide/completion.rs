@@ -3,7 +3,7 @@
 use super::describe::{self, Description};
 use super::{Document, Names, Sort, is_word};
 use crate::base::{DType, Dialect};
-use crate::pipeline::Language;
+use crate::driver::Language;
 use crate::relay::ops::Op;
 use crate::relay::parse::{FORMS, Meaning as RelayMeaning};
 use crate::tir::builtins::{Builtin, Form};

@@ -15,7 +15,7 @@ pub use completion::Completion;
 pub use outline::{Item, folds};
 
 use crate::base::{Diagnostic, Index, SourceFile, Sources, Span, Target, render};
-use crate::pipeline::{Invocation, Language, Program, Purpose, Runner, Settings, Stop, Validation};
+use crate::driver::{Invocation, Language, Program, Purpose, Runner, Settings, Stop, Validation};
 use crate::relay::placement::{Placements, Plan};
 use crate::{relay, tir};
 use recheck::Settled;
@@ -194,7 +194,7 @@ impl Document {
     pub fn run_passes(&self, passes: &str, entry: Option<&str>) -> Result<String, String> {
         let invocations = Invocation::parse_list(passes, &Settings::default())?;
         let (mut program, mut diagnostics) = if self.file.is_python {
-            let picked = crate::pipeline::python::pick(&self.file, entry, Purpose::Transform);
+            let picked = crate::driver::python::pick(&self.file, entry, Purpose::Transform);
             picked.map(|picked| (Program::Tir(picked.module), picked.diagnostics)).map_err(|failure| failure.message)?
         } else {
             Program::read(&self.file, self.language, Purpose::Transform)

@@ -71,7 +71,7 @@ impl Settled {
 mod tests {
     use super::*;
     use crate::base::Sources;
-    use crate::pipeline::{Language, Program};
+    use crate::driver::{Language, Program};
 
     const MODULE: &str = r#"N = 4
 @I.ir_module

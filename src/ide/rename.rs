@@ -2,7 +2,7 @@
 
 use super::{Document, Item, Names, Sort};
 use crate::base::{Code, Span};
-use crate::pipeline::Language;
+use crate::driver::Language;
 use crate::tir::ir::ExprKind;
 use crate::tir::parse::Meaning;
 use crate::tir::visit::for_each_expr;

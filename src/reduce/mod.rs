@@ -7,7 +7,7 @@ mod relay;
 mod tir;
 
 use crate::base::{Sources, diagnostic};
-use crate::pipeline::{Program, Purpose};
+use crate::driver::{Program, Purpose};
 use crate::relay::print::without_metadata;
 use rustc_hash::FxHashSet;
 use std::ops::Range;

@@ -28,7 +28,7 @@ const LAYERS: &[&[&str]] = &[
     &["relay::parse", "relay::print", "interp", "codegen"],
     &["relay::passes", "relay::lower"],
     &["check", "fmt"],
-    &["pipeline"],
+    &["driver"],
     &["ide", "executor", "reduce"],
     &["api", "cli", "fuzz", "lib", "main"],
 ];

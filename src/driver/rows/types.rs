@@ -1,8 +1,8 @@
 //! The rows for the passes that change the types of indices and values.
 
 use crate::base::{Code, Diagnostic};
-use crate::pipeline::request::Options;
-use crate::pipeline::table::{OptionKind, Pass, PassOption, Run, pass};
+use crate::driver::request::Options;
+use crate::driver::table::{OptionKind, Pass, PassOption, Run, pass};
 use crate::tir::ir::Function;
 use crate::tir::passes::types::*;
 

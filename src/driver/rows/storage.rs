@@ -1,6 +1,6 @@
 //! The rows for the passes that decide where allocations live.
 
-use crate::pipeline::table::{OptionKind, Pass, PassOption, Run, pass};
+use crate::driver::table::{OptionKind, Pass, PassOption, Run, pass};
 use crate::tir::passes::storage::*;
 
 pub(super) const PASSES: &[Pass] = &[

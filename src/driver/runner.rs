@@ -169,7 +169,7 @@ fn apply(invocation: &Invocation, program: &mut Program, diagnostics: &mut Vec<D
 mod tests {
     use super::*;
     use crate::base::Sources;
-    use crate::pipeline::{Language, Purpose};
+    use crate::driver::{Language, Purpose};
 
     fn run_faulty(run: Run) -> (Stop, Vec<Diagnostic>) {
         let file = Sources::default().add(

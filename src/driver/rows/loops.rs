@@ -1,8 +1,8 @@
 //! The rows for the passes that change how loops run.
 
 use crate::base::Diagnostic;
-use crate::pipeline::request::Options;
-use crate::pipeline::table::{OptionKind, Pass, PassOption, Run, pass};
+use crate::driver::request::Options;
+use crate::driver::table::{OptionKind, Pass, PassOption, Run, pass};
 use crate::tir::ir::{Function, Module};
 use crate::tir::passes::loops::{unroll, vectorize};
 

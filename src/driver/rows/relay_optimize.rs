@@ -1,8 +1,8 @@
 //! The rows for the passes that make a Relay program faster.
 
 use crate::base::Target;
-use crate::pipeline::request::Options;
-use crate::pipeline::table::{OptionKind, Pass, PassOption, Run, pass};
+use crate::driver::request::Options;
+use crate::driver::table::{OptionKind, Pass, PassOption, Run, pass};
 use crate::relay::ir::Module;
 use crate::relay::passes::combine_parallel::Combine;
 use crate::relay::passes::*;

@@ -2,8 +2,8 @@
 
 use crate::base::Diagnostic;
 use crate::check::{self, unbound};
-use crate::pipeline::request::Options;
-use crate::pipeline::table::{OptionKind, Pass, PassOption, Run, pass};
+use crate::driver::request::Options;
+use crate::driver::table::{OptionKind, Pass, PassOption, Run, pass};
 use crate::tir::analysis::device::marked_target;
 use crate::tir::ir::{Function, Module};
 use crate::tir::passes::*;

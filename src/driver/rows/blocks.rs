@@ -1,6 +1,6 @@
 //! The rows for the passes that lower blocks and their buffers.
 
-use crate::pipeline::table::{OptionKind, Pass, PassOption, Run, pass};
+use crate::driver::table::{OptionKind, Pass, PassOption, Run, pass};
 use crate::tir::passes::blocks::*;
 
 pub(super) const PASSES: &[Pass] = &[

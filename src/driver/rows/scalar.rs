@@ -1,6 +1,6 @@
 //! The rows for the passes that simplify expressions and conditions.
 
-use crate::pipeline::table::{OptionKind, Pass, PassOption, Run, pass};
+use crate::driver::table::{OptionKind, Pass, PassOption, Run, pass};
 use crate::tir::passes::scalar::*;
 
 const fn flag(name: &'static str, doc: &'static str) -> PassOption {

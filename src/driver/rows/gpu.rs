@@ -1,6 +1,6 @@
 //! The rows for the passes that lower what threads do together.
 
-use crate::pipeline::table::{OptionKind, Pass, PassOption, Run, pass};
+use crate::driver::table::{OptionKind, Pass, PassOption, Run, pass};
 use crate::tir::passes::gpu::*;
 
 pub(super) const PASSES: &[Pass] = &[

@@ -1,8 +1,8 @@
 //! The rows for Relay's passes.
 
 use crate::base::{Code, Diagnostic, Span, Target};
-use crate::pipeline::request::Options;
-use crate::pipeline::table::{OptionKind, Pass, PassOption, Run, pass};
+use crate::driver::request::Options;
+use crate::driver::table::{OptionKind, Pass, PassOption, Run, pass};
 use crate::relay::ir::Module;
 use crate::relay::passes::dead_code::Inline;
 use crate::relay::passes::*;
