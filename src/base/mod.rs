@@ -8,6 +8,7 @@ pub mod memory;
 pub mod names;
 pub mod ndarray;
 mod order;
+pub mod pass;
 pub mod render;
 pub mod scalar;
 mod scoped;

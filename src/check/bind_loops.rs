@@ -4,13 +4,13 @@
 //! lets. The body keeps its text, and is only indented further.
 
 use super::bound_lines::Lines;
-use super::unbound::{Nest, Unbound};
 use super::written_bounds::{self, Written};
 use super::{Placed, gpu_limit};
 use crate::base::names::NameSupply;
 use crate::base::{Diagnostic, Dialect, Edit, Fix, SourceFile, Span};
 use crate::tir::analysis::effects::effect;
 use crate::tir::analysis::independence::Independence;
+use crate::tir::analysis::unbound::{BIND_BY_HAND, Nest, Unbound};
 use crate::tir::builtins::Effect;
 use crate::tir::ir::*;
 use crate::tir::parse::host;
@@ -40,9 +40,6 @@ impl Advice {
         self.fix.iter().cloned().fold(diagnostic, Diagnostic::fix)
     }
 }
-
-pub const BIND_BY_HAND: &str =
-    "did you forget to bind? Write the loop as `for i in T.thread_binding(n, thread=\"threadIdx.x\")`";
 
 /// What the fix needs to know about the file's text.
 struct Text {

@@ -11,16 +11,15 @@ mod float_function;
 mod gpu_limit;
 mod out_of_bounds;
 mod reached;
-pub mod unbound;
 mod witness;
 mod written_bounds;
 
-pub use bind_loops::BIND_BY_HAND;
 pub use explain::explanation;
 
 use crate::base::{Diagnostic, Dialect, SourceFile, Target};
-use crate::tir::analysis::{calls, device};
-use crate::tir::ir::{Function, Module, key};
+use crate::tir::analysis::device::{Placed, place};
+use crate::tir::analysis::unbound;
+use crate::tir::ir::Module;
 use crate::tir::{jumps, parallel};
 use std::borrow::Cow;
 
@@ -66,26 +65,4 @@ pub fn lowered(module: &Module) -> Vec<Diagnostic> {
     let mut found = Vec::new();
     place(module, None).for_each(|placed| gpu_limit::check(&placed, &mut found));
     found
-}
-
-/// A function, with where it runs.
-pub struct Placed<'m> {
-    pub function: &'m Function,
-    pub target: Option<&'m Target>,
-    /// Whether all of it is device code.
-    pub is_on_device: bool,
-}
-
-pub fn place<'m>(module: &'m Module, default: Option<&'m Target>) -> impl Iterator<Item = Placed<'m>> {
-    // Few modules need this, and it takes a walk over all of one.
-    let called = std::cell::LazyCell::new(|| calls::called(module));
-    module.functions.iter().map(move |function| {
-        let target = function.target().or(default.filter(|_| !function.flag(key::IS_HOST_FUNC)));
-        let has_host = function.target().map_or(function.global_symbol().is_some(), |target| target.host().is_some());
-        Placed {
-            function,
-            target,
-            is_on_device: device::is_kernel(function) || !has_host && called.contains(&function.name),
-        }
-    })
 }

@@ -91,7 +91,7 @@ pub fn run(stages: &[Stage], sources: &Sources, console: &mut Console) -> Outcom
                 tracks.push(Track { names, params, validator, last: stage });
             }
             Some(track) if !unbound.is_empty() => {
-                let what = match stage.pass.ends_with("BindTarget") {
+                let what = match stage.pass.ends_with(crate::driver::table::BIND_TARGET.name) {
                     true => "gives a GPU target to a program that has an unbound access.",
                     false => "leaves an access unbound.",
                 };

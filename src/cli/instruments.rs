@@ -5,6 +5,7 @@ use super::tensors::Inputs;
 use super::watcher::Watcher;
 use super::{Console, Failure, Outcome, Verdict};
 use crate::base::{Code, Diagnostic, Sources, Span, Target, render};
+use crate::driver::table::INSERT_CHECKS;
 use crate::driver::{
     Cut, Fault, Input, Invocation, Language, Pass, Program, Request, Runner, Settings, Stop, Supplied, Validation,
 };
@@ -53,7 +54,7 @@ impl Selection {
         let mut settings = Settings::at_level(self.level);
         self.config.iter().try_for_each(|setting| settings.add(setting))?;
         let (required, mut disabled) = (names(&self.require_pass)?, names(&self.disable_pass)?);
-        disabled.extend(self.unchecked.then_some(CHECKS));
+        disabled.extend(self.unchecked.then_some(INSERT_CHECKS.name));
         if let Some(name) = required.iter().find(|name| disabled.contains(name)) {
             return Err(Failure::usage(format!("{name} is both required and disabled")));
         }
@@ -61,16 +62,14 @@ impl Selection {
     }
 }
 
-const CHECKS: &str = "InsertChecks";
-
 impl Choices {
     /// Whether native code checks what is not proved.
     pub fn has_checks(&self) -> bool {
-        !self.disabled.contains(&CHECKS)
+        !self.disabled.contains(&INSERT_CHECKS.name)
     }
 
     pub fn disable_checks(&mut self) {
-        self.disabled.push(CHECKS);
+        self.disabled.push(INSERT_CHECKS.name);
     }
 
     /// The request for a program in `language`, with `@main` as its entry, that is not for a back end.

@@ -82,7 +82,7 @@ fn lower(
     invocations.extend(steps.into_iter().filter(|step| step.runs).map(|step| step.invocation));
 
     let mut problems = sources.first().map_or(Vec::new(), |file| program.problems(file, Some(&target)));
-    if plan.choices.required.contains(&"DefaultGPUSchedule") {
+    if plan.choices.required.contains(&crate::driver::table::DEFAULT_GPU_SCHEDULE.name) {
         problems.retain(|problem| problem.code != Code::UnboundHostAccess);
     }
     match console.report(sources, &problems) {

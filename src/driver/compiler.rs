@@ -19,7 +19,7 @@ use rayon::prelude::*;
 use std::sync::Arc;
 
 /// The last step of the Relay pipeline, which [`Compiler::lower`] does.
-pub const LOWERING: &str = "LowerTE";
+pub const LOWERING: &str = super::table::LOWER_TE.name;
 /// How many groups are lowered in parallel before those that repeat are dropped.
 const AT_ONCE: usize = 256;
 
@@ -228,7 +228,7 @@ impl Compiler<'_> {
         let mut module = tir::ir::Module { functions: vec![function.clone()], ..Default::default() };
         retarget::run(&mut module, target);
         let mut found = check::tir(&module, &self.custom_files[position], Some(target));
-        if self.request.required.contains(&"DefaultGPUSchedule") {
+        if self.request.required.contains(&super::table::DEFAULT_GPU_SCHEDULE.name) {
             found.retain(|problem| problem.code != Code::UnboundHostAccess);
         }
         let used = |mut problem: Diagnostic| {

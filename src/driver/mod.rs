@@ -1,5 +1,6 @@
 //! Names passes, and runs them.
 
+mod apply;
 mod compare;
 mod compiler;
 mod custom;
@@ -12,13 +13,13 @@ mod plan;
 mod program;
 pub mod python;
 mod request;
-mod rows;
 mod runner;
 mod sample;
-mod table;
+pub mod table;
 mod validate;
 mod validate_kernel;
 
+pub use apply::Pass;
 pub use compare::{Coverage, Tolerance, compare, compare_on};
 pub use compiler::{Callable, Compiler, LOWERING, Unit};
 pub use custom::Custom;
@@ -29,5 +30,4 @@ pub use program::{Language, Program, Purpose};
 pub use request::{Invocation, Settings};
 pub use runner::{Fault, Observer, Runner, Stop, Validation};
 pub use sample::{Given, Input, Results, Sample};
-pub use table::Pass;
 pub use validate::{FUEL, Supplied, Validator};

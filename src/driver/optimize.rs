@@ -3,50 +3,51 @@
 use super::plan::Only::*;
 use super::plan::Step;
 use super::plan::When::*;
+use super::table::*;
 
 /// The passes that leave arithmetic on weights for FoldConstant.
-const CHANGE_WEIGHTS: &[&str] = &[
-    "BackwardFoldScaleAxis",
-    "ForwardFoldScaleAxis",
-    "CombineParallelConv2D",
-    "CombineParallelDense",
-    "CombineParallelBatchMatmul",
-    "AlterOpLayout",
+static CHANGE_WEIGHTS: &[&super::Pass] = &[
+    &BACKWARD_FOLD_SCALE_AXIS,
+    &FORWARD_FOLD_SCALE_AXIS,
+    &COMBINE_PARALLEL_CONV2D,
+    &COMBINE_PARALLEL_DENSE,
+    &COMBINE_PARALLEL_BATCH_MATMUL,
+    &ALTER_OP_LAYOUT,
 ];
 
 #[rustfmt::skip]
-pub(super) const STEPS: &[Step] = &[
-    ("RemoveUnusedFunctions",                    Any, AtLevel),
+pub(super) static STEPS: &[Step] = &[
+    (&REMOVE_UNUSED_FUNCTIONS, "",                   Any, AtLevel),
     // It comes ahead of what changes which values are shared, which decides where a copy may go.
-    ("PlanDevices",                              Any, Needed("every value must have a device")),
-    ("Inline",                                   Any, AtLevel),
-    ("DefuseOps",                                Any, OnRequest),
+    (&PLAN_DEVICES, "",                              Any, Needed("every value must have a device")),
+    (&INLINE, "",                                    Any, AtLevel),
+    (&DEFUSE_OPS, "",                                Any, OnRequest),
     // No later pass looks through a let, or through an annotation. PlanDevices drops those that say nothing new.
-    ("ToGraphNormalForm(keep_captured=True)",    Any, AtLevel),
-    ("PlanDevices",                              Any, After(&["Inline", "DefuseOps", "ToGraphNormalForm"])),
-    ("SimplifyInference(subtract_mean=True)",    Any, AtLevel),
+    (&TO_GRAPH_NORMAL_FORM, "keep_captured=True",    Any, AtLevel),
+    (&PLAN_DEVICES, "",                              Any, After(&[&INLINE, &DEFUSE_OPS, &TO_GRAPH_NORMAL_FORM])),
+    (&SIMPLIFY_INFERENCE, "subtract_mean=True",      Any, AtLevel),
     // The passes that follow know a bias best as an `add`.
-    ("CanonicalizeOps",                          Any, AtLevel),
-    ("ConvertLayout",                            Any, OnRequest),
-    ("EliminateCommonSubexpr",                   Any, AtLevel),
+    (&CANONICALIZE_OPS, "",                          Any, AtLevel),
+    (&CONVERT_LAYOUT, "",                            Any, OnRequest),
+    (&ELIMINATE_COMMON_SUBEXPR, "",                  Any, AtLevel),
     // A scale can be moved only once its values are known.
-    ("FoldConstant",                             Any, AtLevelOrFor(&["BackwardFoldScaleAxis", "ForwardFoldScaleAxis"])),
-    ("BackwardFoldScaleAxis(check_values=True)", Any, AtLevel),
-    ("ForwardFoldScaleAxis(check_values=True)",  Any, AtLevel),
-    ("CombineParallelConv2D",                    Any, AtLevel),
-    ("CombineParallelDense(to_batch=False)",     Any, AtLevel),
-    ("CombineParallelBatchMatmul",               Any, AtLevel),
+    (&FOLD_CONSTANT, "",                             Any, AtLevelOrFor(&[&BACKWARD_FOLD_SCALE_AXIS, &FORWARD_FOLD_SCALE_AXIS])),
+    (&BACKWARD_FOLD_SCALE_AXIS, "check_values=True", Any, AtLevel),
+    (&FORWARD_FOLD_SCALE_AXIS, "check_values=True",  Any, AtLevel),
+    (&COMBINE_PARALLEL_CONV2D, "",                   Any, AtLevel),
+    (&COMBINE_PARALLEL_DENSE, "to_batch=False",      Any, AtLevel),
+    (&COMBINE_PARALLEL_BATCH_MATMUL, "",             Any, AtLevel),
     // It comes after the passes that know only plain layouts.
-    ("AlterOpLayout",                            Cpu, AtLevel),
-    ("FoldConstant",                             Any, After(CHANGE_WEIGHTS)),
+    (&ALTER_OP_LAYOUT, "",                           Cpu, AtLevel),
+    (&FOLD_CONSTANT, "",                             Any, After(CHANGE_WEIGHTS)),
     // It joins the transforms that AlterOpLayout has added with the program's own.
-    ("SimplifyExpr(reassociate_floats=False)",   Any, AtLevel),
+    (&SIMPLIFY_EXPR, "reassociate_floats=False",     Any, AtLevel),
     // It comes after EliminateCommonSubexpr, which would undo it.
-    ("CanonicalizeCast",                         Any, AtLevel),
-    ("FastMath",                                 Any, AtLevel),
-    ("DeadCodeElimination",                      Any, OnRequest),
-    ("ToBasicBlockNormalForm",                   Any, OnRequest),
-    ("PlanDevices",                              Any, Needed("what the passes have added must have a device")),
-    ("FuseOps",                                  Any, Needed("each operator must be in a group, which becomes a kernel")),
-    ("LowerTE",                                  Any, Needed("the back ends take TIR")),
+    (&CANONICALIZE_CAST, "",                         Any, AtLevel),
+    (&FAST_MATH, "",                                 Any, AtLevel),
+    (&DEAD_CODE_ELIMINATION, "",                     Any, OnRequest),
+    (&TO_BASIC_BLOCK_NORMAL_FORM, "",                Any, OnRequest),
+    (&PLAN_DEVICES, "",                              Any, Needed("what the passes have added must have a device")),
+    (&FUSE_OPS, "",                                  Any, Needed("each operator must be in a group, which becomes a kernel")),
+    (&LOWER_TE, "",                                  Any, Needed("the back ends take TIR")),
 ];

@@ -1,23 +1,25 @@
 //! Decides which steps of a pipeline a request runs, and why. The runner and `irc pipeline` both take its answer.
 
-use super::request::OptionValue;
+use super::table::*;
 use super::{Invocation, Language, Pass, Settings, lower, optimize};
 use crate::base::Target;
 use crate::base::target::DeviceKind;
+use crate::relay::passes::KeptOps;
+use crate::tir::passes::annotations::BindTargetOptions;
 
-/// A pass as it would be written, the targets that it is for, and when it runs.
-pub(super) type Step = (&'static str, Only, When);
+/// A pass, its arguments as a user would write them, the targets that it is for, and when it runs.
+pub(super) type Step = (&'static Pass, &'static str, Only, When);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub(super) enum When {
     /// No code can be generated without it, for this reason.
     Needed(&'static str),
     /// From the pass's own level on.
     AtLevel,
     /// From its level on, and whenever one of these passes runs. They do without it if it is disabled.
-    AtLevelOrFor(&'static [&'static str]),
+    AtLevelOrFor(&'static [&'static Pass]),
     /// Only if one of these passes runs, to finish its work.
-    After(&'static [&'static str]),
+    After(&'static [&'static Pass]),
     /// When the result is to be run or built, at every level.
     ForBackEnd,
     OnRequest,
@@ -85,10 +87,10 @@ impl Request<'_> {
         let mut planned: Vec<Planned> = steps.iter().map(|step| self.decide(step)).collect::<Result<_, _>>()?;
         for (index, (.., when)) in steps.iter().enumerate() {
             let (When::AtLevelOrFor(users) | When::After(users)) = when else { continue };
-            let runs = |user: &&&str| planned.iter().any(|step| step.runs && step.invocation.pass.name == **user);
+            let runs = |user: &&&Pass| planned.iter().any(|step| step.runs && step.invocation.pass.is(user));
             let (user, step) = (users.iter().find(runs), &mut planned[index]);
             if let Some(user) = user.filter(|_| !step.runs && !step.invocation.pass.is_among(self.disabled)) {
-                (step.runs, step.reason) = (true, format!("needed by {user}"));
+                (step.runs, step.reason) = (true, format!("needed by {}", user.name));
             }
         }
         for name in self.required {
@@ -109,11 +111,13 @@ impl Request<'_> {
         Ok(planned)
     }
 
-    fn decide(&self, &(written, only, when): &Step) -> Result<Planned, String> {
-        let (text, invocation) = self.invocation(written)?;
-        let Pass { name, level, .. } = *invocation.pass;
-        let (device, is_required) = (self.target.map(Target::device), invocation.pass.is_among(self.required));
+    fn decide(&self, &(pass, arguments, only, when): &Step) -> Result<Planned, String> {
+        let (text, invocation) = self.invocation(pass, arguments)?;
+        let Pass { name, level, .. } = *pass;
+        let (device, is_required) = (self.target.map(Target::device), pass.is_among(self.required));
         let is_for_cpu = device.is_some_and(|device| !device.is_gpu());
+        let lacks_layouts =
+            invocation.options_of(&CONVERT_LAYOUT).is_some_and(|options| options.desired_layouts.is_empty());
         let (runs, reason) = match when {
             _ if only == Only::Cpu && device.is_some_and(DeviceKind::is_gpu) => (false, "only for CPUs".to_owned()),
             _ if only == Only::Gpu && is_for_cpu => (false, "only for GPUs".to_owned()),
@@ -121,26 +125,31 @@ impl Request<'_> {
                 (false, "only for CUDA".to_owned())
             }
             When::Needed(why) if self.disabled.contains(&name) => {
-                let instead = match name {
-                    "FuseOps" => "`--config relay.FuseOps.fuse_opt_level=0` keeps each operator apart",
-                    _ => "`irc run-pass` runs any passes",
+                let instead = match pass.is(&FUSE_OPS) {
+                    true => "`--config relay.FuseOps.fuse_opt_level=0` keeps each operator apart",
+                    false => "`irc run-pass` runs any passes",
                 };
                 return Err(format!("{name} cannot be disabled, because {why}; {instead}"));
             }
             When::Needed(why) => (true, format!("needed for code generation: {why}")),
-            _ if name == "MakePackedAPI" && self.required.contains(&"MakeUnpackedAPI") => {
+            _ if pass.is(&MAKE_PACKED_API) && self.required.contains(&MAKE_UNPACKED_API.name) => {
                 (false, "replaced by MakeUnpackedAPI".to_owned())
             }
-            _ if name == "MakePackedAPI" && device.is_some_and(DeviceKind::is_gpu) => {
-                return self.decide(&(written, only, When::Needed("only a function on the host can launch kernels")));
+            _ if pass.is(&MAKE_PACKED_API) && device.is_some_and(DeviceKind::is_gpu) => {
+                return self.decide(&(
+                    pass,
+                    arguments,
+                    only,
+                    When::Needed("only a function on the host can launch kernels"),
+                ));
             }
-            _ if invocation.pass.is_among(self.disabled) => (false, "disabled".to_owned()),
+            _ if pass.is_among(self.disabled) => (false, "disabled".to_owned()),
             When::After(_) => (false, "no pass leaves it anything to do here".to_owned()),
-            _ if is_required && name == "ConvertLayout" && invocation.options.table("desired_layouts").is_empty() => {
+            _ if is_required && lacks_layouts => {
                 (false, "given no layouts; set them with `--config relay.ConvertLayout.desired_layouts=...`".to_owned())
             }
             _ if is_required => (true, "required".to_owned()),
-            _ if name == "MakePackedAPI" && self.is_for_back_end && is_for_cpu => {
+            _ if pass.is(&MAKE_PACKED_API) && self.is_for_back_end && is_for_cpu => {
                 (false, "left out of a CPU build, whose callers pass plain pointers".to_owned())
             }
             When::ForBackEnd if self.is_for_back_end => (true, "native code is checked".to_owned()),
@@ -153,36 +162,31 @@ impl Request<'_> {
     }
 
     /// A step with the options that come from the request, and its text.
-    fn invocation(&self, text: &str) -> Result<(String, Invocation), String> {
+    fn invocation(&self, pass: &Pass, arguments: &str) -> Result<(String, Invocation), String> {
         let target = self.target.cloned().unwrap_or_else(Target::llvm);
-        if text == "BindTarget" {
-            return Ok((text.to_owned(), Invocation::bind_target(target)?));
+        if pass.is(&BIND_TARGET) {
+            return Ok((pass.name.to_owned(), Invocation::new(&BIND_TARGET, BindTargetOptions { target, host: None })));
         }
-        let mut invocation = Invocation::parse_list(text, self.settings)?.remove(0);
-        let (options, mut text) = (&mut invocation.options, text.to_owned());
-        match invocation.pass.name {
-            "RemoveUnusedFunctions" => {
-                options.set("entry_functions", OptionValue::Strings(vec![self.entry.to_owned()]))
-            }
-            "PlanDevices" => {
-                let others = TARGETS.iter().filter_map(|name| Target::parse(name).ok());
-                let targets = options.targets("targets").iter().cloned().chain(others).collect();
-                options.set("targets", OptionValue::Targets(targets));
-                options.set("default", OptionValue::Targets(vec![target.without_host()]));
-            }
-            "AlterOpLayout" => options.set("target", OptionValue::Targets(vec![target])),
-            "FuseOps" => {
-                options.level = self.level.max(self.required.contains(&"FuseOps").into());
-                text += &format!("(fuse_opt_level={})", options.level("fuse_opt_level"));
-            }
-            _ => {}
+        // A required pass that reads the level does at least the work of level 1.
+        let settings = self.settings.with_level(self.level.max(pass.is_among(self.required).into()));
+        let mut invocation = Invocation::parse_list(&format!("{}({arguments})", pass.name), &settings)?.remove(0);
+        let mut shown: Vec<String> = (!arguments.is_empty()).then(|| arguments.to_owned()).into_iter().collect();
+        if let Some(options) = invocation.options_of_mut(&REMOVE_UNUSED_FUNCTIONS) {
+            options.entry_functions = vec![self.entry.to_owned()];
+        } else if let Some(options) = invocation.options_of_mut(&PLAN_DEVICES) {
+            options.targets.extend(TARGETS.iter().filter_map(|name| Target::parse(name).ok()));
+            options.default = Some(target.without_host());
+        } else if let Some(options) = invocation.options_of_mut(&ALTER_OP_LAYOUT) {
+            options.target = target;
+        } else if let Some(options) = invocation.options_of(&FUSE_OPS) {
+            shown.push(format!("fuse_opt_level={}", options.fuse_opt_level.0));
         }
-        if !self.kept_ops.is_empty() && invocation.pass.options.iter().any(|option| option.name == "keep") {
-            let kept = [options.strings("keep"), self.kept_ops].concat();
-            let start = text.strip_suffix(')').map_or(format!("{text}("), |open| format!("{open}, "));
-            text = format!("{start}keep={kept:?})").replace('"', "'");
-            options.set("keep", OptionValue::Strings(kept));
+        let keep = invocation.options.fields().into_iter().find_map(|field| field.downcast_mut());
+        if let Some(KeptOps(kept)) = keep.filter(|_| !self.kept_ops.is_empty()) {
+            kept.extend_from_slice(self.kept_ops);
+            shown.push(format!("keep={kept:?}").replace('"', "'"));
         }
+        let text = if shown.is_empty() { pass.name.to_owned() } else { format!("{}({})", pass.name, shown.join(", ")) };
         Ok((text, invocation))
     }
 }

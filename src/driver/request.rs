@@ -1,86 +1,24 @@
 //! Reads what the user asks for: `Pass(option=value)`, and `--config` settings.
 
-use super::table::{OptionKind, Pass, PassOption};
-use crate::base::Target;
+use super::apply::Apply;
+use super::{Pass, table};
+use crate::base::pass::{AnyOptions, OptionSpec, Options, PassOver, Run, Written};
 use crate::base::text::{count, listed, nearest};
 use irc_grammar::python::{self as py, ExprId, ExprKind, Tree, UnaryOp, literal};
 use serde_json::Value as Json;
+use std::any::Any;
 
 /// A pass with its options.
 #[derive(Clone)]
 pub struct Invocation {
     pub pass: &'static Pass,
-    pub(super) options: Options,
-}
-
-/// The value of each of a pass's options.
-#[derive(Clone, Default)]
-pub struct Options {
-    values: Vec<(&'static str, OptionValue)>,
-    /// The `-O` level.
-    pub(super) level: u8,
-}
-
-#[derive(Clone)]
-pub(super) enum OptionValue {
-    None,
-    Bool(bool),
-    Count(usize),
-    Targets(Vec<Target>),
-    Strings(Vec<String>),
-    Table(Vec<(String, Vec<String>)>),
-}
-
-impl Options {
-    fn get(&self, name: &str) -> Option<&OptionValue> {
-        self.values.iter().rfind(|(known, _)| *known == name).map(|(_, value)| value)
-    }
-
-    pub(super) fn set(&mut self, name: &'static str, value: OptionValue) {
-        self.values.push((name, value));
-    }
-
-    pub fn level(&self, name: &str) -> usize {
-        if let Some(OptionValue::Count(level)) = self.get(name) { *level } else { self.level.into() }
-    }
-
-    pub fn table(&self, name: &str) -> &[(String, Vec<String>)] {
-        if let Some(OptionValue::Table(table)) = self.get(name) { table } else { &[] }
-    }
-
-    pub fn flag(&self, name: &str) -> bool {
-        matches!(self.get(name), Some(OptionValue::Bool(true)))
-    }
-
-    /// For an option that may be `None`.
-    pub fn optional_flag(&self, name: &str) -> Option<bool> {
-        if let Some(OptionValue::Bool(flag)) = self.get(name) { Some(*flag) } else { None }
-    }
-
-    pub fn count(&self, name: &str) -> usize {
-        if let Some(OptionValue::Count(count)) = self.get(name) { *count } else { 0 }
-    }
-
-    pub fn choice(&self, name: &str) -> &str {
-        self.strings(name).first().map_or("", String::as_str)
-    }
-
-    pub fn target(&self, name: &str) -> Option<&Target> {
-        self.targets(name).first()
-    }
-
-    pub fn targets(&self, name: &str) -> &[Target] {
-        if let Some(OptionValue::Targets(targets)) = self.get(name) { targets } else { &[] }
-    }
-
-    pub fn strings(&self, name: &str) -> &[String] {
-        if let Some(OptionValue::Strings(strings)) = self.get(name) { strings } else { &[] }
-    }
+    pub(super) options: Box<dyn AnyOptions>,
 }
 
 /// Options that hold for every run of their pass. TVM's key for one is `tir.Pass.option` or `relay.Pass.option`.
+#[derive(Clone)]
 pub struct Settings {
-    values: Vec<(&'static str, &'static str, OptionValue)>,
+    values: Vec<(&'static str, &'static str, Json)>,
     /// The `-O` level, for the passes that read it.
     level: u8,
 }
@@ -94,6 +32,11 @@ impl Default for Settings {
 impl Settings {
     pub fn at_level(level: u8) -> Settings {
         Settings { values: Vec::new(), level }
+    }
+
+    /// The same settings at another `-O` level.
+    pub(super) fn with_level(&self, level: u8) -> Settings {
+        Settings { level, ..self.clone() }
     }
 
     /// Reads `key=value`.
@@ -116,8 +59,10 @@ impl Settings {
             ));
         }
         // A key that names no pass can belong to several.
+        let value = read_value(value);
         for (_, pass, option) in chosen {
-            self.values.push((pass.name, option.name, option.convert(&read_value(value))?));
+            (option.check)(&value)?;
+            self.values.push((pass.name, option.name, value.clone()));
         }
         Ok(())
     }
@@ -131,6 +76,10 @@ fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>,
 }
 
 impl Pass {
+    pub fn all() -> impl Iterator<Item = &'static Pass> {
+        table::ALL.iter().copied()
+    }
+
     /// The pass with this name, which may have a prefix such as `tir.transform.`.
     pub fn named(written: &str) -> Result<&'static Pass, String> {
         const PREFIXES: [&str; 6] = ["tvm", "tir", "tirx", "s_tir", "relay", "transform"];
@@ -142,73 +91,28 @@ impl Pass {
         found.ok_or_else(|| unknown("pass", name, Pass::all().map(|pass| pass.name), "`irc passes` lists them"))
     }
 
-    pub fn config_key(&self, option: &PassOption) -> String {
-        /// The options whose key in TVM does not name their pass.
-        const FLAT: [&str; 2] = ["enable_buffer_level_predication", "merge_static_smem"];
-        let language = self.language().extension();
-        match option.name {
-            name if FLAT.contains(&name) => format!("{language}.{name}"),
-            name => format!("{language}.{}.{name}", self.name),
-        }
-    }
-}
-
-/// A list of strings, or one alone.
-fn words(value: &Json) -> Option<Vec<String>> {
-    let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-    items.iter().map(|item| item.as_str().map(str::to_owned)).collect()
-}
-
-impl PassOption {
-    fn convert(&self, value: &Json) -> Result<OptionValue, String> {
-        let wrong = |wanted: &str| Err(format!("`{}` must be {wanted}, not {value}", self.name));
-        let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-        let target = |item: &Json| match item {
-            Json::String(text) => Target::parse(text),
-            Json::Object(dict) => Target::from_dict(dict.clone()),
-            _ => Err(format!("`{}` must be a target, such as 'cuda', not {item}", self.name)),
-        };
-        match (self.kind, value) {
-            (_, Json::Null) if self.default == Some("None") => Ok(OptionValue::None),
-            (OptionKind::Bool, Json::Bool(flag)) => Ok(OptionValue::Bool(*flag)),
-            (OptionKind::Bool, _) if matches!(value.as_i64(), Some(0 | 1)) => Ok(OptionValue::Bool(value == 1)),
-            (OptionKind::Bool, _) => wrong("True or False"),
-            (OptionKind::Level, _) if *value == -1 => Ok(OptionValue::None),
-            (OptionKind::Count | OptionKind::Level, _) => {
-                match value.as_u64().and_then(|count| usize::try_from(count).ok()) {
-                    Some(count) => Ok(OptionValue::Count(count)),
-                    None => wrong("a whole number that is not negative"),
-                }
-            }
-            (OptionKind::Choice(words), _) => match value.as_str().filter(|word| words.contains(word)) {
-                Some(word) => Ok(OptionValue::Strings(vec![word.to_owned()])),
-                None => wrong(&listed(words.iter().copied(), "or")),
-            },
-            (OptionKind::Targets, _) => items.iter().map(target).collect::<Result<_, _>>().map(OptionValue::Targets),
-            (OptionKind::Target, _) => Ok(OptionValue::Targets(vec![target(value)?])),
-            (OptionKind::Strings, _) => {
-                words(value).map_or(wrong("a list of names"), |words| Ok(OptionValue::Strings(words)))
-            }
-            (OptionKind::Table, _) => {
-                let entry = |(name, value): (&String, &Json)| Some((name.clone(), words(value)?));
-                match value.as_object().and_then(|entries| entries.iter().map(entry).collect()) {
-                    Some(table) => Ok(OptionValue::Table(table)),
-                    None => wrong("a dictionary of lists, such as {'nn.conv2d': ['NHWC', 'default']}"),
-                }
-            }
-        }
+    pub fn config_key(&self, option: &OptionSpec) -> String {
+        let regular = || format!("{}.{}.{}", self.language().extension(), self.name, option.name);
+        option.key.map_or_else(regular, str::to_owned)
     }
 }
 
 impl Invocation {
-    pub(super) fn bind_target(target: Target) -> Result<Invocation, String> {
-        let options = Options { values: vec![("target", OptionValue::Targets(vec![target]))], level: 0 };
-        Ok(Invocation { pass: Pass::named("BindTarget")?, options })
+    pub fn new<T, O: Options>(pass: &'static PassOver<T, O>, options: O) -> Invocation
+    where
+        Run<T, O>: Apply,
+    {
+        Invocation { pass, options: Box::new(options) }
     }
 
-    /// The storage scope that this inserts barriers for.
-    pub(super) fn synchronized_scope(&self) -> Option<&str> {
-        (self.pass.name == "ThreadSync").then(|| self.options.choice("storage_scope"))
+    /// The options, if this is an invocation of `pass`.
+    pub fn options_of<T, O: Options>(&self, pass: &PassOver<T, O>) -> Option<&O> {
+        (&*self.options as &dyn Any).downcast_ref().filter(|_| self.pass.is(pass))
+    }
+
+    /// The options to change, if this is an invocation of `pass`.
+    pub fn options_of_mut<T, O: Options>(&mut self, pass: &PassOver<T, O>) -> Option<&mut O> {
+        (&mut *self.options as &mut dyn Any).downcast_mut().filter(|_| self.pass.is(pass))
     }
 
     /// Reads `A, B(option=value)`.
@@ -226,7 +130,7 @@ impl Invocation {
             _ => (id, &[][..]),
         };
         let pass = Pass::named(tree.text(callee))?;
-        let mut options = Options { values: Vec::new(), level: settings.level };
+        let mut given: Vec<(&str, Json)> = Vec::new();
         for (position, &arg) in args.iter().enumerate() {
             let names = || pass.options.iter().map(|option| option.name);
             let (option, value) = match tree[arg].kind {
@@ -247,24 +151,25 @@ impl Invocation {
                     arg,
                 ),
             };
-            if options.get(option.name).is_some() {
+            if given.iter().any(|(name, _)| *name == option.name) {
                 return Err(format!("`{}` is given twice", option.name));
             }
             let value = constant(tree, value, 0)
                 .ok_or_else(|| format!("`{}` is not a constant: put it in quotes", tree.text(value)))?;
-            options.set(option.name, option.convert(&value)?);
+            (option.check)(&value)?;
+            given.push((option.name, value));
         }
-        for option in pass.options {
+        let value_of = |option: &OptionSpec| {
+            let given = given.iter().find(|(name, _)| *name == option.name);
             let set = settings.values.iter().rfind(|(owner, name, _)| (*owner, *name) == (pass.name, option.name));
-            let value = match (options.get(option.name), set, option.default) {
-                (Some(_), ..) => continue,
-                (_, Some((.., value)), _) => value.clone(),
-                (.., Some(default)) => option.convert(&read_value(default))?,
-                _ => return Err(format!("{0} needs the option `{1}`: write `{0}({1}=...)`", pass.name, option.name)),
-            };
-            options.set(option.name, value);
-        }
-        Ok(Invocation { pass, options })
+            match (given, set, option.default) {
+                (Some((_, value)), ..) | (_, Some((.., value)), _) => Ok(value.clone()),
+                (.., Some(default)) => Ok(read_value(default)),
+                _ => Err(format!("{0} needs the option `{1}`: write `{0}({1}=...)`", pass.name, option.name)),
+            }
+        };
+        let values: Vec<Json> = pass.options.iter().map(value_of).collect::<Result<_, _>>()?;
+        Ok(Invocation { pass, options: (pass.read_options)(&Written { values: &values, level: settings.level })? })
     }
 }
 
@@ -306,4 +211,28 @@ fn constant(tree: &Tree, id: ExprId, depth: usize) -> Option<Json> {
         }
         _ => return None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_default_has_the_type_of_its_option() {
+        for option in Pass::all().flat_map(|pass| pass.options) {
+            let checked = option.default.map_or(Ok(()), |default| (option.check)(&read_value(default)));
+            assert_eq!(checked, Ok(()));
+        }
+    }
+
+    #[test]
+    fn an_argument_outranks_a_setting_which_outranks_the_default() {
+        let mut settings = Settings::default();
+        settings.add("tir.UnrollLoop.auto_max_step=5").unwrap();
+        settings.add("tir.UnrollLoop.auto_max_extent=6").unwrap();
+        let invocation = Invocation::parse_list("UnrollLoop(7)", &settings).unwrap().remove(0);
+        let options = invocation.options_of(&table::UNROLL_LOOP).unwrap();
+        assert_eq!((options.auto_max_step, options.auto_max_extent, options.auto_max_depth), (7, 6, 8));
+        assert!(invocation.options_of(&table::SIMPLIFY).is_none());
+    }
 }

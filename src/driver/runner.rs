@@ -1,12 +1,9 @@
 //! Runs passes in order, and verifies the program after each.
 
-use super::table::{Pass, Run};
 use super::validate::{Supplied, Validator};
-use super::{Invocation, Program};
+use super::{Invocation, Pass, Program};
 use crate::base::{Diagnostic, diagnostic};
 use crate::tir::analysis::verify;
-use crate::tir::parallel;
-use crate::tir::prefetch;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
@@ -97,7 +94,7 @@ impl Runner<'_> {
             Vec::new()
         };
         let (start, mut found) = (Instant::now(), Vec::new());
-        let outcome = catch_unwind(AssertUnwindSafe(|| apply(invocation, program, &mut found)));
+        let outcome = catch_unwind(AssertUnwindSafe(|| pass.run.apply(program, &*invocation.options, &mut found)));
         let took = start.elapsed();
         let fault = |what: String| Stop::Fault(Fault { pass: pass.name, what });
         outcome.map_err(|panic| fault(format!("failed: {}", crate::base::text::panic_message(&*panic))))?;
@@ -145,47 +142,30 @@ impl Runner<'_> {
     }
 }
 
-fn apply(invocation: &Invocation, program: &mut Program, diagnostics: &mut Vec<Diagnostic>) {
-    let Invocation { pass, options } = invocation;
-    match (pass.run, program) {
-        (Run::Relay(run), Program::Relay(module)) => run(module, options, diagnostics),
-        (Run::Relay(_), Program::Tir(_)) | (_, Program::Relay(_)) => {}
-        (Run::Module(run), Program::Tir(module)) => run(module, options, diagnostics),
-        (Run::Function(run), Program::Tir(module)) => {
-            let is_parallel = parallel::is_worthwhile(module.functions.iter());
-            let count = module.functions.len();
-            let found = parallel::map(module.functions.iter_mut().collect(), is_parallel, |function| {
-                prefetch::function(function, count);
-                let mut found = Vec::new();
-                run(function, options, &mut found);
-                found
-            });
-            diagnostics.extend(found.into_iter().flatten());
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::base::Sources;
+    use crate::base::pass::{NoOptions, PassOver, Run};
+    use crate::driver::table::THREAD_SYNC;
     use crate::driver::{Language, Purpose};
+    use crate::tir::ir::Function;
 
-    fn run_faulty(run: Run) -> (Stop, Vec<Diagnostic>) {
+    fn run_faulty(run: Run<Function, NoOptions>) -> (Stop, Vec<Diagnostic>) {
         let file = Sources::default().add(
             "f.tir",
             "@T.prim_func\ndef f(A: T.Buffer((2, 3), 'int32'), n: T.int32):\n    A[1, 1] = n\n    A[1, 2] = 70\n",
         );
         let (mut program, mut diagnostics) = Program::read(&file, Language::Tir, Purpose::Transform);
-        let pass = Box::leak(Box::new(Pass { name: "Faulty", run, ..*Pass::named("SkipAssert").unwrap() }));
+        let pass = Box::leak(Box::new(PassOver::new("Faulty", "", run)));
         let mut runner =
             Runner { verify: true, validation: Validation::On, observer: &mut (), diagnostics: &mut diagnostics };
-        (runner.run(&mut program, &[Invocation { pass, options: Default::default() }]).unwrap_err(), diagnostics)
+        (runner.run(&mut program, &[Invocation::new(pass, NoOptions {})]).unwrap_err(), diagnostics)
     }
 
     #[test]
     fn a_pass_that_breaks_the_program_is_named() {
-        let (stop, diagnostics) = run_faulty(Run::Function(|function, _, _| function.params.truncate(1)));
+        let (stop, diagnostics) = run_faulty(|function, _, _| function.params.truncate(1));
         assert!(matches!(stop, Stop::Fault(Fault { pass: "Faulty", .. })));
         assert_eq!(diagnostics[0].message, "nothing gives `n` a value here");
         assert!(!diagnostics[0].span.is_none());
@@ -193,7 +173,7 @@ mod tests {
 
     #[test]
     fn a_pass_that_changes_a_result_is_named_with_the_element() {
-        let (stop, _) = run_faulty(Run::Function(|function, _, _| function.body = function.body[0].clone().into()));
+        let (stop, _) = run_faulty(|function, _, _| function.body = function.body[0].clone().into());
         let Stop::Fault(Fault { pass: "Faulty", what }) = stop else { panic!("the pass is not named") };
         assert!(what.starts_with("changed a result of `f`: `A[1, 2]` was 70 and is now "), "{what}");
     }
@@ -203,7 +183,7 @@ mod tests {
         let text = "@T.prim_func\ndef f(A: T.Buffer((8,), 'int32')):\n    t = T.launch_thread('threadIdx.x', 8)\n    \
             S = T.decl_buffer((8,), 'int32', scope='shared')\n    S[t] = A[t]\n    A[t] = S[7 - t]\n";
         let real = Invocation::parse_list("ThreadSync('shared')", &Default::default()).unwrap().remove(0);
-        let idle = Box::leak(Box::new(Pass { run: Run::Function(|_, _, _| {}), ..*real.pass }));
+        let idle = Box::leak(Box::new(PassOver::<Function, _> { run: |_, _, _| {}, ..THREAD_SYNC }));
         let [real, idle] = [real.clone(), Invocation { pass: idle, ..real }].map(|invocation| {
             let file = Sources::default().add("f.tir", text);
             let (mut program, mut diagnostics) = Program::read(&file, Language::Tir, Purpose::Transform);
@@ -216,7 +196,7 @@ mod tests {
 
     #[test]
     fn a_pass_that_panics_is_named() {
-        let (stop, _) = run_faulty(Run::Module(|_, _, _| panic!("on purpose")));
+        let (stop, _) = run_faulty(|_, _, _| panic!("on purpose"));
         assert!(matches!(stop, Stop::Fault(Fault { pass: "Faulty", what }) if what.contains("on purpose")));
     }
 }

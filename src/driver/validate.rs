@@ -1,6 +1,7 @@
 //! Runs a program on the same inputs before and after each pass, and compares the results.
 
 use super::compare::{Coverage, Tolerance, compare_on};
+use super::table::THREAD_SYNC;
 use super::{Given, Invocation, Program, Results, Sample};
 use crate::base::{Code, Diagnostic, Span};
 use crate::interp::tir;
@@ -197,7 +198,8 @@ impl Validator {
         program: &Program,
         notes: &mut Vec<Diagnostic>,
     ) -> Result<(), String> {
-        let (pass, scope) = (invocation.pass, invocation.synchronized_scope());
+        let (pass, scope) =
+            (invocation.pass, invocation.options_of(&THREAD_SYNC).map(|options| options.storage_scope.0));
         match scope {
             Some(scope) => self.synchronize(scope, notes),
             None if self.last.difference(program).is_none() => return Ok(()),

@@ -3,10 +3,9 @@
 use super::describe::var_type;
 use super::{Document, Names, Sort};
 use crate::base::{Span, with_stack};
-use crate::check;
 use crate::relay::ir::{Module as RelayModule, Node};
 use crate::relay::parse::Meaning as RelayMeaning;
-use crate::tir::analysis::device::{enters_device, marked_target, threads};
+use crate::tir::analysis::device::{self, enters_device, marked_target, threads};
 use crate::tir::ir::*;
 use crate::tir::parse::Meaning;
 use crate::tir::print;
@@ -53,7 +52,7 @@ fn values_of(var: &Var, stmt: &Stmt) -> Option<String> {
 }
 
 /// Where the last statement of `path` runs.
-fn place(placed: &check::Placed, path: &[&Stmt]) -> Option<String> {
+fn place(placed: &device::Placed, path: &[&Stmt]) -> Option<String> {
     let kernel = path.iter().position(|stmt| enters_device(stmt) || marked_target(stmt).is_some());
     let target = path.iter().rev().find_map(|stmt| marked_target(stmt)).or(placed.target);
     let whole = match kernel {
@@ -101,7 +100,7 @@ impl Document {
     /// The values of the name at `span`, and where its line runs.
     fn about_tir(&self, module: &Module, meaning: &Meaning, span: Span) -> Vec<String> {
         let mut path = Vec::new();
-        let mut functions = check::place(module, self.target.as_ref());
+        let mut functions = device::place(module, self.target.as_ref());
         let found = functions.find(|placed| path_to(&placed.function.body, span.start as usize, &mut path));
         let Some(placed) = found else { return Vec::new() };
         let values = match meaning {

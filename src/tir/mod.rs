@@ -14,7 +14,6 @@ pub mod jumps;
 pub mod parallel;
 pub mod parse;
 pub mod passes;
-pub mod prefetch;
 pub mod print;
 pub mod rewrite;
 pub mod substitute;

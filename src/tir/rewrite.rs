@@ -8,7 +8,6 @@ use super::build;
 use super::builtins::Intrinsic;
 use super::context::{Context, Fact, branch_of};
 use super::ir::*;
-use super::prefetch;
 use crate::base::with_stack;
 use std::sync::Arc;
 
@@ -96,7 +95,7 @@ pub fn rewrite_function(r: &mut impl Rewrite, function: &mut Function) {
 pub fn rewrite_body(r: &mut impl Rewrite, body: &Body) -> Body {
     let mut out = BodyBuilder::default();
     enter(r);
-    with_stack(|| prefetch::statements(body).for_each(|stmt| r.stmt(stmt, &mut out)));
+    with_stack(|| body.iter().for_each(|stmt| r.stmt(stmt, &mut out)));
     leave(r);
     let new = out.finish();
     let unchanged = new.len() == body.len() && new.iter().zip(body.iter()).all(|(a, b)| a.same(b));

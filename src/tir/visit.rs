@@ -5,7 +5,6 @@
 
 use super::context::{Context, Fact, branch_of};
 use super::ir::*;
-use super::prefetch;
 use crate::base::{Span, with_stack};
 
 pub trait Visit: Sized {
@@ -91,7 +90,7 @@ pub fn walk_function(v: &mut impl Visit, function: &Function) {
 
 pub fn walk_body(v: &mut impl Visit, body: &Body) {
     enter(v);
-    with_stack(|| prefetch::statements(body).for_each(|stmt| v.stmt(stmt)));
+    with_stack(|| body.iter().for_each(|stmt| v.stmt(stmt)));
     leave(v);
 }
 

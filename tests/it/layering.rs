@@ -17,7 +17,6 @@ const LAYERS: &[&[&str]] = &[
         "tir::substitute",
         "tir::jumps",
         "tir::parallel",
-        "tir::prefetch",
         "tir::mod",
     ],
     &["arith", "tir::extents", "tir::dialect", "tir::equal", "tir::print"],

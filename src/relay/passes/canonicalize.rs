@@ -1,8 +1,38 @@
 //! CanonicalizeOps, CanonicalizeCast and FastMath: each gives single calls another form.
 
+use super::KeptOps;
 use super::build::{self, Applied, Builder};
+use crate::base::pass::{Pass, PassOver, options};
 use crate::relay::ir::*;
 use crate::relay::ops::Pattern;
+
+options! {
+    pub struct Options {
+        /// The operators whose calls are left as they are.
+        keep: KeptOps = "[]",
+    }
+}
+
+pub static CANONICALIZE_OPS: PassOver<Module, Options> = Pass {
+    level: 3,
+    ..Pass::new("CanonicalizeOps", "Writes `nn.bias_add` as `add`.", |module, options, _| ops(module, &options.keep.0))
+};
+
+pub static CANONICALIZE_CAST: PassOver<Module> = Pass {
+    level: 3,
+    details: "Each copy can then be fused with its user, so that only the narrow tensor is stored.",
+    ..Pass::new("CanonicalizeCast", "Repeats a widening cast for each elementwise user.", |module, _, _| casts(module))
+};
+
+pub static FAST_MATH: PassOver<Module, Options> = Pass {
+    level: 4,
+    changes_floats: true,
+    ..Pass::new(
+        "FastMath",
+        "Uses the `fast_` forms of `exp`, `erf`, `tanh` and `nn.softmax`, which a back end may approximate.",
+        |module, options, _| fast_math(module, &options.keep.0),
+    )
+};
 
 pub fn ops(module: &mut Module, keep: &[String]) {
     build::rewrite(module, keep, |build, call, _| {

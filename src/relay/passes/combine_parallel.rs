@@ -2,7 +2,9 @@
 //!
 //! The elementwise operators that every branch applies next are combined too, and then the result is cut apart.
 
+use super::KeptOps;
 use super::build::{self, Applied, Builder, int, ints, text};
+use crate::base::pass::{Pass, PassOver, options};
 use crate::relay::ir::*;
 use crate::relay::ops::broadcast::Broadcast;
 use crate::relay::ops::layout::Layout;
@@ -10,11 +12,70 @@ use crate::relay::ops::{self, AttrValue, Pattern};
 use crate::relay::schedule::Schedule;
 use indexmap::IndexMap;
 
+options! {
+    pub struct Options {
+        /// The fewest calls that are combined.
+        min_num_branches: usize = "3",
+        /// The operators whose calls are left as they are.
+        keep: KeptOps = "[]",
+    }
+}
+
+const DETAILS: &str = "The calls must have static shapes and the same attributes, and be in the same branch of the \
+    program. Elementwise operators that follow every one of them are combined too. At most 64 calls become one.";
+
+pub static COMBINE_PARALLEL_CONV2D: PassOver<Module, Options> = Pass {
+    level: 4,
+    details: DETAILS,
+    changes_floats: true,
+    ..Pass::new(
+        "CombineParallelConv2D",
+        "Makes one convolution of those that share their data.",
+        |module, options, _| run(module, Combine::Conv2d, options.min_num_branches, &options.keep),
+    )
+};
+
+options! {
+    pub struct DenseOptions {
+        /// The fewest calls that are combined.
+        min_num_branches: usize = "3",
+        /// Makes an `nn.batch_matmul` of layers with equal shapes, instead of one wider layer.
+        to_batch: bool = "True",
+        /// The operators whose calls are left as they are.
+        keep: KeptOps = "[]",
+    }
+}
+
+pub static COMBINE_PARALLEL_DENSE: PassOver<Module, DenseOptions> = Pass {
+    level: 4,
+    details: DETAILS,
+    changes_floats: true,
+    ..Pass::new(
+        "CombineParallelDense",
+        "Makes one product of the dense layers that share their data.",
+        |module, options, _| {
+            let how = if options.to_batch { Combine::DenseToBatch } else { Combine::Dense };
+            run(module, how, options.min_num_branches, &options.keep);
+        },
+    )
+};
+
+pub static COMBINE_PARALLEL_BATCH_MATMUL: PassOver<Module, Options> = Pass {
+    level: 4,
+    details: DETAILS,
+    changes_floats: true,
+    ..Pass::new(
+        "CombineParallelBatchMatmul",
+        "Makes one `nn.batch_matmul` of those that share their first operand.",
+        |module, options, _| run(module, Combine::BatchMatmul, options.min_num_branches, &options.keep),
+    )
+};
+
 /// The most calls that become one. Its kernel takes a tensor from each, for the weight and for every later operand.
 const MAX_BRANCHES: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Combine {
+enum Combine {
     Conv2d,
     /// Into a wider dense layer.
     Dense,
@@ -24,7 +85,7 @@ pub enum Combine {
 }
 
 impl Combine {
-    pub fn op(self) -> &'static str {
+    fn op(self) -> &'static str {
         match self {
             Combine::Conv2d => "nn.conv2d",
             Combine::Dense | Combine::DenseToBatch => "nn.dense",
@@ -63,7 +124,10 @@ fn sizes(graph: &Graph, id: Id) -> Option<Vec<usize>> {
     graph[id].ty.as_tensor()?.sizes().filter(|sizes| !sizes.contains(&0))
 }
 
-pub fn run(module: &mut Module, how: Combine, least: usize) {
+fn run(module: &mut Module, how: Combine, least: usize, keep: &KeptOps) {
+    if keep.0.iter().any(|name| name == how.op()) {
+        return;
+    }
     build::edit(module, |old, free, build| {
         let Ok(schedule) = Schedule::of(old) else { return };
         let (uses, newest) = (old.use_counts(), newest_sources(old));

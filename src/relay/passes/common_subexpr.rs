@@ -2,10 +2,19 @@
 
 use super::build;
 use crate::base::Diagnostic;
+use crate::base::pass::{Pass, PassOver};
 use crate::relay::effects::Effects;
 use crate::relay::ir::*;
 use crate::relay::schedule::Schedule;
 use rustc_hash::FxHashMap;
+
+pub static ELIMINATE_COMMON_SUBEXPR: PassOver<Module> = Pass {
+    level: 3,
+    details: "Calls on different devices, or in branches of which neither holds the other, stay apart.",
+    ..Pass::new("EliminateCommonSubexpr", "Computes equal calls once.", |module, _, diagnostics| {
+        diagnostics.extend(run(module).err())
+    })
+};
 
 pub fn run(module: &mut Module) -> Result<(), Diagnostic> {
     let effects = Effects::of(module);

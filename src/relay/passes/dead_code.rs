@@ -1,9 +1,42 @@
 //! DeadCodeElimination and ToGraphNormalForm: both take away lets, and keep those that have effects.
 
 use crate::base::Diagnostic;
+use crate::base::pass::{Pass, PassOver, options};
 use crate::relay::effects::Effects;
 use crate::relay::ir::*;
 use crate::relay::schedule::Schedule;
+
+options! {
+    pub struct EliminationOptions {
+        /// Also replaces a variable that is used once with its value.
+        inline_once: bool = "False",
+    }
+}
+
+pub static DEAD_CODE_ELIMINATION: PassOver<Module, EliminationOptions> = Pass {
+    level: 1,
+    details: "A let whose value may touch a reference or a stateful operator is kept.",
+    ..Pass::new("DeadCodeElimination", "Removes the lets that nothing uses.", |module, options, diagnostics| {
+        let inline = if options.inline_once { Inline::UsedOnce } else { Inline::None };
+        diagnostics.extend(run(module, inline).err());
+    })
+};
+
+options! {
+    pub struct GraphFormOptions {
+        /// Also keeps a let that a closure uses, so that its value is not computed at every call.
+        keep_captured: bool = "False",
+    }
+}
+
+pub static TO_GRAPH_NORMAL_FORM: PassOver<Module, GraphFormOptions> = Pass {
+    level: 1,
+    details: "A let stays if it is recursive or its value has an effect.",
+    ..Pass::new("ToGraphNormalForm", "Replaces lets with their values.", |module, options, diagnostics| {
+        let inline = if options.keep_captured { Inline::Uncaptured } else { Inline::All };
+        diagnostics.extend(run(module, inline).err());
+    })
+};
 
 /// Which of the lets that are used to replace with their values.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -1,9 +1,16 @@
 //! DefuseOps: replaces each call to a fused group with the group's operators.
 
 use super::build;
+use crate::base::pass::{Pass, PassOver};
 use crate::relay::effects::Effects;
 use crate::relay::ir::*;
 use rustc_hash::FxHashMap;
+
+pub static DEFUSE_OPS: PassOver<Module> = Pass {
+    level: 3,
+    details: "A call whose arguments have effects is left, since those must keep their order.",
+    ..Pass::new("DefuseOps", "Replaces each fused group with its operators.", |module, _, _| run(module))
+};
 
 /// The most nodes that are copied out of groups. One group may be called many times.
 const MAX_COPIED: usize = 1 << 22;

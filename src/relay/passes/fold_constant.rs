@@ -1,5 +1,6 @@
 //! FoldConstant: computes what does not depend on the program's inputs.
 
+use crate::base::pass::{Pass, PassOver};
 use crate::base::scalar::Scalar;
 use crate::base::{Diagnostic, Tensor};
 use crate::interp::relay::missing_values;
@@ -7,6 +8,18 @@ use crate::relay::effects::Effects;
 use crate::relay::ir::*;
 use crate::relay::ops::{Attrs, Data, Op};
 use crate::relay::ty::{TensorType, Type};
+
+pub static FOLD_CONSTANT: PassOver<Module> = Pass {
+    level: 2,
+    details: "It sees constants under `on_device` and keeps the annotation, picks the branch of a constant condition, \
+        and folds shapes and sizes from types. It leaves alone calls with no arguments, stateful operators, \
+        `device_copy`, primitive functions, calls that would fail, and results over 64 MiB that are larger than their \
+        arguments.",
+    changes_floats: true,
+    ..Pass::new("FoldConstant", "Computes what does not depend on the inputs.", |module, _, diagnostics| {
+        diagnostics.extend(run(module).err())
+    })
+};
 
 /// A result that is larger than this, and than its arguments, is left to be computed at run time.
 pub const MAX_RESULT_BYTES: usize = 64 << 20;

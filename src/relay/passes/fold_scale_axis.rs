@@ -6,10 +6,61 @@
 use super::build::{self, Applied, Builder, ints};
 use super::scale_range;
 use crate::base::Tensor;
+use crate::base::pass::{Pass, PassOver, options};
 use crate::relay::ir::*;
 use crate::relay::ops;
 use crate::relay::ops::layout::Layout;
 use crate::relay::ty::{Dim, TensorType};
+
+options! {
+    pub struct Options {
+        /// Moves a scale only into a constant weight of 32 or 64 bits that it cannot make overflow or underflow, and
+        /// only past a constant bias that is at most 256 before and after. The pipeline sets it.
+        check_values: bool = "False",
+    }
+}
+
+pub static BACKWARD_FOLD_SCALE_AXIS: PassOver<Module, Options> = Pass {
+    level: 3,
+    details: "The scale must be a finite constant with one value, or one for each channel. It passes a bias, a sum of \
+        two such branches, and a ReLU if none of it is negative.",
+    changes_floats: true,
+    part_of: Some(FOLD_SCALE_AXIS.name),
+    ..Pass::new(
+        "BackwardFoldScaleAxis",
+        "Moves a scale that follows a convolution or a dense layer into its weight.",
+        |module, options, _| backward(module, options.check_values),
+    )
+};
+
+pub static FORWARD_FOLD_SCALE_AXIS: PassOver<Module, Options> = Pass {
+    level: 3,
+    details: "The scale must be a finite constant with one value, or one for each channel, and every use of the \
+        product must lead to a weight. It passes a ReLU if none of it is negative, and a bias if none of it is near \
+        zero.",
+    changes_floats: true,
+    part_of: Some(FOLD_SCALE_AXIS.name),
+    ..Pass::new(
+        "ForwardFoldScaleAxis",
+        "Moves a scale that comes before a convolution or a dense layer into its weight.",
+        |module, options, _| forward(module, options.check_values),
+    )
+};
+
+pub static FOLD_SCALE_AXIS: PassOver<Module, Options> = Pass {
+    level: 3,
+    details: "The pipeline lists the halves, and this name requires or disables both.",
+    changes_floats: true,
+    ..Pass::new(
+        "FoldScaleAxis",
+        "Runs BackwardFoldScaleAxis, ForwardFoldScaleAxis and FoldConstant.",
+        |module, options, diagnostics| {
+            backward(module, options.check_values);
+            forward(module, options.check_values);
+            diagnostics.extend(super::fold_constant::run(module).err());
+        },
+    )
+};
 
 /// The most operators that one scale is moved back through.
 const MAX_MOVES: usize = 64;

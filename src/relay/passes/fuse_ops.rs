@@ -3,6 +3,7 @@
 //! A group has one result. So a node joins a later one only if all its uses lead there, and everything
 //! on the way joins too. The operators' patterns decide whether that is allowed, as they do in TVM.
 
+use crate::base::pass::{Level, Pass, PassOver, options};
 use crate::base::{DType, Diagnostic};
 use crate::relay::effects::Effects;
 use crate::relay::ir::*;
@@ -12,6 +13,29 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::collections::BTreeSet;
 use std::sync::Arc;
+
+options! {
+    pub struct Options {
+        /// At 0 each operator is a group of its own. -1 stands for the `-O` level.
+        fuse_opt_level: Level = "-1",
+        /// The most operators, tuples and scalars in one group.
+        max_depth: usize = "256",
+    }
+}
+
+pub static FUSE_OPS: PassOver<Module, Options> = Pass {
+    aliases: &["OpFusion"],
+    level: 1,
+    details: "A group is a function with `Primitive=1` and one result. A convolution, a product of matrices or a pool \
+        takes the elementwise operators after it, a reduction takes those before it, and operators that only move \
+        elements join each other. Nothing is fused across a let, a branch, `on_device`, `device_copy` or \
+        `annotation.stop_fusion`, which is removed. The `memory.*` and `vm.*` operators stay outside every group, and \
+        so does taking a field from a tuple of more than 256.",
+    ..Pass::new("FuseOps", "Puts operators into groups that each become one kernel.", |module, options, diagnostics| {
+        let max_size = if options.fuse_opt_level.0 == 0 { 1 } else { options.max_depth };
+        diagnostics.extend(run(module, max_size).err());
+    })
+};
 
 /// A field of a wider tuple is taken outside every group, or each group that read one would be given them all.
 const MAX_FIELDS: usize = 256;

@@ -2,11 +2,20 @@
 //!
 //! Only the functions that stay are rewritten. If each of a chain of calls were, the work would grow with its square.
 
+use crate::base::pass::{Pass, PassOver};
 use crate::base::{Code, Diagnostic, Span, with_stack};
 use crate::relay::effects::Effects;
 use crate::relay::ir::*;
 use crate::relay::ty::Name;
 use rustc_hash::{FxHashMap, FxHashSet};
+
+pub static INLINE: PassOver<Module> = Pass {
+    level: 1,
+    details: "A function that is recursive, or that calls one which is not inlined, is left.",
+    ..Pass::new("Inline", "Inlines the functions that have `Inline=1`.", |module, _, diagnostics| {
+        diagnostics.extend(run(module).err())
+    })
+};
 
 /// The most nodes that inlining may add to a module.
 const MAX_GROWTH: usize = 1 << 21;

@@ -1,4 +1,4 @@
-//! The passes over Relay, one to a file. `pipeline::table` gives them their names and options.
+//! The passes over Relay, one to a file. Each file declares its pass's name, options and documentation.
 //!
 //! A pass need not type what it adds: the runner infers types after each.
 
@@ -12,8 +12,10 @@ pub mod defuse_ops;
 pub mod fold_constant;
 pub mod fold_scale_axis;
 pub mod fuse_ops;
+pub mod infer_type;
 pub mod inline;
 pub mod layout;
+pub mod lower_te;
 pub mod plan_devices;
 pub mod remove_unused_functions;
 mod scale_range;
@@ -23,7 +25,18 @@ pub mod to_a_normal_form;
 pub mod to_basic_blocks;
 
 use super::ir::{Def, Graph, Module};
+use crate::base::pass::OptionType;
 use crate::tir::parallel;
+
+/// The operators whose calls a pass must leave as they are. A pipeline adds those that the user has a kernel for.
+#[derive(Clone)]
+pub struct KeptOps(pub Vec<String>);
+
+impl OptionType for KeptOps {
+    fn read(name: &str, value: &serde_json::Value, level: u8) -> Result<KeptOps, String> {
+        OptionType::read(name, value, level).map(KeptOps)
+    }
+}
 
 /// The fewest nodes in a module for which threads are worth starting.
 const MIN_PARALLEL: usize = 1_000;

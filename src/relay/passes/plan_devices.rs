@@ -3,12 +3,36 @@
 //! Afterwards every parameter and function names its device. A value is on the device of what is
 //! around it, unless a fixed `on_device` says otherwise.
 
+use crate::base::pass::{Pass, PassOver, options};
 use crate::base::{Diagnostic, Target};
 use crate::relay::device::Device;
 use crate::relay::ir::*;
 use crate::relay::placement::{Placements, Plan};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
+
+options! {
+    pub struct Options {
+        /// One target for each kind of device.
+        targets: Vec<Target> = "['llvm', 'cuda', 'opencl']",
+        /// The target of values that nothing places. It is the first of `targets` if left out.
+        default: Option<Target> = "None",
+    }
+}
+
+pub static PLAN_DEVICES: PassOver<Module, Options> = Pass {
+    details: "Devices come from `on_device`, `device_copy`, the attributes of functions, and the default. Afterwards \
+        every parameter and function names its device, and a fixed `on_device` marks each value that is not on the \
+        device of what is around it. Running it twice changes nothing.",
+    ..Pass::new(
+        "PlanDevices",
+        "Gives every value a device, and copies where devices meet.",
+        |module, Options { targets, default }, diagnostics| {
+            let default = default.as_ref().or(targets.first()).cloned().unwrap_or_else(Target::llvm);
+            diagnostics.extend(run(module, targets, &default).err().unwrap_or_default());
+        },
+    )
+};
 
 pub fn run(module: &mut Module, targets: &[Target], default: &Target) -> Result<(), Vec<Diagnostic>> {
     module.defs.iter_mut().for_each(|def| def.graph = annotate_fields(&def.graph));

@@ -1,9 +1,26 @@
 //! RemoveUnusedFunctions: keeps only what the entry functions can reach.
 
+use crate::base::pass::{Pass, PassOver, options};
 use crate::base::{Code, Diagnostic, Span};
 use crate::relay::ir::*;
 use crate::relay::ty::Name;
 use rustc_hash::FxHashMap;
+
+options! {
+    pub struct Options {
+        /// The functions to start from.
+        entry_functions: Vec<String> = "['main']",
+    }
+}
+
+pub static REMOVE_UNUSED_FUNCTIONS: PassOver<Module, Options> = Pass {
+    level: 1,
+    ..Pass::new(
+        "RemoveUnusedFunctions",
+        "Removes the functions that the entry cannot reach.",
+        |module, options, diagnostics| diagnostics.extend(run(module, &options.entry_functions).err()),
+    )
+};
 
 pub fn run(module: &mut Module, entries: &[String]) -> Result<(), Diagnostic> {
     let mut unreached: FxHashMap<Name, Vec<Name>> =

@@ -2,6 +2,7 @@
 
 use super::build::{self, Applied, Builder, ints, text};
 use super::layout::Transform;
+use crate::base::pass::{Pass, PassOver, options};
 use crate::base::scalar::{self, Scalar};
 use crate::base::{DType, Tensor};
 use crate::relay::ir::*;
@@ -9,6 +10,25 @@ use crate::relay::ops::broadcast::Broadcast;
 use crate::relay::ops::layout::Layout;
 use crate::relay::ops::{self, Data, position};
 use crate::relay::ty::TensorType;
+
+options! {
+    pub struct Options {
+        /// Also regroups the constants in `(x + a) + b`, `(x * a) * b` and `(x + a) * b` for floats, as TVM does. That
+        /// can turn a finite result into infinity, zero or noise, so the pipeline turns it off.
+        reassociate_floats: bool = "True",
+    }
+}
+
+pub static SIMPLIFY_EXPR: PassOver<Module, Options> = Pass {
+    level: 2,
+    details: "It joins casts, reshapes, transposes and layout transforms that follow each other, and additions or \
+        multiplications by constants. It drops `x + 0` and `x * 1`, uses a scalar for a filled operand, gives the \
+        `*_like` operators their static shapes, and knows `1 / sqrt(x)` and the square of a sum of integers.",
+    changes_floats: true,
+    ..Pass::new("SimplifyExpr", "Replaces operators in a row with fewer.", |module, options, _| {
+        run(module, options.reassociate_floats)
+    })
+};
 
 /// A rule is given a call and its type. Most can apply again to what another has made.
 type Rule = fn(&mut Builder, &Applied, &TensorType) -> Option<Id>;

@@ -1,9 +1,33 @@
 //! SimplifyInference: writes normalisations as plain arithmetic, and removes dropout.
 
+use super::KeptOps;
 use super::build::{self, Applied, Builder, ints, text};
 use crate::base::DType;
+use crate::base::pass::{Pass, PassOver, options};
 use crate::relay::ir::*;
 use crate::relay::ops::{AttrValue, accumulator};
+
+options! {
+    pub struct Options {
+        /// The operators whose calls are left as they are.
+        keep: KeptOps = "[]",
+        /// Has a batch norm subtract its mean before it scales, so that a large mean gives no noise. The pipeline sets
+        /// it.
+        subtract_mean: bool = "False",
+    }
+}
+
+pub static SIMPLIFY_INFERENCE: PassOver<Module, Options> = Pass {
+    details: "`nn.batch_norm` becomes a multiplication and an addition. `nn.layer_norm`, `nn.instance_norm`, \
+        `nn.group_norm` and `nn.l2_normalize` become reductions and arithmetic. For 16-bit data these are in \
+        `float32`.",
+    changes_floats: true,
+    ..Pass::new(
+        "SimplifyInference",
+        "Writes normalisations as arithmetic, and removes dropout.",
+        |module, options, _| run(module, &options.keep.0, options.subtract_mean),
+    )
+};
 
 /// With `subtract_mean`, a batch norm is `(x - mean) * scale + beta`. Without it, the mean is scaled and joins `beta`,
 /// which gives noise where `x` is close to a large mean.

@@ -1,10 +1,18 @@
 //! ToANormalForm: gives every computed value a let of its own, in the order that they are computed.
 
+use crate::base::pass::{Pass, PassOver};
 use crate::base::{Diagnostic, with_stack};
 use crate::relay::device::Device;
 use crate::relay::ir::*;
 use crate::relay::schedule::{Schedule, ScopeId, Step};
 use std::sync::Arc;
+
+pub static TO_A_NORMAL_FORM: PassOver<Module> = Pass {
+    level: 1,
+    ..Pass::new("ToANormalForm", "Gives every computed value a let of its own.", |module, _, diagnostics| {
+        diagnostics.extend(run(module).err())
+    })
+};
 
 pub fn run(module: &mut Module) -> Result<(), Diagnostic> {
     let mut count = 0;

@@ -2,10 +2,20 @@
 
 use super::to_a_normal_form::lexical_devices;
 use crate::base::Diagnostic;
+use crate::base::pass::{Pass, PassOver};
 use crate::relay::effects::Effects;
 use crate::relay::ir::*;
 use crate::relay::schedule::{Schedule, Step};
 use rustc_hash::FxHashSet;
+
+pub static TO_BASIC_BLOCK_NORMAL_FORM: PassOver<Module> = Pass {
+    level: 1,
+    ..Pass::new(
+        "ToBasicBlockNormalForm",
+        "Gives a let to each value that is computed outside a branch or closure that uses it.",
+        |module, _, diagnostics| diagnostics.extend(run(module).err()),
+    )
+};
 
 pub fn run(module: &mut Module) -> Result<(), Diagnostic> {
     let (effects, mut count) = (Effects::of(module), 0);

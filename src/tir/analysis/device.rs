@@ -71,3 +71,21 @@ pub fn is_kernel(function: &Function) -> bool {
     let convention = function.attrs.get(key::CALLING_CONV).and_then(Value::as_int);
     function.flag(key::IS_GLOBAL_FUNC) || convention == Some(DEVICE_KERNEL_LAUNCH.into())
 }
+
+/// A function, with where it runs.
+pub struct Placed<'m> {
+    pub function: &'m Function,
+    pub target: Option<&'m Target>,
+    /// Whether all of it is device code.
+    pub is_on_device: bool,
+}
+
+pub fn place<'m>(module: &'m Module, default: Option<&'m Target>) -> impl Iterator<Item = Placed<'m>> {
+    // Few modules need this, and it takes a walk over all of one.
+    let called = std::cell::LazyCell::new(|| super::calls::called(module));
+    module.functions.iter().map(move |function| {
+        let target = function.target().or(default.filter(|_| !function.flag(key::IS_HOST_FUNC)));
+        let has_host = function.target().map_or(function.global_symbol().is_some(), |target| target.host().is_some());
+        Placed { function, target, is_on_device: is_kernel(function) || !has_host && called.contains(&function.name) }
+    })
+}

@@ -13,6 +13,7 @@ pub mod regions;
 pub mod signature;
 pub mod size;
 pub mod touches;
+pub mod unbound;
 pub mod uniform;
 pub mod verify;
 pub mod writes;

@@ -7,7 +7,6 @@
 use crate::base::text::count;
 use crate::base::{Code, DType, Diagnostic, ScopedMap, Span};
 use crate::tir::ir::*;
-use crate::tir::prefetch;
 use crate::tir::visit::{Visit, walk_buffer, walk_expr, walk_function, walk_stmt};
 use crate::tir::{build, parallel};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -36,7 +35,6 @@ pub fn changes(before: Vec<Function>, module: &Module) -> Vec<Diagnostic> {
 fn some(functions: Vec<(&Function, Option<Function>)>, module: &Module) -> Vec<Diagnostic> {
     let is_parallel = parallel::is_worthwhile(functions.iter().map(|(function, _)| *function));
     let each = parallel::map(functions, is_parallel, |(function, _)| {
-        prefetch::function(function, module.functions.len());
         let mut verifier = Verifier::default();
         verifier.function(function);
         (verifier.calls, verifier.diagnostics)

@@ -1,9 +1,21 @@
 //! AnnotateDeviceRegions: marks the parts of a function that run on its device.
 
+use crate::base::pass::{Pass, PassOver};
 use crate::base::{Code, DType, Diagnostic, Target};
 use crate::tir::analysis::device::{enters_device, is_kernel, marked_target};
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_stmt};
+
+pub static ANNOTATE_DEVICE_REGIONS: PassOver<Function> = Pass {
+    details: "Each outermost `T.launch_thread`, `device_scope` or `pipeline_exec_scope` region is wrapped in \
+        `T.attr(target, \"target\", 0)`. A region that is already marked stays as it is.",
+    needs: "a target with a host, and threads written as `T.launch_thread`",
+    ..Pass::new(
+        "AnnotateDeviceRegions",
+        "Marks the parts of a function that run on its device.",
+        |function, _, diagnostics| run(function, diagnostics),
+    )
+};
 
 pub fn run(function: &mut Function, diagnostics: &mut Vec<Diagnostic>) {
     match function.target() {

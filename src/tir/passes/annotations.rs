@@ -1,7 +1,39 @@
 //! The passes that only add an attribute: BindTarget, AnnotateEntryFunc and DecorateDeviceScope.
 
+use crate::base::pass::{Pass, PassOver, options};
 use crate::base::{DType, Target};
 use crate::tir::ir::*;
+
+options! {
+    pub struct BindTargetOptions {
+        /// The target.
+        target: Target,
+        /// Its host.
+        host: Option<Target> = "None",
+    }
+}
+
+pub static BIND_TARGET: PassOver<Module, BindTargetOptions> = Pass {
+    details: "A public function gets the target with its host, and a private one gets it without. A function that has \
+        a target keeps it, and if it is public gains the host that it lacks. One marked `tir.is_host_func` gets the \
+        host.",
+    ..Pass::new("BindTarget", "Gives every function a target.", |module, BindTargetOptions { target, host }, _| {
+        match host {
+            Some(host) => bind_target(module, &target.with_host(Some(host.clone()))),
+            None => bind_target(module, target),
+        }
+    })
+};
+
+pub static ANNOTATE_ENTRY_FUNC: PassOver<Module> =
+    Pass::new("AnnotateEntryFunc", "Marks the only function, or the only public one, as the entry.", |module, _, _| {
+        annotate_entry_func(module)
+    });
+
+pub static DECORATE_DEVICE_SCOPE: PassOver<Function> =
+    Pass::new("DecorateDeviceScope", "Marks the whole of every function as device code.", |function, _, _| {
+        decorate_device_scope(function)
+    });
 
 pub fn bind_target(module: &mut Module, target: &Target) {
     for function in &mut module.functions {

@@ -1,9 +1,13 @@
 //! ConvertSSA: makes every definition in the module that of a different variable.
 
 use crate::base::ScopedMap;
+use crate::base::pass::{Pass, PassOver};
 use crate::tir::ir::*;
 use crate::tir::rewrite::{BufferVersions, Rewrite, rewrite_function, rewrite_stmt};
 use rustc_hash::{FxHashMap, FxHashSet};
+
+pub static CONVERT_SSA: PassOver<Module> =
+    Pass::new("ConvertSSA", "Gives every definition a variable of its own.", |module, _, _| run(module));
 
 pub fn run(module: &mut Module) {
     let mut taken = FxHashSet::default();

@@ -4,6 +4,7 @@
 //! target, takes no buffers, has no blocks, does not return early and does not call itself.
 
 use super::convert_ssa;
+use crate::base::pass::{Pass, PassOver};
 use crate::base::{Code, Diagnostic, Target, callees_first};
 use crate::tir::analysis::calls::{called, callees};
 use crate::tir::analysis::captures::Captures;
@@ -16,6 +17,16 @@ use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_stmt};
 use crate::tir::substitute::Substitution;
 use rustc_hash::FxHashMap;
+
+pub static INLINE_PRIVATE_FUNCTIONS: PassOver<Module> = Pass {
+    details: "A call is replaced if it is a whole statement and the callee has the caller's target, takes no buffers, \
+        has no blocks or `return`, and is not recursive. A function is removed once its last call is.",
+    ..Pass::new(
+        "InlinePrivateFunctions",
+        "Replaces calls to private functions with their bodies.",
+        |module, _, diagnostics| run(module, diagnostics),
+    )
+};
 
 pub fn run(module: &mut Module, diagnostics: &mut Vec<Diagnostic>) {
     let were_called = called(module);

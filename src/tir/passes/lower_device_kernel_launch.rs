@@ -3,6 +3,7 @@
 
 use crate::arith::Linear;
 use crate::base::names::NameSupply;
+use crate::base::pass::{Pass, PassOver};
 use crate::base::{Code, DType, Diagnostic, Span, Target};
 use crate::tir::analysis::device::{marked_target, threads};
 use crate::tir::analysis::effects::effect;
@@ -14,6 +15,16 @@ use crate::tir::visit::{Visit, any_part, walk_stmt};
 use crate::tir::{build, print};
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
+
+pub static LOWER_DEVICE_KERNEL_LAUNCH: PassOver<Module> = Pass {
+    details: "A call to another kind of device becomes `T.call_packed`, with the arguments, then a size for each \
+        thread tag, then the bytes of dynamic shared memory. A call to the same kind of device under another target \
+        becomes `T.call_extern`.",
+    needs: "a target on every caller and callee",
+    ..Pass::new("LowerDeviceKernelLaunch", "Turns calls to kernels into launches.", |module, _, diagnostics| {
+        run(module, diagnostics)
+    })
+};
 
 /// The launch parameter that follows the threads, if the kernel has dynamic shared memory.
 const DYNAMIC_SHARED_MEMORY: &str = "tir.use_dyn_shared_memory";

@@ -1,4 +1,4 @@
-//! The passes over TIR, one to a file. `pipeline::rows` gives them their names and options.
+//! The passes over TIR, one to a file. Each file declares its pass's name, options and documentation.
 
 pub mod annotate_device_regions;
 pub mod annotations;
@@ -17,3 +17,4 @@ pub mod skip_assert;
 pub mod split_host_device;
 pub mod storage;
 pub mod types;
+pub mod verify_memory;

@@ -1,11 +1,18 @@
 //! PlaceFunctions: decides which private functions belong to a GPU's host. BindTarget would give all to the device.
 
 use crate::base::names::NameSupply;
+use crate::base::pass::{Pass, PassOver};
 use crate::tir::analysis::calls::{self, callees};
 use crate::tir::analysis::device::{enters_device, is_kernel, runs_on_device};
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_expr, rewrite_stmt};
 use rustc_hash::FxHashMap;
+
+pub static PLACE_FUNCTIONS: PassOver<Module> = Pass {
+    details: "A private function that nothing calls becomes public if it has buffers or threads. One that takes only \
+        numbers, and is called by host code, gets a copy for the host named `<name>_host`. This pass is irc's own.",
+    ..Pass::new("PlaceFunctions", "Keeps on the host the private functions that it needs.", |module, _, _| run(module))
+};
 
 pub fn run(module: &mut Module) {
     let has_threads = |function: &Function| function.body.contains(&mut |stmt| enters_device(stmt));

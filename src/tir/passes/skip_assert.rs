@@ -1,8 +1,12 @@
 //! SkipAssert: removes every assertion, other than those of InsertChecks.
 
+use crate::base::pass::{Pass, PassOver};
 use crate::tir::builtins::check_of;
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_stmt};
+
+pub static SKIP_ASSERT: PassOver<Function> =
+    Pass::new("SkipAssert", "Removes every assertion.", |function, _, _| run(function));
 
 pub fn run(function: &mut Function) {
     function.body = Skip.body(&function.body);

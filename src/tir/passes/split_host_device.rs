@@ -1,15 +1,36 @@
 //! SplitHostDevice: moves each region that is marked with a target into a function of its own.
 
 use super::convert_ssa;
+use super::verify_memory::unbound_accesses;
 use crate::base::names::{NameSupply, identifier};
-use crate::base::{DType, ScopedMap, Span, Target};
+use crate::base::pass::{Pass, PassOver, options};
+use crate::base::{DType, Diagnostic, ScopedMap, Span, Target};
 use crate::tir::analysis::captures::Captures;
 use crate::tir::analysis::device::marked_target;
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_function, rewrite_stmt};
 use crate::tir::substitute::Substitution;
 
-pub fn run(module: &mut Module, keep_target: bool) {
+options! {
+    pub struct Options {
+        /// Leaves the caller's target alone, as TVM 0.19 does.
+        keep_target: bool = "False",
+    }
+}
+
+pub static SPLIT_HOST_DEVICE: PassOver<Module, Options> = Pass {
+    details: "The kernel is private and is named `<caller>_kernel`. Its parameters are the region's free variables, \
+        handles first and then by name. A kernel for a CPU-like device returns a status, which the caller asserts. The \
+        caller takes its target's host as its own target, or `llvm` if there is none. That hides unbound accesses from \
+        later checks, so the pass warns about those that it leaves.",
+    needs: "regions marked by AnnotateDeviceRegions",
+    ..Pass::new("SplitHostDevice", "Moves each marked region into a kernel function.", run)
+};
+
+fn run(module: &mut Module, options: &Options, diagnostics: &mut Vec<Diagnostic>) {
+    let is_split = |function: &Function| function.body.contains(&mut |stmt| marked_target(stmt).is_some());
+    diagnostics.extend(unbound_accesses(module, is_split).into_iter().map(Diagnostic::into_warning));
+
     let mut names = NameSupply::default();
     for function in &module.functions {
         names.reserve(&function.name);
@@ -23,7 +44,7 @@ pub fn run(module: &mut Module, keep_target: bool) {
             &mut Splitter { stem, names: &mut names, kernels: &mut kernels, in_scope: ScopedMap::default() },
             function,
         );
-        if kernels.len() > earlier && !keep_target {
+        if kernels.len() > earlier && !options.keep_target {
             let host = function.target().and_then(Target::host).unwrap_or_else(Target::llvm);
             function.set(key::TARGET, Value::Target(host));
         }

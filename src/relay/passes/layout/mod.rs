@@ -5,7 +5,9 @@
 
 mod sink;
 
+use super::KeptOps;
 use super::build::{self, Applied, Builder, text};
+use crate::base::pass::{Pass, PassOver, options};
 use crate::base::target::DeviceKind;
 use crate::base::{Code, DType, Diagnostic, Span, Target, VectorUnit};
 use crate::relay::device::kind_named;
@@ -14,6 +16,51 @@ use crate::relay::ops::conv::Conv;
 use crate::relay::ops::layout::Layout;
 use crate::relay::ops::{self, AttrValue, Op};
 use rustc_hash::{FxHashMap, FxHashSet};
+
+options! {
+    pub struct AlterOptions {
+        /// The target of the calls that no annotation places.
+        target: Target = "'llvm'",
+        /// The operators whose calls are left as they are.
+        keep: KeptOps = "[]",
+    }
+}
+
+pub static ALTER_OP_LAYOUT: PassOver<Module, AlterOptions> = Pass {
+    level: 3,
+    details: "A float32 `nn.conv2d` on a CPU, with static shapes and either one group or one for each channel, becomes \
+        `nn.contrib_conv2d_NCHWc`. The block of output channels is the largest power of two that divides them, from 4 \
+        up to the width of a register tile (32 for AVX-512, 16 for AVX and NEON, 8 for SSE), and a call with no such \
+        block is left. That of input channels is chosen likewise, or else is all of them if there are under 16, or \
+        else 1. The layout is carried on as ConvertLayout does.",
+    changes_floats: true,
+    ..Pass::new(
+        "AlterOpLayout",
+        "Puts the channels of convolutions in blocks that fill a CPU's vectors.",
+        |module, options, _| alter(module, &options.target, &options.keep.0),
+    )
+};
+
+options! {
+    pub struct ConvertOptions {
+        /// For each convolution, pool or resize, the layout of its data and then of its kernel, as in `{'nn.conv2d':
+        /// ['NHWC', 'default']}`.
+        desired_layouts: Vec<(String, Vec<String>)> = "{}",
+        /// The operators whose calls are left as they are.
+        keep: KeptOps = "[]",
+    }
+}
+
+pub static CONVERT_LAYOUT: PassOver<Module, ConvertOptions> = Pass {
+    level: 3,
+    details: "The new layout is carried on through elementwise operators, pools, reductions, norms, slices, `nn.pad`, \
+        `split` and `concatenate`, and is changed back where an operator needs the old one. Transforms that meet \
+        cancel or merge. A call is left if a block does not divide its axis.",
+    changes_floats: true,
+    ..Pass::new("ConvertLayout", "Gives operators the layouts that you name.", |module, options, diagnostics| {
+        diagnostics.extend(convert(module, &options.desired_layouts, &options.keep.0).err())
+    })
+};
 
 /// The layouts that one call is to have. Its result has that of its data, unless `out` is given.
 struct Wanted {

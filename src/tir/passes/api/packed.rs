@@ -2,6 +2,7 @@
 
 use super::tensors::{Tensors, assert, field};
 use super::{Prologue, int, to_convert};
+use crate::base::pass::{Pass, PassOver};
 use crate::base::target::DeviceKind;
 use crate::base::{Code, DType, Diagnostic, Span, Target};
 use crate::tir::abi::{self, Field, Tag};
@@ -11,6 +12,18 @@ use crate::tir::emit::{self, element};
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_expr, rewrite_stmt};
 use rustc_hash::FxHashMap;
+
+pub static MAKE_PACKED_API: PassOver<Module> = Pass {
+    details: "The function then takes an array of tagged values, and asserts each one's type, shape, strides and \
+        device before it binds its buffers. Calls to it become `T.call_cpacked`. A public function whose target has no \
+        host is left alone, with a warning.",
+    needs: "a target with a host",
+    ..Pass::new(
+        "MakePackedAPI",
+        "Gives public functions the calling convention of TVM's runtime.",
+        |module, _, diagnostics| run(module, diagnostics),
+    )
+};
 
 pub fn run(module: &mut Module, diagnostics: &mut Vec<Diagnostic>) {
     let mut symbols = FxHashMap::default();

@@ -1,6 +1,7 @@
 //! MakeUnpackedAPI: a public function takes a pointer for each buffer, and returns a status.
 
 use super::{Prologue, int, to_convert};
+use crate::base::pass::{Pass, PassOver};
 use crate::base::{Code, DType, Diagnostic};
 use crate::tir::analysis::captures::Captures;
 use crate::tir::builtins::Intrinsic;
@@ -8,6 +9,17 @@ use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_expr};
 use crate::tir::visit::for_each_var;
 use rustc_hash::FxHashMap;
+
+pub static MAKE_UNPACKED_API: PassOver<Module> = Pass {
+    details: "Nothing is checked at run time, so each size of a buffer must be a constant or a parameter. A public \
+        function whose target has no host is left alone, with a warning.",
+    needs: "a target with a host",
+    ..Pass::new(
+        "MakeUnpackedAPI",
+        "Makes public functions take plain pointers and return a status.",
+        |module, _, diagnostics| run(module, diagnostics),
+    )
+};
 
 pub fn run(module: &mut Module, diagnostics: &mut Vec<Diagnostic>) {
     let mut symbols = FxHashMap::default();

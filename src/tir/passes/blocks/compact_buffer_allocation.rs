@@ -6,6 +6,7 @@ use super::scopes::Scopes;
 use super::touches::{Memory, Touches};
 use crate::arith::{Analyzer, Extent, Interval, Linear};
 use crate::base::DType;
+use crate::base::pass::{Pass, PassOver, options};
 use crate::tir::analysis::effects::effect;
 use crate::tir::build;
 use crate::tir::builtins::Effect;
@@ -14,6 +15,25 @@ use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_expr, rewrite_stmt};
 use crate::tir::visit::{any_part, uses_var};
 use rustc_hash::FxHashMap;
+
+options! {
+    pub struct Options {
+        /// Keeps the box within the old shape. Without it, a buffer grows to hold indices outside that shape.
+        is_strict: bool = "True",
+    }
+}
+
+pub static COMPACT_BUFFER_ALLOCATION: PassOver<Function, Options> = Pass {
+    details: "Indices are shifted to match, and `buffer_dim_align` annotations become strides. A `shared` buffer keeps \
+        room for all the threads of a block. A dimension whose indices depend on written memory stays whole. A buffer \
+        with an alias stays as it is, and one whose pointer is passed to a call loses at most its end. A region that \
+        its block lists in `explicit_read_region` or `explicit_write_region` is trusted in place of the accesses.",
+    ..Pass::new(
+        "CompactBufferAllocation",
+        "Shrinks each allocated buffer to the box that its scope touches.",
+        |function, options, _| run(function, options.is_strict),
+    )
+};
 
 pub fn run(function: &mut Function, is_strict: bool) {
     let Touches { scopes, mut memory } = Touches::of(function);

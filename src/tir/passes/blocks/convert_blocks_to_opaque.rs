@@ -2,12 +2,23 @@
 
 use super::{needs_pass, reduction, substitutes, thread_index};
 use crate::base::Diagnostic;
+use crate::base::pass::{Pass, PassOver};
 use crate::tir::analysis::writes::Writes;
 use crate::tir::build;
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_stmt};
 use crate::tir::substitute::Substitution;
 use crate::tir::visit::uses_var;
+
+pub static CONVERT_BLOCKS_TO_OPAQUE: PassOver<Function> = Pass {
+    details: "An axis whose value reads memory that the function writes becomes a let instead.",
+    needs: "no `T.init`, and no reduction across threads",
+    ..Pass::new(
+        "ConvertBlocksToOpaque",
+        "Replaces the axes of every block with their values.",
+        |function, _, diagnostics| run(function, diagnostics),
+    )
+};
 
 pub fn run(function: &mut Function, diagnostics: &mut Vec<Diagnostic>) {
     let mut converter =

@@ -2,6 +2,7 @@
 
 use super::conditions::{all, guarded};
 use crate::arith::{Analyzer, Interval};
+use crate::base::pass::{Pass, PassOver};
 use crate::base::target::DeviceKind;
 use crate::base::{Code, DType, Diagnostic, Span, with_stack};
 use crate::tir::analysis::device::{enters_device, is_kernel, marked_target};
@@ -13,6 +14,20 @@ use crate::tir::ir::*;
 use crate::tir::rewrite::Rewrite;
 use crate::tir::substitute::Substitution;
 use crate::tir::visit::uses_var;
+
+pub static DEFAULT_GPU_SCHEDULE: PassOver<Function> = Pass {
+    details: "The outer loops of each nest, for as long as their iterations are shown to be independent, are fused and \
+        split into `blockIdx.x` and `threadIdx.x`. A block has at most the target's `max_num_threads`. Beyond 256 \
+        blocks, or with a symbolic size, each thread takes several iterations. A nest with no such loop runs in one \
+        thread. Nests that have a binding, functions marked `tir.is_scheduled` and functions for a CPU stay as they \
+        are.",
+    needs: "a target on every function",
+    ..Pass::new(
+        "DefaultGPUSchedule",
+        "Binds the loops of unscheduled GPU functions to threads.",
+        |function, _, diagnostics| run(function, diagnostics),
+    )
+};
 
 const IS_SCHEDULED: &str = "tir.is_scheduled";
 /// A larger nest gives each thread several iterations.

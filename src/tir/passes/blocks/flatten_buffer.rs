@@ -3,6 +3,7 @@
 use super::places::Relocate;
 use super::{conditions, flat_index, needs_pass};
 use crate::arith::{Analyzer, is_wide};
+use crate::base::pass::{Pass, PassOver};
 use crate::base::{Code, DType, Diagnostic};
 use crate::tir::analysis::signature::is_packed;
 use crate::tir::analysis::writes::named_elements;
@@ -12,6 +13,14 @@ use crate::tir::extents;
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_expr, rewrite_stmt};
 use rustc_hash::FxHashMap;
+
+pub static FLATTEN_BUFFER: PassOver<Function> = Pass {
+    details: "Strides and offsets become part of the index, and each axis separator starts another dimension. \
+        Parameters keep their shapes, and are accessed through flat views. `bool` is stored as `int8`. A constant size \
+        beyond `int32` gets `int64` indices. Declarations of buffers are removed.",
+    needs: "no `T.match_buffer` in a block",
+    ..Pass::new("FlattenBuffer", "Gives every access one index.", |function, _, diagnostics| run(function, diagnostics))
+};
 
 pub fn run(function: &mut Function, diagnostics: &mut Vec<Diagnostic>) {
     let mut separated = FxHashMap::default();

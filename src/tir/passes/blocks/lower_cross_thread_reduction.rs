@@ -5,6 +5,7 @@ use super::conditions::{all, clauses, is_first};
 use super::reduction::{self, refusal};
 use super::scopes::inequality;
 use crate::arith::Analyzer;
+use crate::base::pass::{Pass, PassOver};
 use crate::base::{Diagnostic, Span};
 use crate::tir::analysis::captures::Captures;
 use crate::tir::analysis::device::{as_loop, threads};
@@ -14,6 +15,22 @@ use crate::tir::rewrite::{Rewrite, rewrite_stmt};
 use crate::tir::substitute::Substitution;
 use crate::tir::visit::uses_var;
 use rustc_hash::FxHashMap;
+
+pub static LOWER_CROSS_THREAD_REDUCTION: PassOver<Function> = Pass {
+    details: "Each thread reduces its own steps, `T.tvm_thread_allreduce` combines the threads' results, and the first \
+        thread stores the total where the block's `T.where` lets it start. A `local` result is stored by every thread. \
+        The update is `+`, `*`, `T.min`, `T.max`, `and`, `or`, or a choice by `T.Select` such as an argmax. Floats are \
+        combined in another order, a choice that does not break ties may settle one differently, and a reduction over \
+        a symbolic size of zero stores its starting value.",
+    needs: "each such block last in its reduction's serial loops, with only threads and loops of one iteration among \
+        those",
+    changes_floats: true,
+    ..Pass::new(
+        "LowerCrossThreadReduction",
+        "Turns reductions over `threadIdx` into all-reduces.",
+        |function, _, diagnostics| run(function, diagnostics),
+    )
+};
 
 pub fn run(function: &mut Function, diagnostics: &mut Vec<Diagnostic>) {
     let mut lowerer = Lowerer {

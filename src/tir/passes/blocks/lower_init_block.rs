@@ -3,9 +3,19 @@
 use super::conditions::{all, guarded};
 use super::{needs_pass, thread_index};
 use crate::base::Diagnostic;
+use crate::base::pass::{Pass, PassOver};
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_stmt};
 use crate::tir::visit::uses_var;
+
+pub static LOWER_INIT_BLOCK: PassOver<Function> = Pass {
+    needs: "no reduction across threads into `local` memory",
+    ..Pass::new(
+        "LowerInitBlock",
+        "Turns each `T.init` into a test that every reduction axis is at its start.",
+        |function, _, diagnostics| run(function, diagnostics),
+    )
+};
 
 pub fn run(function: &mut Function, diagnostics: &mut Vec<Diagnostic>) {
     function.body = Lowerer { threads: Vec::new(), diagnostics }.body(&function.body);

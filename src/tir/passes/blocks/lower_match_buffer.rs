@@ -3,12 +3,23 @@
 use super::layout;
 use super::places::{Relocate, points};
 use crate::arith::Analyzer;
+use crate::base::pass::{Pass, PassOver};
 use crate::base::{Code, Diagnostic, ScopedMap, Span};
 use crate::tir::analysis::writes::Writes;
 use crate::tir::build;
 use crate::tir::ir::*;
 use crate::tir::rewrite::{BufferVersions, Rewrite, rewrite_expr, rewrite_function, rewrite_stmt};
 use rustc_hash::FxHashMap;
+
+pub static LOWER_MATCH_BUFFER: PassOver<Function> = Pass {
+    details: "The matched buffer's pointer, and the variables in its shape, strides and offset, take their values from \
+        the source. A type, scope, size or stride that contradicts the source is an error.",
+    ..Pass::new(
+        "LowerMatchBuffer",
+        "Replaces each block's `T.match_buffer` with accesses to its source.",
+        |function, _, diagnostics| run(function, diagnostics),
+    )
+};
 
 pub fn run(function: &mut Function, diagnostics: &mut Vec<Diagnostic>) {
     let mut lowerer = Lowerer {

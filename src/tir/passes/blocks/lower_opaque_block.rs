@@ -3,6 +3,7 @@
 use super::conditions::guarded;
 use super::layout::{self, Alignment};
 use super::{needs_pass, substitutes};
+use crate::base::pass::{Pass, PassOver};
 use crate::base::{Code, Diagnostic, Span};
 use crate::tir::analysis::writes::Writes;
 use crate::tir::extents;
@@ -10,6 +11,18 @@ use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_stmt};
 use crate::tir::substitute::Substitution;
 use rustc_hash::FxHashMap;
+
+pub static LOWER_OPAQUE_BLOCK: PassOver<Function> = Pass {
+    details: "A block leaves its allocations, and its `T.where` as an `if`. A bound loop becomes `T.launch_thread`, a \
+        loop of one iteration with no annotations is removed, and each `pragma_` annotation becomes a `T.attr`. The \
+        other annotations of blocks and bound loops are dropped.",
+    needs: "blocks with no axes, `T.init` or `T.match_buffer`",
+    ..Pass::new(
+        "LowerOpaqueBlock",
+        "Removes every block, and turns bound loops into launches.",
+        |function, _, diagnostics| run(function, diagnostics),
+    )
+};
 
 pub fn run(function: &mut Function, diagnostics: &mut Vec<Diagnostic>) {
     let (writes, alignments) = (Writes::of(function), layout::alignments(&function.body));

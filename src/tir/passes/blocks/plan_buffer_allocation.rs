@@ -4,11 +4,25 @@ use super::carried::{self, Flow};
 use super::scopes::{ScopeId, Scopes};
 use super::touches::{Memory, Touches};
 use crate::base::ScopedMap;
+use crate::base::pass::{Pass, PassOver};
 use crate::tir::analysis::regions;
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_stmt};
 use crate::tir::visit::any_part;
 use rustc_hash::{FxHashMap, FxHashSet};
+
+pub static PLAN_AND_UPDATE_BUFFER_ALLOCATION_LOCATION: PassOver<Function> = Pass {
+    details: "A buffer from `T.alloc_buffer` moves to the innermost loop or block around all its uses, and one with no \
+        use is removed. It enters a loop only if each read is shown to follow a write of its element in the same \
+        iteration, or if the iterations touch separate elements. It stays outside the loops of an opaque axis that \
+        indexes it, and a `global` buffer stays outside kernels. A call that is given a pointer is taken to touch what \
+        its block's `T.reads` and `T.writes` say.",
+    ..Pass::new(
+        "PlanAndUpdateBufferAllocationLocation",
+        "Moves each block's allocations inwards, to where they are used.",
+        |function, _, _| run(function),
+    )
+};
 
 pub fn run(function: &mut Function) {
     let mut planned = FxHashSet::default();

@@ -9,10 +9,20 @@ mod pointers;
 mod ranges;
 
 use super::convert_ssa;
+use crate::base::pass::{Pass, PassOver};
 use crate::base::{Code, DType, Span};
 use crate::tir::builtins::Intrinsic;
 use crate::tir::ir::{Expr, Module};
 use crate::tir::parallel;
+
+pub static INSERT_CHECKS: PassOver<Module> = Pass {
+    details: "An access that is not proved in bounds gets a `T.checked` as its predicate, and a symbolic size an \
+        assertion that it fits. Where one test ahead of a loop nest or a launch can stand for the checks in it, that \
+        test picks a copy with none. A private function or a kernel may gain parameters for the sizes of its memory. \
+        This pass is irc's own.",
+    needs: "no blocks, and buffers that have not been flattened if each dimension is to be checked",
+    ..Pass::new("InsertChecks", "Makes native code check its accesses and sizes.", |module, _, _| run(module))
+};
 
 pub fn run(module: &mut Module) {
     let bounds = pointers::bounds(module);

@@ -4,6 +4,7 @@ use super::kernels::{map_kernels, missing_target, warp_size};
 use super::reduction::{Reduction, Threads, Warp};
 use super::results::{self, Replacements};
 use crate::arith::Analyzer;
+use crate::base::pass::{Pass, PassOver};
 use crate::base::target::DeviceKind;
 use crate::base::{Code, DType, Diagnostic, Span, Target};
 use crate::tir::analysis::all_reduce::{AllReduce, thread_of};
@@ -18,6 +19,19 @@ use crate::tir::rewrite::{Rewrite, rewrite_stmt};
 use crate::tir::visit::for_each_expr;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
+
+pub static LOWER_THREAD_ALLREDUCE: PassOver<Function> = Pass {
+    details: "On CUDA, ROCm and Metal, neighbouring threads that fit a warp, or fill whole warps, use shuffles. Any \
+        other reduction is a tree in shared memory, with a barrier after each level. It is a `divergent-barrier` error \
+        if only some of the threads that must wait for one another reach the call.",
+    needs: "a target, and constant extents for the threads of a block",
+    changes_floats: true,
+    ..Pass::new(
+        "LowerThreadAllreduce",
+        "Replaces `T.tvm_thread_allreduce` with shuffles, shared memory and barriers.",
+        |function, _, diagnostics| run(function, diagnostics),
+    )
+};
 
 /// More threads than any block has.
 const MAX_THREADS: i128 = 1 << 16;

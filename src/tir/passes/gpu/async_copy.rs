@@ -2,11 +2,23 @@
 
 use crate::arith::Analyzer;
 use crate::base::Span;
+use crate::base::pass::{Pass, PassOver};
 use crate::tir::builtins::Intrinsic;
 use crate::tir::context::{Context, branch_of};
 use crate::tir::ir::*;
 use crate::tir::passes::storage::reindex::is_flat;
 use crate::tir::rewrite::{Rewrite, rewrite_stmt};
+
+pub static INJECT_PTX_ASYNC_COPY: PassOver<Function> = Pass {
+    details: "It replaces a store to shared memory of 4, 8 or 16 contiguous, aligned bytes of global memory, or of \
+        `T.if_then_else` of those and zero. Other stores stay as they are, and the attribute is removed. The offsets \
+        of the call count the elements of its pointers.",
+    ..Pass::new(
+        "InjectPTXAsyncCopy",
+        "Turns the copies in an `async_scope` into `T.ptx_cp_async`.",
+        |function, _, _| run(function),
+    )
+};
 
 fn is_async(stmt: &Stmt) -> bool {
     matches!(&stmt.kind, StmtKind::Attr(attr) if &*attr.key == "async_scope")

@@ -16,7 +16,6 @@ use crate::tir::builtins::Intrinsic;
 use crate::tir::context::{Context, Fact};
 use crate::tir::emit::{self, barrier_scope};
 use crate::tir::ir::*;
-use crate::tir::prefetch;
 use crate::tir::visit::Visit;
 use rustc_hash::FxHashSet;
 use std::rc::Rc;
@@ -160,7 +159,7 @@ impl Planner<'_> {
 
     fn steps(&mut self, body: &Body, steps: &mut Vec<Step>) {
         self.collector.around.enter();
-        with_stack(|| prefetch::statements(body).for_each(|stmt| self.step(stmt, steps)));
+        with_stack(|| body.iter().for_each(|stmt| self.step(stmt, steps)));
         self.collector.around.leave();
     }
 

@@ -1,5 +1,6 @@
 //! InjectVirtualThread: makes one thread do the work of its virtual threads, a statement at a time.
 
+use crate::base::pass::{Pass, PassOver};
 use crate::base::{Code, Diagnostic, Span, with_stack};
 use crate::tir::analysis::device::launched;
 use crate::tir::analysis::effects::effect;
@@ -15,6 +16,19 @@ use crate::tir::passes::loops::replicate::{Layout, replicate};
 use crate::tir::passes::loops::{dependence, unroll};
 use crate::tir::rewrite::{Rewrite, rewrite_stmt};
 use crate::tir::substitute::Substitution;
+
+pub static INJECT_VIRTUAL_THREAD: PassOver<Module> = Pass {
+    details: "A statement on which the virtual threads of a `vthread` launch differ is repeated for each of them, and \
+        the rest run once. An allocation whose contents differ gets a copy for each. If they may touch one another's \
+        elements, or such an allocation is not flat and of constant size, the launch becomes a serial loop. A \
+        `cthread` launch stays as it is.",
+    needs: "no blocks inside the virtual threads",
+    ..Pass::new(
+        "InjectVirtualThread",
+        "Makes each thread do the work of its virtual threads.",
+        |module, _, diagnostics| run(module, diagnostics),
+    )
+};
 
 /// A statement with no loop in it is copied for fewer virtual threads than this.
 const UNROLLED: i128 = 16;

@@ -4,6 +4,7 @@
 use super::hazards::Policy;
 use super::kernels::{map_kernels, missing_target, warp_size};
 use super::{barriers, registers};
+use crate::base::pass::{Pass, PassOver};
 use crate::base::{Code, DType, Diagnostic, Span, Target};
 use crate::tir::analysis::device::launched;
 use crate::tir::analysis::memory::Origins;
@@ -16,6 +17,18 @@ use crate::tir::rewrite::{BufferVersions, Rewrite};
 use crate::tir::substitute::Substitution;
 use indexmap::IndexMap;
 use rustc_hash::{FxHashMap, FxHashSet};
+
+pub static LOWER_WARP_MEMORY: PassOver<Function> = Pass {
+    details: "The elements are dealt out to the registers of the threads along `threadIdx.x`, and a read of another \
+        thread's element becomes a shuffle. If the target has no shuffles, or a thread writes another's element, or \
+        the owner may not reach a read, the memory becomes `shared` instead, with the barriers that it needs. The \
+        offsets that `T.ptx_mma`, `T.ptx_mma_sp`, `T.ptx_ldmatrix`, `T.mma_fill` and `T.mma_store` take become \
+        register numbers. Handing `warp` memory to any other call is an error.",
+    needs: "a target, and flat buffers",
+    ..Pass::new("LowerWarpMemory", "Replaces `warp` memory with registers and shuffles.", |function, _, diagnostics| {
+        run(function, diagnostics)
+    })
+};
 
 /// The threads that share `warp` memory on a target that has no warps.
 const USUAL_WARP: i128 = 32;

@@ -1,6 +1,7 @@
 //! UnrollLoop: replaces a loop with a copy of its body for each iteration.
 
 use crate::arith::Analyzer;
+use crate::base::pass::{Pass, PassOver, options};
 use crate::base::{Code, Diagnostic, Span};
 use crate::tir::analysis::effects::effect;
 use crate::tir::analysis::size::{Size, size_of};
@@ -12,18 +13,32 @@ use crate::tir::substitute::Substitution;
 use crate::tir::visit::for_each_var;
 use rustc_hash::FxHashSet;
 
-/// Which serial loops are unrolled without being marked, and how.
-#[derive(Clone, Copy)]
-pub struct Options {
-    pub auto_max_step: i128,
-    pub auto_max_depth: usize,
-    pub auto_max_extent: i128,
-    /// Otherwise loops are only marked `T.unroll`, for the back end to unroll.
-    pub explicit_unroll: bool,
-    pub unroll_local_access: bool,
+options! {
+    #[derive(Copy)]
+    pub struct Options {
+        /// Chooses a loop that runs at most this many stores and calls in all.
+        auto_max_step: usize = "0",
+        /// Chooses no loop that has unrolled loops nested deeper than this in it.
+        auto_max_depth: usize = "8",
+        /// Chooses a loop of at most this many iterations, whatever its body's size.
+        auto_max_extent: usize = "0",
+        /// If it is false, a chosen loop is only marked `T.unroll`, for the back end to unroll.
+        explicit_unroll: bool = "True",
+        /// Chooses every serial loop whose variable indexes `local` or `warp` memory.
+        unroll_local_access: bool = "False",
+    }
 }
 
-pub fn run(module: &mut Module, options: Options, diagnostics: &mut Vec<Diagnostic>) {
+pub static UNROLL_LOOP: PassOver<Module, Options> = Pass {
+    level: 1,
+    details: "Every `T.unroll` loop is unrolled, and so is a serial loop that the options choose, if every loop in it \
+        is. The attributes `pragma_auto_unroll_max_step` and `pragma_unroll_explicit` set those options for their \
+        bodies, and are removed. A `T.unroll` loop whose extent is not a constant stays, with a warning. One that \
+        would add more than about four million nodes is an error.",
+    ..Pass::new("UnrollLoop", "Replaces loops with a copy of the body for each iteration.", run)
+};
+
+fn run(module: &mut Module, &options: &Options, diagnostics: &mut Vec<Diagnostic>) {
     let (nest, is_sequence, local_indices) = Default::default();
     let mut unroller = Unroller { options, nest, is_sequence, local_indices, room: Size::MAX_GROWTH, diagnostics };
     for function in &mut module.functions {
@@ -83,7 +98,9 @@ impl Unroller<'_> {
     fn pragma(&mut self, attr: &Attr, span: Span) -> Option<Options> {
         let value = attr.value.as_int().unwrap_or_default();
         let options = match &*attr.key {
-            "pragma_auto_unroll_max_step" => Options { auto_max_step: value, ..self.options },
+            "pragma_auto_unroll_max_step" => {
+                Options { auto_max_step: usize::try_from(value.max(0)).unwrap_or(usize::MAX), ..self.options }
+            }
             "pragma_unroll_explicit" => Options { explicit_unroll: value != 0, ..self.options },
             _ => return None,
         };
@@ -106,7 +123,8 @@ impl Unroller<'_> {
             return None;
         };
         let is_serial = node.kind == ForKind::Serial;
-        let is_small = extent.saturating_mul(nest.steps) <= options.auto_max_step || extent <= options.auto_max_extent;
+        let is_small = extent.saturating_mul(nest.steps) <= options.auto_max_step as i128
+            || extent <= options.auto_max_extent as i128;
         let is_chosen = is_marked
             || is_serial && is_small && !nest.has_loop && nest.unrolled_depth <= options.auto_max_depth
             || is_serial && extent > 0 && self.local_indices.contains(&node.var);

@@ -5,6 +5,7 @@ use super::widen::Widener;
 use super::{dependence, masks};
 use crate::arith::Analyzer;
 use crate::base::dtype::Lanes;
+use crate::base::pass::{Pass, PassOver, options};
 use crate::base::{Code, Diagnostic, Span, Target, with_stack};
 use crate::tir::analysis::captures::Captures;
 use crate::tir::analysis::device::marked_target;
@@ -16,15 +17,28 @@ use crate::tir::rewrite::{Rewrite, rewrite_stmt};
 use crate::tir::substitute::Substitution;
 use crate::tir::visit::{Visit, walk_stmt};
 
-#[derive(Clone, Copy)]
-pub struct Options {
-    /// Otherwise the loops become serial.
-    pub is_enabled: bool,
-    /// Whether a bounds test becomes a mask. If this is not given, it does on a target with SVE.
-    pub uses_masks: Option<bool>,
+options! {
+    #[derive(Copy)]
+    pub struct Options {
+        /// If it is false, every vectorized loop becomes serial.
+        enable_vectorize: bool = "True",
+        /// Turns `if index < limit` into a mask on the loads and stores at `index`. If it is not given, that is done on
+        /// targets with SVE.
+        enable_buffer_level_predication: Option<bool> = "None" as "tir.enable_buffer_level_predication",
+    }
 }
 
-pub fn run(function: &mut Function, options: Options, diagnostics: &mut Vec<Diagnostic>) {
+pub static VECTORIZE_LOOP: PassOver<Function, Options> = Pass {
+    level: 1,
+    details: "A statement that has no vector form, such as an `if` on the loop's variable, gets a serial loop of its \
+        own. An allocation in the loop gets an element for each lane. The whole loop becomes serial if it has a \
+        `return` or a call with effects. It also does, with a warning, if its extent is not a constant or `T.vscale()` \
+        times one, or if two iterations may touch an element that one of them writes.",
+    needs: "no blocks inside the loops",
+    ..Pass::new("VectorizeLoop", "Replaces each `T.vectorized` loop with operations on vectors.", run)
+};
+
+fn run(function: &mut Function, &options: &Options, diagnostics: &mut Vec<Diagnostic>) {
     if function.body.contains(&mut |stmt| matches!(stmt.kind, StmtKind::For(For { kind: ForKind::Vectorized, .. }))) {
         let (origins, has_sve) = (Origins::merging_aliases(function), function.target().is_some_and(has_sve));
         function.body = Loops { options, origins, has_sve, diagnostics }.body(&function.body);
@@ -102,7 +116,7 @@ impl Loops<'_> {
         }
         let lane = Expr::var(var, span) - range.min.clone();
         let Some(body) = replicate(body, &|_| true, lane, count, Layout::Interleaved) else { return Ok(None) };
-        let uses_masks = self.options.uses_masks.unwrap_or(self.has_sve);
+        let uses_masks = self.options.enable_buffer_level_predication.unwrap_or(self.has_sve);
         Ok(Vectorizer { widener: Widener::new(var, &range.min, lanes), node, span, uses_masks }.body(&body))
     }
 }
@@ -114,7 +128,7 @@ impl Rewrite for Loops<'_> {
         let stmt = rewrite_stmt(self, stmt);
         self.has_sve = outer;
         let StmtKind::For(node @ For { kind: ForKind::Vectorized, .. }) = &stmt.kind else { return out.push(stmt) };
-        let outcome = if self.options.is_enabled { self.vectorize(node, stmt.span) } else { Ok(None) };
+        let outcome = if self.options.enable_vectorize { self.vectorize(node, stmt.span) } else { Ok(None) };
         match outcome.map_err(|why| self.diagnostics.push(why.into_warning())) {
             Ok(Some(body)) => out.splice(&body),
             _ => out.push(Stmt::new(StmtKind::For(For { kind: ForKind::Serial, ..node.clone() }), stmt.span)),

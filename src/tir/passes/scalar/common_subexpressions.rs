@@ -1,6 +1,7 @@
 //! CommonSubexprElimTIR: names the arithmetic that is repeated, as far out as it is certain to be needed.
 
 use crate::arith::Analyzer;
+use crate::base::pass::{Pass, PassOver, options};
 use crate::base::{ScopedMap, with_stack};
 use crate::tir::analysis::device::runs_on_device;
 use crate::tir::analysis::effects::may_divide_by_zero;
@@ -13,6 +14,23 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHasher};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
+
+options! {
+    pub struct Options {
+        /// Takes two expressions to be the same if they simplify to the same.
+        identify_equiv_terms: bool = "False",
+    }
+}
+
+pub static COMMON_SUBEXPR_ELIM_TIR: PassOver<Function, Options> = Pass {
+    level: 2,
+    details: "Each gets a let named `cse_var_N`. Nothing that reads memory, calls a function or could divide by zero \
+        is named, and nothing leaves a loop or the only branch that computes it.",
+    aliases: &["CommonSubexprElim"],
+    ..Pass::new("CommonSubexprElimTIR", "Computes repeated arithmetic once.", |function, options, _| {
+        run(function, options.identify_equiv_terms)
+    })
+};
 
 /// The largest computation that is named.
 const MAX_SIZE: u32 = 200;

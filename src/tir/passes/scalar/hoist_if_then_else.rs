@@ -1,6 +1,7 @@
 //! HoistIfThenElse: moves a branch out of the loops that do not change its condition.
 
 use super::{remove_no_op, simplify};
+use crate::base::pass::{Pass, PassOver};
 use crate::base::with_stack;
 use crate::tir::analysis::effects::can_move;
 use crate::tir::analysis::size::{Size, size_of};
@@ -8,6 +9,17 @@ use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_stmt};
 use crate::tir::visit::uses_var;
 use rustc_hash::FxHashSet;
+
+pub static HOIST_IF_THEN_ELSE: PassOver<Function> = Pass {
+    level: 2,
+    details: "The branch must be all that those loops do, and its condition must read no memory and no thread's index. \
+        Simplify and RemoveNoOp are then applied.",
+    ..Pass::new(
+        "HoistIfThenElse",
+        "Moves a branch out of the loops that do not change its condition.",
+        |function, _, _| run(function),
+    )
+};
 
 pub fn run(function: &mut Function) {
     function.body = Hoister { threads: FxHashSet::default(), allowance: Size::MAX_GROWTH }.body(&function.body);

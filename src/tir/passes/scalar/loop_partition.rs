@@ -1,6 +1,7 @@
 //! LoopPartition: splits a loop where a condition in it changes, so that most iterations need no test.
 
 use crate::arith::{Analyzer, Domains, Extent, Linear};
+use crate::base::pass::{Pass, PassOver, options};
 use crate::base::{DType, Span};
 use crate::tir::analysis::effects::can_move;
 use crate::tir::analysis::size::{Size, size_of};
@@ -13,14 +14,28 @@ use crate::tir::substitute::Substitution;
 use crate::tir::visit::{Visit, uses_var, walk_expr, walk_stmt};
 use rustc_hash::FxHashSet;
 
+options! {
+    #[derive(Copy)]
+    pub struct Options {
+        /// Splits loops with constant bounds too.
+        partition_const_loop: bool = "False",
+        /// Keeps a part with one iteration as a loop.
+        no_unroll_loop_with_extent_one: bool = "False",
+    }
+}
+
+pub static LOOP_PARTITION: PassOver<Function, Options> = Pass {
+    level: 2,
+    details: "It splits at the comparisons in `T.likely`, or at all of them in a loop marked \
+        `pragma_loop_partition_hint`, and replaces each that a part decides with its value. Loops bound to threads are \
+        not split. It removes every `T.likely`.",
+    ..Pass::new("LoopPartition", "Splits a loop where a condition in it changes.", |function, options, _| {
+        run(function, *options)
+    })
+};
+
 /// Marks a loop as one to split at all its conditions, and not only at those in `T.likely`.
 const HINT: &str = "pragma_loop_partition_hint";
-
-#[derive(Clone, Copy)]
-pub struct Options {
-    pub splits_constant_loops: bool,
-    pub keeps_single_iterations: bool,
-}
 
 pub fn run(function: &mut Function, options: Options) {
     let (analyzer, hinted) = Default::default();
@@ -49,7 +64,7 @@ impl Splitter {
     /// The iterations at which to cut `node`, in order.
     fn cuts(&mut self, node: &For, is_hinted: bool) -> Option<Vec<Expr>> {
         let is_constant = node.range.min.as_int().and(node.range.extent.as_int()).is_some();
-        let is_wanted = is_hinted || self.options.splits_constant_loops || !is_constant;
+        let is_wanted = is_hinted || self.options.partition_const_loop || !is_constant;
         let (first, dtype) = (node.range.min.clone(), node.var.dtype());
         let is_plain =
             can_move(&first) && can_move(&node.range.extent) && [DType::INT32, DType::INT64].contains(&dtype);
@@ -90,8 +105,9 @@ impl Splitter {
     fn piece(&mut self, node: &For, start: &Expr, stop: &Expr, span: Span, out: &mut BodyBuilder) {
         let range = Range::from_extent(self.analyzer.simplify(&(stop.clone() - start.clone())));
         let var = node.var.fresh();
-        let is_single =
-            range.extent.as_int() == Some(1) && !self.options.keeps_single_iterations && node.annotations.is_empty();
+        let is_single = range.extent.as_int() == Some(1)
+            && !self.options.no_unroll_loop_with_extent_one
+            && node.annotations.is_empty();
         let value = if is_single { start.clone() } else { Expr::var(&var, span) + start.clone() };
         let body = Substitution::from_iter([(node.var.clone(), value)]).body(&node.body);
         let body = rewrite_given(self, Fact::Ranges(&var, &range), |this| this.body(&body));

@@ -1,6 +1,7 @@
 //! RemoveNoOp: drops the statements that do nothing, and the lets and declarations that nothing uses.
 
 use crate::arith::Analyzer;
+use crate::base::pass::{Pass, PassOver};
 use crate::base::with_stack;
 use crate::tir::analysis::effects::effect;
 use crate::tir::builtins::Effect;
@@ -9,6 +10,12 @@ use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_body, rewrite_function, rewrite_stmt};
 use crate::tir::visit::for_each_var;
 use rustc_hash::FxHashSet;
+
+pub static REMOVE_NO_OP: PassOver<Function> = Pass {
+    details: "Those are loops with no iterations, empty loops and branches, values that are computed for no effect, a \
+        store of an element to itself, and lets that nothing uses.",
+    ..Pass::new("RemoveNoOp", "Removes statements that do nothing.", |function, _, _| run(function))
+};
 
 pub fn run(function: &mut Function) {
     rewrite_function(&mut Idle(Analyzer::default()), function);

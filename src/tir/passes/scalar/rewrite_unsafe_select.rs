@@ -1,10 +1,21 @@
 //! RewriteUnsafeSelect: a `T.Select` whose unchosen value could fail becomes a `T.if_then_else`.
 
+use crate::base::pass::{Pass, PassOver};
 use crate::base::with_stack;
 use crate::tir::analysis::effects::may_divide_by_zero;
 use crate::tir::builtins::{Effect, Intrinsic};
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_expr};
+
+pub static REWRITE_UNSAFE_SELECT: PassOver<Function> = Pass {
+    details: "A `T.Select` may compute both its values. It becomes a `T.if_then_else` if one of them reads memory, has \
+        an effect, or divides by an integer that is not a constant.",
+    ..Pass::new(
+        "RewriteUnsafeSelect",
+        "Makes a choice compute only the value that it chooses, where the other could fail.",
+        |function, _, _| run(function),
+    )
+};
 
 pub fn run(function: &mut Function) {
     function.body = Selects.body(&function.body);

@@ -2,6 +2,7 @@
 
 use crate::arith::Analyzer;
 use crate::base::Span;
+use crate::base::pass::{Pass, PassOver, options};
 use crate::tir::analysis::effects::effect;
 use crate::tir::builtins::Effect;
 use crate::tir::context::Context;
@@ -9,6 +10,24 @@ use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_function, rewrite_stmt};
 use crate::tir::visit::{Visit, for_each_var, walk_function, walk_value};
 use rustc_hash::FxHashSet;
+
+options! {
+    pub struct Options {
+        /// Takes signed arithmetic of 32 bits or more on the function's parameters not to overflow, as TVM does. That
+        /// gives TVM's text, and changes a result that wraps around.
+        assume_no_overflow: bool = "False",
+    }
+}
+
+pub static SIMPLIFY: PassOver<Function, Options> = Pass {
+    details: "Integer expressions take a canonical form, using the bounds of loops and the conditions around them. A \
+        branch whose condition is decided is dropped, and a let of a small integer expression is replaced by its \
+        value. Floats are folded but never reordered.",
+    aliases: &["StmtSimplify"],
+    ..Pass::new("Simplify", "Simplifies expressions and branches.", |function, options, _| {
+        run(function, options.assume_no_overflow)
+    })
+};
 
 pub fn run(function: &mut Function, assumes_no_overflow: bool) {
     let mut pinned = Pinned::default();

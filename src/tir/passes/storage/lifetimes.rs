@@ -13,7 +13,6 @@ use crate::tir::build;
 use crate::tir::builtins::{Effect, Intrinsic};
 use crate::tir::emit::barrier_scope;
 use crate::tir::ir::*;
-use crate::tir::prefetch;
 use crate::tir::visit::{Visit, any_part, walk_expr, walk_stmt, walk_value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -249,7 +248,7 @@ impl Finder {
 impl Visit for Finder {
     fn body(&mut self, body: &Body) {
         with_stack(|| {
-            for (position, stmt) in prefetch::statements(body).enumerate() {
+            for (position, stmt) in body.iter().enumerate() {
                 self.stmt(stmt);
                 if let StmtKind::Allocate(node) = &stmt.kind {
                     self.allocate(node, stmt.span, body.get(position + 1));

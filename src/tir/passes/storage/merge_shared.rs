@@ -6,6 +6,7 @@ use super::relocate::{Order, Relocation, bits};
 use super::reuse::{round_up, size_constant};
 use super::slots::{MAX_RATIO, SMALL};
 use crate::base::dtype::Class;
+use crate::base::pass::{Pass, PassOver, options};
 use crate::base::{Code, DType, Diagnostic};
 use crate::tir::analysis::effects::effect;
 use crate::tir::analysis::memory::Origins;
@@ -20,6 +21,24 @@ use crate::tir::passes::gpu::kernels::map_kernels;
 use crate::tir::rewrite::{Rewrite, rewrite_stmt};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
+
+options! {
+    pub struct Options {
+        /// Merges the `shared` allocations too, into one of their own.
+        merge_static_smem: bool = "False" as "tir.merge_static_smem",
+    }
+}
+
+pub static MERGE_SHARED_MEMORY_ALLOCATIONS: PassOver<Function, Options> = Pass {
+    details: "The `shared.dyn` allocations of a kernel become one of bytes, in which those that are never live \
+        together overlap. The pass adds the barriers that the overlaps need. If one of them would be under a condition \
+        on which a block's threads differ, nothing in that kernel overlaps.",
+    ..Pass::new(
+        "MergeSharedMemoryAllocations",
+        "Gives each kernel one allocation of dynamic shared memory.",
+        |function, options, diagnostics| run(function, options.merge_static_smem, diagnostics),
+    )
+};
 
 pub fn run(function: &mut Function, merges_static: bool, diagnostics: &mut Vec<Diagnostic>) {
     merge(function, "shared.dyn", "buf_dyn_shmem", diagnostics);

@@ -2,10 +2,11 @@
 
 use super::lifetimes::{Life, Lifetimes, Site, lcm, site};
 use super::relocate::{Order, Relocation, bits};
-use super::slots::{self, Options, Slot};
+use super::slots::{self, Policy, Slot};
 use super::vector_types;
 use crate::arith::Analyzer;
 use crate::base::DType;
+use crate::base::pass::{Pass, PassOver, options};
 use crate::base::target::DeviceKind;
 use crate::tir::analysis::signature::is_packed;
 use crate::tir::build;
@@ -16,12 +17,33 @@ use crate::tir::rewrite::{Rewrite, rewrite_stmt};
 use indexmap::IndexMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+options! {
+    pub struct Options {
+        /// Reuses no dead memory, and leaves that to MergeSharedMemoryAllocations.
+        merge_static_smem: bool = "False" as "tir.merge_static_smem",
+    }
+}
+
+pub static STORAGE_REWRITE: PassOver<Function, Options> = Pass {
+    level: 1,
+    details: "An allocation moves to the start of its function, kernel or parallel loop, unless its size is not known \
+        there, and an unused one is removed. A later allocation reuses the memory of a dead one, and an elementwise \
+        result overwrites the input that it uses last. Reused shared memory relies on a later ThreadSync, so none is \
+        reused in a kernel that already has barriers, or where only some threads go. The allocations of a tagged \
+        scope, such as `local.L0A`, become one. Memory that is only accessed in whole, aligned vectors gets the vector \
+        as its element type.",
+    needs: "flat buffers and no blocks, or else it leaves their memory alone",
+    ..Pass::new("StorageRewrite", "Moves allocations outwards, and reuses their memory.", |function, options, _| {
+        run(function, !options.merge_static_smem)
+    })
+};
+
 pub fn run(function: &mut Function, reuses: bool) {
     convert_ssa::function(function);
     // Their shading languages cannot view memory as another type.
     let is_typed =
         function.target().is_some_and(|target| matches!(target.device(), DeviceKind::Vulkan | DeviceKind::WebGpu));
-    share(function, Options { reuses, mixes_types: !is_typed });
+    share(function, Policy { reuses, mixes_types: !is_typed });
     vector_types::run(function);
 }
 
@@ -40,9 +62,9 @@ fn is_one_bank(scope: &str) -> bool {
         .is_some_and(|tag| !matches!(tag, "" | ".dyn" | ".workspace" | ".vtcm") && !tag.starts_with(".texture"))
 }
 
-fn share(function: &mut Function, options: Options) {
+fn share(function: &mut Function, policy: Policy) {
     let lifetimes = Lifetimes::of(function);
-    let (lives, slots) = (&lifetimes.lives, slots::assign(&lifetimes, options));
+    let (lives, slots) = (&lifetimes.lives, slots::assign(&lifetimes, policy));
     // The slots of each new allocation. The last part of the key keeps a slot to itself.
     let mut groups = IndexMap::<_, Vec<&Slot>>::new();
     for (number, slot) in slots.iter().enumerate() {

@@ -12,7 +12,7 @@ pub const MAX_RATIO: i128 = 16;
 pub const SMALL: i128 = 32;
 
 #[derive(Clone, Copy)]
-pub struct Options {
+pub struct Policy {
     /// Otherwise memory is shared only by a result and the input that it overwrites.
     pub reuses: bool,
     /// Whether memory may be reused for another type of element.
@@ -54,9 +54,9 @@ fn is_reusable(life: &Life) -> bool {
 }
 
 /// The slots, in order of first use. A life that is fixed or never used has none.
-pub fn assign(lifetimes: &Lifetimes, options: Options) -> Vec<Slot> {
+pub fn assign(lifetimes: &Lifetimes, policy: Policy) -> Vec<Slot> {
     let (slots, slot_of, free) = Default::default();
-    let mut planner = Planner { lives: &lifetimes.lives, options, slots, slot_of, free, time: 0 };
+    let mut planner = Planner { lives: &lifetimes.lives, policy, slots, slot_of, free, time: 0 };
     for event in &lifetimes.events {
         match *event {
             Event::Begin(step) => {
@@ -73,7 +73,7 @@ type FreeList = BTreeMap<(i128, usize), usize>;
 
 struct Planner<'p> {
     lives: &'p [Life],
-    options: Options,
+    policy: Policy,
     slots: Vec<Slot>,
     /// For each life that still holds its slot.
     slot_of: FxHashMap<usize, usize>,
@@ -127,16 +127,16 @@ impl Planner<'_> {
         let free = self
             .free
             .get_mut(&(life.home, life.node.var.scope()))
-            .filter(|_| self.options.reuses && is_reusable(life))?;
+            .filter(|_| self.policy.reuses && is_reusable(life))?;
         let (dtype, held) = (life.node.dtype, |slot: usize| self.lives[self.slots[slot].members[0]].node.dtype);
         let found = match size(life) {
             Some(bits) => {
                 let mut larger = free.range((bits, 0)..=(bits * MAX_RATIO, usize::MAX));
                 let smaller = free.range((bits / MAX_RATIO, 0)..(bits, 0));
                 let is_alike = |slot| {
-                    if self.options.mixes_types { held(slot).element() == dtype.element() } else { held(slot) == dtype }
+                    if self.policy.mixes_types { held(slot).element() == dtype.element() } else { held(slot) == dtype }
                 };
-                let fit = larger.find(|(_, slot)| self.options.mixes_types || is_alike(**slot));
+                let fit = larger.find(|(_, slot)| self.policy.mixes_types || is_alike(**slot));
                 fit.or_else(|| smaller.rev().find(|(_, slot)| is_alike(**slot)))
             }
             None => free.range(..(0, 0)).find(|(_, slot)| held(**slot) == dtype),

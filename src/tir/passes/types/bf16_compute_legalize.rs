@@ -2,6 +2,7 @@
 
 use super::{is_bf16, retyped};
 use crate::base::dtype::Class;
+use crate::base::pass::{Pass, PassOver, options};
 use crate::base::scalar::Scalar;
 use crate::base::{Code, DType, Diagnostic, Span};
 use crate::tir::analysis::writes::named_elements;
@@ -11,6 +12,24 @@ use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_expr, rewrite_stmt};
 use crate::tir::visit::{Visit, walk_expr, walk_stmt};
 use rustc_hash::{FxHashMap, FxHashSet};
+
+options! {
+    pub struct Options {
+        /// Tests for NaN when rounding. Without it, as in TVM, a NaN with bits set in its lower half may become zero or
+        /// infinite, and NVIDIA's GPUs make such NaNs.
+        keep_nan: bool = "False",
+    }
+}
+
+pub static BF16_COMPUTE_LEGALIZE: PassOver<Function, Options> = Pass {
+    details: "A value is rounded to `bfloat16` only at a cast, and where it is stored, returned or passed on. A \
+        `bfloat16` buffer that the function allocates becomes `float32`, unless its pointer is used or it has a view \
+        of another type.",
+    changes_floats: true,
+    ..Pass::new("BF16ComputeLegalize", "Does `bfloat16` arithmetic in `float32`.", |function, options, diagnostics| {
+        run(function, options.keep_nan, diagnostics)
+    })
+};
 
 pub fn run(function: &mut Function, keep_nan: bool, diagnostics: &mut Vec<Diagnostic>) {
     let mut survey = Survey::default();

@@ -2,11 +2,21 @@
 
 use super::{is_bf16, retyped};
 use crate::base::dtype::Class;
+use crate::base::pass::{Pass, PassOver};
 use crate::base::{Code, DType, Diagnostic};
 use crate::tir::builtins::{Intrinsic, Returns};
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_expr, rewrite_stmt};
 use rustc_hash::FxHashMap;
+
+pub static BF16_STORAGE_LEGALIZE: PassOver<Function> = Pass {
+    details: "A parameter that is a buffer or a scalar keeps its type, and is read through a view or `T.reinterpret`. \
+        So are the arguments and results of calls.",
+    needs: "no arithmetic in `bfloat16`, which BF16ComputeLegalize removes",
+    ..Pass::new("BF16StorageLegalize", "Keeps `bfloat16` values as `uint16`.", |function, _, diagnostics| {
+        run(function, diagnostics)
+    })
+};
 
 pub fn run(function: &mut Function, diagnostics: &mut Vec<Diagnostic>) {
     // What a caller passes keeps its type, but for a pointer, which is a handle either way.

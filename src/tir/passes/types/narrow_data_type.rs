@@ -5,6 +5,8 @@
 
 use crate::arith::{Analyzer, Interval};
 use crate::base::dtype::Class;
+use crate::base::pass::{Pass, PassOver, options};
+use crate::base::{Code, Diagnostic};
 use crate::base::{DType, Span};
 use crate::tir::build;
 use crate::tir::builtins::Intrinsic;
@@ -14,7 +16,33 @@ use crate::tir::rewrite::{Rewrite, rewrite_expr, rewrite_stmt};
 use crate::tir::visit::{Visit, for_each_var, walk_expr, walk_function, walk_stmt, walk_value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub fn run(function: &mut Function, bits: u8) {
+options! {
+    pub struct Options {
+        /// The width to narrow to: 8, 16, 32 or 64.
+        target_bits: usize = "32",
+    }
+}
+
+pub static NARROW_DATA_TYPE: PassOver<Function, Options> = Pass {
+    level: 1,
+    details: "The variable of a loop, a thread or an axis is narrowed if its range fits, and so does all the \
+        arithmetic that it is a part of. So are the constants and casts in indices and comparisons. Shapes, \
+        parameters, lets, stored values and unsigned types keep their types.",
+    ..Pass::new("NarrowDataType", "Computes indices in fewer bits, where they certainly fit.", run)
+};
+
+fn run(function: &mut Function, options: &Options, diagnostics: &mut Vec<Diagnostic>) {
+    match options.target_bits {
+        bits @ (8 | 16 | 32 | 64) => narrow(function, bits as u8),
+        bits => {
+            let message = format!("the indices of `{}` cannot have {bits} bits", function.name);
+            let error = Diagnostic::error(Code::BadArgument, function.span, message);
+            diagnostics.push(error.help("set `target_bits` to 8, 16, 32 or 64"));
+        }
+    }
+}
+
+fn narrow(function: &mut Function, bits: u8) {
     let target = DType::scalar(Class::Int, bits);
     let mut survey = Survey {
         target,

@@ -1,14 +1,16 @@
-//! `unbound-host-access`: code that runs on the host touches GPU memory.
+//! Finds the code that runs on the host and touches GPU memory, which is the error `unbound-host-access`.
 
-use super::Placed;
 use crate::base::{Code, Diagnostic, Span};
-use crate::tir::analysis::device::{enters_device, marked_target};
+use crate::tir::analysis::device::{Placed, enters_device, marked_target};
 use crate::tir::analysis::memory::Origins;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::ir::*;
 use crate::tir::visit::{Visit, walk_expr, walk_stmt};
 use indexmap::IndexMap;
 use rustc_hash::{FxHashMap, FxHashSet};
+
+pub const BIND_BY_HAND: &str =
+    "did you forget to bind? Write the loop as `for i in T.thread_binding(n, thread=\"threadIdx.x\")`";
 
 /// The accesses of one loop nest, or those that are in no loop of their own.
 pub struct Nest {
