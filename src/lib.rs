@@ -20,7 +20,6 @@
 //! The module [`pass`] is for writing passes of your own.
 
 mod api;
-mod arith;
 mod base;
 mod check;
 #[doc(hidden)]

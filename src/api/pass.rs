@@ -7,8 +7,8 @@
 pub use super::expr::{BinOp, Buffer, DType, Expr, ExprKind, Intrinsic, Var};
 pub use super::stmt::{LoopKind, Stmt, StmtKind};
 
-use crate::arith::Analyzer;
 use crate::base::{Code, Diagnostic, Span};
+use crate::tir::arith::Analyzer;
 use crate::tir::rewrite::{Rewrite, rewrite_expr, rewrite_function, rewrite_stmt};
 use crate::tir::{context, ir};
 use std::ops::RangeInclusive;

@@ -2,8 +2,8 @@
 
 use super::reached::Walker;
 use super::witness::{Choice, Reach, Step, loops_behind};
-use crate::arith::Analyzer;
 use crate::base::{Code, Diagnostic, Span};
+use crate::tir::arith::Analyzer;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::context::{Context, Fact};
 use crate::tir::ir::{Expr, Var};

@@ -2,9 +2,9 @@
 
 use super::barrier;
 use super::witness::{Choice, Reach, Step, Trial, loops_behind};
-use crate::arith::{Analyzer, Linear};
 use crate::base::{Code, Diagnostic, Span};
 use crate::tir::analysis::effects::can_move;
+use crate::tir::arith::{Analyzer, Linear};
 use crate::tir::build;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::context::{Context, Fact};

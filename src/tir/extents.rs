@@ -1,7 +1,7 @@
 //! How much memory a buffer takes, with the padding that its strides leave.
 
-use crate::arith::{Analyzer, Linear};
 use crate::base::{DType, Dialect};
+use crate::tir::arith::{Analyzer, Linear};
 use crate::tir::build;
 use crate::tir::ir::*;
 

@@ -2,6 +2,7 @@
 
 pub mod abi;
 pub mod analysis;
+pub mod arith;
 pub mod build;
 pub mod builtins;
 pub mod context;

@@ -19,7 +19,7 @@ const LAYERS: &[&[&str]] = &[
         "tir::parallel",
         "tir::mod",
     ],
-    &["arith", "tir::extents", "tir::dialect", "tir::equal", "tir::print"],
+    &["tir::arith", "tir::extents", "tir::dialect", "tir::equal", "tir::print"],
     &["tir::analysis"],
     &["tir::parse", "tir::passes"],
     &["relay::ty", "relay::device", "relay::metadata", "relay::ops", "relay::ir", "relay::mod"],

@@ -2,9 +2,9 @@
 
 use super::library::{Library, computed, unsigned};
 use super::text::Text;
-use crate::arith::Interval;
 use crate::base::DType;
 use crate::base::dtype::Class;
+use crate::tir::arith::Interval;
 use crate::tir::ir::BinOp;
 
 /// What is known about an operation on integers, in every lane.

@@ -2,9 +2,9 @@
 //!
 //! In OpenCL every thread of a block must reach each barrier, and one that does not gives wrong values in silence.
 
-use crate::arith::Analyzer;
 use crate::base::{Code, Diagnostic, Span};
 use crate::tir::analysis::uniform::Uniformity;
+use crate::tir::arith::Analyzer;
 use crate::tir::context::Context;
 use crate::tir::emit::barrier_scope;
 use crate::tir::ir::*;

@@ -2,10 +2,10 @@
 
 use super::function::Interface;
 use super::{Error, Outcome, refuse};
-use crate::arith::Analyzer;
 use crate::base::dtype::Class;
 use crate::base::scalar::{self, Scalar};
 use crate::base::{DType, Diagnostic, ScopedMap, Span};
+use crate::tir::arith::Analyzer;
 use crate::tir::context::{Context as _, Fact};
 use crate::tir::ir::{self, Var};
 use inkwell::attributes::{Attribute, AttributeLoc};

@@ -2,8 +2,8 @@
 
 use super::emitter::{Emitter, Frame};
 use super::{Error, Outcome, header, start};
-use crate::arith::Analyzer;
 use crate::base::Target;
+use crate::tir::arith::Analyzer;
 use crate::tir::ir;
 use inkwell::OptimizationLevel;
 use inkwell::attributes::AttributeLoc;

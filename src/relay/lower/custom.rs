@@ -2,7 +2,6 @@
 
 use super::formula::Formula;
 use super::stages::{Stages, Step, Verbatim};
-use crate::arith::Analyzer;
 use crate::base::text::count;
 use crate::base::{Code, DType, Diagnostic, Span};
 use crate::relay::ir::Id;
@@ -10,6 +9,7 @@ use crate::relay::ops::{Attrs, Op};
 use crate::relay::ty::Type;
 use crate::tir::analysis::calls::callees;
 use crate::tir::analysis::memory::Origins;
+use crate::tir::arith::Analyzer;
 use crate::tir::ir::*;
 use crate::tir::print;
 use crate::tir::rewrite::{Rewrite, rewrite_expr};

@@ -1,8 +1,8 @@
 //! A tensor, as an expression for any one of its elements.
 
 use super::values::{self, int};
-use crate::arith::Analyzer;
 use crate::base::{DType, Span};
+use crate::tir::arith::Analyzer;
 use crate::tir::context::{Context, Fact};
 use crate::tir::emit;
 use crate::tir::ir::{Access, Buffer, Expr, ExprKind, Range, Type, Var};

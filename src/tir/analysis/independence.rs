@@ -4,11 +4,11 @@
 //! have the same value of the loop's variable. An index shows that when it is a sum whose terms are
 //! like the digits of a number, each too large for the smaller ones to add up to.
 
-use crate::arith::{Analyzer, Interval, Linear};
 use crate::base::dtype::Class;
 use crate::base::{DType, Span};
 use crate::tir::analysis::effects::effect;
 use crate::tir::analysis::memory::Origins;
+use crate::tir::arith::{Analyzer, Interval, Linear};
 use crate::tir::builtins::Effect;
 use crate::tir::context::{Context, Fact};
 use crate::tir::extents;

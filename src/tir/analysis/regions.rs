@@ -1,7 +1,7 @@
 //! The regions that a block reads and writes.
 
-use crate::arith::{Domains, Extent, Linear};
 use crate::base::{ScopedMap, Span};
+use crate::tir::arith::{Domains, Extent, Linear};
 use crate::tir::builtins::Intrinsic;
 use crate::tir::ir::*;
 use crate::tir::visit::{Visit, any_part, walk_expr, walk_stmt};

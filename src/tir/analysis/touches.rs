@@ -3,8 +3,8 @@
 use super::all_reduce::AllReduce;
 use super::effects::effect;
 use super::memory::{Origins, base_pointer};
-use crate::arith::{Analyzer, Interval};
 use crate::base::{DType, ScopedMap, Span};
+use crate::tir::arith::{Analyzer, Interval};
 use crate::tir::build;
 use crate::tir::builtins::{Effect, Intrinsic};
 use crate::tir::context::{Context, Fact};

@@ -2,8 +2,8 @@
 
 use super::all_reduce::{AllReduce, thread_of};
 use super::device::{is_kernel, threads};
-use crate::arith::Analyzer;
 use crate::base::{DType, Span};
+use crate::tir::arith::Analyzer;
 use crate::tir::build;
 use crate::tir::builtins::{Effect, Intrinsic};
 use crate::tir::ir::*;

@@ -3,10 +3,10 @@
 use super::arguments::Given;
 use super::val::{Arg, Val};
 use super::{Outcome, Reader, Reported};
-use crate::arith::{Linear, extent_between};
 use crate::base::dtype::Lanes;
 use crate::base::text::count;
 use crate::base::{Code, DType, Diagnostic, Span};
+use crate::tir::arith::{Linear, extent_between};
 use crate::tir::build;
 use crate::tir::builtins::{Builtin, Form, Intrinsic};
 use crate::tir::ir::*;

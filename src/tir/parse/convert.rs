@@ -3,10 +3,10 @@
 use super::pending::Pending;
 use super::val::{Arg, Val};
 use super::{Outcome, Reader, Reported};
-use crate::arith::extent_between;
 use crate::base::scalar::Scalar;
 use crate::base::text::nearest;
 use crate::base::{Code, DType, Diagnostic, Span, Target};
+use crate::tir::arith::extent_between;
 use crate::tir::build;
 use crate::tir::ir::*;
 use serde_json::Value as Json;

@@ -1,12 +1,12 @@
 //! LowerDeviceKernelLaunch: turns a call that crosses from one target to another into a launch or
 //! an external call.
 
-use crate::arith::Linear;
 use crate::base::names::NameSupply;
 use crate::base::pass::{Pass, PassOver};
 use crate::base::{Code, DType, Diagnostic, Span, Target};
 use crate::tir::analysis::device::{marked_target, threads};
 use crate::tir::analysis::effects::effect;
+use crate::tir::arith::Linear;
 use crate::tir::builtins::{Effect, Intrinsic};
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_expr, rewrite_stmt};

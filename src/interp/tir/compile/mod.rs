@@ -35,7 +35,7 @@ pub fn compile(module: &Module, function: &Function) -> Code {
             .buffer
             .as_ref()
             .map(|buffer| (compiler.slot(&buffer.data), buffer.layout().map(|part| compiler.value(part)).collect())),
-        fits: param.buffer.as_ref().map(|buffer| compiler.value(&crate::arith::size_condition(&buffer.shape))),
+        fits: param.buffer.as_ref().map(|buffer| compiler.value(&crate::tir::arith::size_condition(&buffer.shape))),
     };
     let params = function.params.iter().map(&mut parameter).collect();
     let body = compiler.body(&function.body);

@@ -1,10 +1,10 @@
 //! Takes the tensors of a packed function apart: binds what its buffers leave open, and asserts the rest.
 
 use super::{Prologue, int};
-use crate::arith::Analyzer;
 use crate::base::dtype::Class;
 use crate::base::{DType, Span, Target};
 use crate::tir::abi::{self, Field};
+use crate::tir::arith::Analyzer;
 use crate::tir::build::all;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::emit::{self, element};

@@ -6,8 +6,8 @@
 use super::filled::filled;
 use super::scopes::{Kind, Loop, ScopeId, Scopes, inequality};
 use super::touches::{Memory, Touch, Use};
-use crate::arith::{Analyzer, Extent, Linear};
 use crate::base::DType;
+use crate::tir::arith::{Analyzer, Extent, Linear};
 use crate::tir::build;
 use crate::tir::context::{Context, Fact};
 use crate::tir::ir::*;

@@ -1,7 +1,7 @@
 //! Conditions as lists of clauses that must all hold.
 
-use crate::arith::opposite;
 use crate::base::Span;
+use crate::tir::arith::opposite;
 use crate::tir::build;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::ir::*;

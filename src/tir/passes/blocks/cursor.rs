@@ -2,10 +2,10 @@
 
 use super::conditions::clauses;
 use super::scopes::{Kind, Loop, ScopeId, Scopes};
-use crate::arith::{Analyzer, Linear};
 use crate::base::dtype::Class;
 use crate::base::{DType, Span};
 use crate::tir::analysis::writes::Writes;
+use crate::tir::arith::{Analyzer, Linear};
 use crate::tir::build;
 use crate::tir::context::{Context, Fact};
 use crate::tir::ir::*;

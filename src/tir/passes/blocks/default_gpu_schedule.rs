@@ -1,13 +1,13 @@
 //! DefaultGPUSchedule: binds the independent loops of each unbound nest to blocks and threads.
 
 use super::conditions::{all, guarded};
-use crate::arith::{Analyzer, Interval};
 use crate::base::pass::{Pass, PassOver};
 use crate::base::target::DeviceKind;
 use crate::base::{Code, DType, Diagnostic, Span, with_stack};
 use crate::tir::analysis::device::{enters_device, is_kernel, marked_target};
 use crate::tir::analysis::effects::effect;
 use crate::tir::analysis::independence::Independence;
+use crate::tir::arith::{Analyzer, Interval};
 use crate::tir::build;
 use crate::tir::builtins::Effect;
 use crate::tir::ir::*;

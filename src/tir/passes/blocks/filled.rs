@@ -1,7 +1,7 @@
 //! Whether some loops write every element of a box, with no gaps.
 
-use crate::arith::{Extent, Linear};
 use crate::tir::analysis::evaluate::{combinations, evaluate};
+use crate::tir::arith::{Extent, Linear};
 use crate::tir::ir::*;
 use crate::tir::visit::uses_var;
 use rustc_hash::FxHashSet;

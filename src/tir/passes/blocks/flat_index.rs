@@ -1,7 +1,7 @@
 //! The one index that stands for several.
 
-use crate::arith::{Analyzer, Linear};
 use crate::base::DType;
+use crate::tir::arith::{Analyzer, Linear};
 use crate::tir::build;
 use crate::tir::ir::*;
 

@@ -5,10 +5,10 @@
 
 use super::conditions::guarded;
 use super::substitutes;
-use crate::arith::Analyzer;
 use crate::base::{Code, Diagnostic, Span};
 use crate::tir::analysis::device::{as_loop, launched, threads};
 use crate::tir::analysis::effects::effect;
+use crate::tir::arith::Analyzer;
 use crate::tir::build;
 use crate::tir::builtins::Effect;
 use crate::tir::ir::*;

@@ -2,10 +2,10 @@
 
 use super::layout;
 use super::places::{Relocate, points};
-use crate::arith::Analyzer;
 use crate::base::pass::{Pass, PassOver};
 use crate::base::{Code, Diagnostic, ScopedMap, Span};
 use crate::tir::analysis::writes::Writes;
+use crate::tir::arith::Analyzer;
 use crate::tir::build;
 use crate::tir::ir::*;
 use crate::tir::rewrite::{BufferVersions, Rewrite, rewrite_expr, rewrite_function, rewrite_stmt};

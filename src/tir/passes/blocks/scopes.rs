@@ -1,6 +1,6 @@
 //! The loops, blocks and conditions of a function, as a tree in which its accesses have places.
 
-use crate::arith::{Analyzer, Domains, Extent, Linear, relax_given};
+use crate::tir::arith::{Analyzer, Domains, Extent, Linear, relax_given};
 use crate::tir::context::{Context, Fact};
 use crate::tir::ir::*;
 use crate::tir::visit::uses_var;

@@ -4,8 +4,8 @@
 //! from the access that the interpreter would stop at, and never from the test.
 
 use super::ranges::Ranges;
-use crate::arith::Analyzer;
 use crate::tir::analysis::device::{is_device_code, runs_on_device};
+use crate::tir::arith::Analyzer;
 use crate::tir::build;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::context::Context;

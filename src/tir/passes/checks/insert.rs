@@ -2,11 +2,11 @@
 
 use super::pointers::{Bounds, Pointers, position};
 use super::{checked, long, wide};
-use crate::arith::{Analyzer, max_elements, size_condition};
 use crate::base::{Code, DType, Span};
 use crate::tir::analysis::device::{is_device_code, runs_on_device};
 use crate::tir::analysis::effects::effect;
 use crate::tir::analysis::writes::named_elements;
+use crate::tir::arith::{Analyzer, max_elements, size_condition};
 use crate::tir::builtins::{Effect, Intrinsic};
 use crate::tir::context::Context;
 use crate::tir::ir::*;

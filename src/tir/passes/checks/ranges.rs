@@ -4,9 +4,9 @@
 //! That is sound, since the answer only has to be right if that place is reached.
 
 use super::{long, wide};
-use crate::arith::{Analyzer, Interval, Linear};
 use crate::base::{DType, with_stack};
 use crate::tir::analysis::effects::can_move;
+use crate::tir::arith::{Analyzer, Interval, Linear};
 use crate::tir::build;
 use crate::tir::context::{Context, Fact};
 use crate::tir::ir::*;

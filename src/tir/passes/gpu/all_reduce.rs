@@ -3,13 +3,13 @@
 use super::kernels::{map_kernels, missing_target, warp_size};
 use super::reduction::{Reduction, Threads, Warp};
 use super::results::{self, Replacements};
-use crate::arith::Analyzer;
 use crate::base::pass::{Pass, PassOver};
 use crate::base::target::DeviceKind;
 use crate::base::{Code, DType, Diagnostic, Span, Target};
 use crate::tir::analysis::all_reduce::{AllReduce, thread_of};
 use crate::tir::analysis::device::launched;
 use crate::tir::analysis::uniform::{Uniformity, block_shape, thread_axis};
+use crate::tir::arith::Analyzer;
 use crate::tir::build;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::context::{Context, Fact};

@@ -1,8 +1,8 @@
 //! InjectPTXAsyncCopy: turns the copies into shared memory in an `async_scope` into `T.ptx_cp_async`.
 
-use crate::arith::Analyzer;
 use crate::base::Span;
 use crate::base::pass::{Pass, PassOver};
+use crate::tir::arith::Analyzer;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::context::{Context, branch_of};
 use crate::tir::ir::*;

@@ -5,13 +5,13 @@
 
 use super::hazards::{Pending, Policy, Summary, Use};
 use super::marks::{self, Mark};
-use crate::arith::{Analyzer, Interval};
 use crate::base::{Code, DType, Diagnostic, Span, with_stack};
 use crate::tir::analysis::device::launched;
 use crate::tir::analysis::memory::Origins;
 use crate::tir::analysis::overlap::{Question, Solver};
 use crate::tir::analysis::touches::{Collector, Definition, Touch};
 use crate::tir::analysis::uniform::{Uniformity, block_shape, thread_axis};
+use crate::tir::arith::{Analyzer, Interval};
 use crate::tir::builtins::Intrinsic;
 use crate::tir::context::{Context, Fact};
 use crate::tir::emit::{self, barrier_scope};

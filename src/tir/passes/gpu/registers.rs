@@ -4,11 +4,11 @@
 //! another's with a shuffle.
 
 use super::warp_memory::moved;
-use crate::arith::{Analyzer, Linear};
 use crate::base::{DType, Span};
 use crate::tir::analysis::device::launched;
 use crate::tir::analysis::memory::base_pointer;
 use crate::tir::analysis::uniform::{Uniformity, block_shape, thread_axis};
+use crate::tir::arith::{Analyzer, Linear};
 use crate::tir::build;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::context::{Context, branch_of};

@@ -1,7 +1,7 @@
 //! Gives each of the iterations that run side by side its own copy of an allocation.
 
-use crate::arith::Analyzer;
 use crate::base::DType;
+use crate::tir::arith::Analyzer;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::ir::*;
 use crate::tir::passes::storage::reindex::{Reindex, is_flat, reindex_expr, reindex_stmt, shifted};

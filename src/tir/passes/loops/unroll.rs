@@ -1,10 +1,10 @@
 //! UnrollLoop: replaces a loop with a copy of its body for each iteration.
 
-use crate::arith::Analyzer;
 use crate::base::pass::{Pass, PassOver, options};
 use crate::base::{Code, Diagnostic, Span};
 use crate::tir::analysis::effects::effect;
 use crate::tir::analysis::size::{Size, size_of};
+use crate::tir::arith::Analyzer;
 use crate::tir::builtins::Effect;
 use crate::tir::ir::*;
 use crate::tir::passes::convert_ssa;

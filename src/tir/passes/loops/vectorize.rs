@@ -3,7 +3,6 @@
 use super::replicate::{Layout, replicate};
 use super::widen::Widener;
 use super::{dependence, masks};
-use crate::arith::Analyzer;
 use crate::base::dtype::Lanes;
 use crate::base::pass::{Pass, PassOver, options};
 use crate::base::{Code, Diagnostic, Span, Target, with_stack};
@@ -11,6 +10,7 @@ use crate::tir::analysis::captures::Captures;
 use crate::tir::analysis::device::marked_target;
 use crate::tir::analysis::effects::effect;
 use crate::tir::analysis::memory::Origins;
+use crate::tir::arith::Analyzer;
 use crate::tir::builtins::{Effect, Intrinsic};
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_stmt};

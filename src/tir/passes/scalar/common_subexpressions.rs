@@ -1,10 +1,10 @@
 //! CommonSubexprElimTIR: names the arithmetic that is repeated, as far out as it is certain to be needed.
 
-use crate::arith::Analyzer;
 use crate::base::pass::{Pass, PassOver, options};
 use crate::base::{ScopedMap, with_stack};
 use crate::tir::analysis::device::runs_on_device;
 use crate::tir::analysis::effects::may_divide_by_zero;
+use crate::tir::arith::Analyzer;
 use crate::tir::ir::*;
 use crate::tir::print;
 use crate::tir::rewrite::{Rewrite, rewrite_expr, rewrite_stmt};

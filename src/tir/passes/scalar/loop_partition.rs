@@ -1,10 +1,10 @@
 //! LoopPartition: splits a loop where a condition in it changes, so that most iterations need no test.
 
-use crate::arith::{Analyzer, Domains, Extent, Linear};
 use crate::base::pass::{Pass, PassOver, options};
 use crate::base::{DType, Span};
 use crate::tir::analysis::effects::can_move;
 use crate::tir::analysis::size::{Size, size_of};
+use crate::tir::arith::{Analyzer, Domains, Extent, Linear};
 use crate::tir::build;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::context::{Context, Fact};

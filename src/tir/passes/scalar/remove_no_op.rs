@@ -1,9 +1,9 @@
 //! RemoveNoOp: drops the statements that do nothing, and the lets and declarations that nothing uses.
 
-use crate::arith::Analyzer;
 use crate::base::pass::{Pass, PassOver};
 use crate::base::with_stack;
 use crate::tir::analysis::effects::effect;
+use crate::tir::arith::Analyzer;
 use crate::tir::builtins::Effect;
 use crate::tir::context::Context;
 use crate::tir::ir::*;

@@ -1,9 +1,9 @@
 //! Simplify: simplifies every expression, and drops the branches and lets that this settles.
 
-use crate::arith::Analyzer;
 use crate::base::Span;
 use crate::base::pass::{Pass, PassOver, options};
 use crate::tir::analysis::effects::effect;
+use crate::tir::arith::Analyzer;
 use crate::tir::builtins::Effect;
 use crate::tir::context::Context;
 use crate::tir::ir::*;

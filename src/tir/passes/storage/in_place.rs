@@ -1,12 +1,12 @@
 //! Whether a statement can write its result over the last use of its input.
 
 use super::lifetimes::Step;
-use crate::arith::Linear;
 use crate::base::Span;
 use crate::base::dtype::Class;
 use crate::tir::analysis::device::launched;
 use crate::tir::analysis::effects::effect;
 use crate::tir::analysis::uniform::thread_axis;
+use crate::tir::arith::Linear;
 use crate::tir::builtins::{Effect, Intrinsic};
 use crate::tir::ir::*;
 use crate::tir::visit::{Visit, any_part, uses_var, walk_stmt};

@@ -3,12 +3,12 @@
 //! Time is counted in the statements of the body that holds the allocation, so one that a loop uses
 //! lives for the whole loop. Every variable must have one definition.
 
-use crate::arith::Analyzer;
 use crate::base::scalar::gcd;
 use crate::base::{Span, with_stack};
 use crate::tir::analysis::device::{enters_device, launched, marked_target, threads};
 use crate::tir::analysis::effects::effect;
 use crate::tir::analysis::uniform::Uniformity;
+use crate::tir::arith::Analyzer;
 use crate::tir::build;
 use crate::tir::builtins::{Effect, Intrinsic};
 use crate::tir::emit::barrier_scope;

@@ -1,9 +1,9 @@
 //! Gives memory that is only ever accessed in whole, aligned vectors that vector as its element.
 
 use super::reindex::{Reindex, is_flat, reindex_expr, reindex_stmt};
-use crate::arith::Analyzer;
 use crate::base::{DType, Span};
 use crate::tir::analysis::memory::base_pointer;
+use crate::tir::arith::Analyzer;
 use crate::tir::build;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::context::Context;

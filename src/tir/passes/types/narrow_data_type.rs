@@ -3,11 +3,11 @@
 //! An integer expression is a tree of arithmetic. A leaf is narrowed only if every node above it
 //! fits, so an operation whose operands are all narrow cannot overflow.
 
-use crate::arith::{Analyzer, Interval};
 use crate::base::dtype::Class;
 use crate::base::pass::{Pass, PassOver, options};
 use crate::base::{Code, Diagnostic};
 use crate::base::{DType, Span};
+use crate::tir::arith::{Analyzer, Interval};
 use crate::tir::build;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::context::Context;

@@ -11,7 +11,7 @@ use crate::tir::ir::BinOp::{self, *};
 use crate::tir::ir::{Expr, ExprKind, Param, Range, Type, Var};
 use random::Random;
 
-#[path = "../../tests/it/random.rs"]
+#[path = "../../../tests/it/random.rs"]
 mod random;
 
 /// Variables with ranges, and an analyzer that knows them.
