@@ -40,16 +40,6 @@ pub fn run(module: &Module, entry: &str, args: Vec<Value>, fuel: u64) -> Result<
     machine.call(&machine.global(entry, Span::NONE)?, args, Span::NONE)
 }
 
-/// The error for needing the values of a constant that a dump left out.
-pub fn missing_values(span: Span, to: &str) -> Diagnostic {
-    Diagnostic::error(
-        Code::MissingMetadata,
-        span,
-        format!("the values of this constant are needed to {to}, and the file does not have them"),
-    )
-    .help("print the module with `mod.astext(show_meta_data=True)`")
-}
-
 /// How to run one definition.
 struct Plan<'m> {
     graph: &'m Graph,

@@ -10,7 +10,7 @@ pub use operands::Ids;
 use super::device::Device;
 use super::ops::{AttrValue, Attrs, Op};
 use super::ty::{FunctionType, Name, TensorType, Type};
-use crate::base::{Span, Tensor};
+use crate::base::{Code, Diagnostic, Span, Tensor};
 use std::sync::Arc;
 
 #[derive(Clone, Default)]
@@ -185,6 +185,16 @@ impl Node {
         let Kind::Constant(constant) = &self.kind else { return None };
         if let Constant::Known(tensor) = &**constant { Some(tensor) } else { None }
     }
+}
+
+/// The error for needing the values of a constant that a dump left out.
+pub fn missing_values(span: Span, to: &str) -> Diagnostic {
+    Diagnostic::error(
+        Code::MissingMetadata,
+        span,
+        format!("the values of this constant are needed to {to}, and the file does not have them"),
+    )
+    .help("print the module with `mod.astext(show_meta_data=True)`")
 }
 
 impl Kind {

@@ -158,7 +158,7 @@ impl Walker<'_> {
             }
             _ => {
                 let tensor =
-                    node.as_tensor().ok_or_else(|| crate::interp::relay::missing_values(node.span, "compile it"))?;
+                    node.as_tensor().ok_or_else(|| crate::relay::ir::missing_values(node.span, "compile it"))?;
                 Ok(Part::Tensor(self.stages.constant(tensor.clone())))
             }
         }

@@ -3,7 +3,6 @@
 use crate::base::pass::{Pass, PassOver};
 use crate::base::scalar::Scalar;
 use crate::base::{Diagnostic, Tensor};
-use crate::interp::relay::missing_values;
 use crate::relay::effects::Effects;
 use crate::relay::ir::*;
 use crate::relay::ops::{Attrs, Data, Op};
