@@ -3,11 +3,11 @@
 use super::barrier;
 use super::witness::{Choice, Reach, Step, Trial, loops_behind};
 use crate::base::{Code, Diagnostic, Span};
-use crate::tir::analysis::effects::can_move;
 use crate::tir::arith::{Analyzer, Linear};
 use crate::tir::build;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::context::{Context, Fact};
+use crate::tir::effects::can_move;
 use crate::tir::ir::*;
 use crate::tir::visit::{Visit, walk_expr, walk_function, walk_given, walk_stmt};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -162,7 +162,7 @@ impl Walker<'_> {
         }
         self.sized.extend(block.allocs.iter().map(|buffer| (buffer.data.clone(), buffer.clone())));
         if let Some(init) = &block.init {
-            walk_given(self, Fact::Holds(&block.is_first_step(Span::NONE)), |this| this.body(init));
+            walk_given(self, Fact::Holds(&crate::tir::build::is_first_step(block, Span::NONE)), |this| this.body(init));
         }
         self.body(&block.body);
         Context::leave(self);

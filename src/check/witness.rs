@@ -3,9 +3,9 @@
 //! A check names such values before it reports an error, which is why it reports no false one.
 
 use crate::base::Span;
-use crate::tir::analysis::effects::can_move;
 use crate::tir::arith::Analyzer;
 use crate::tir::context::{Context, Fact};
+use crate::tir::effects::can_move;
 use crate::tir::ir::*;
 use crate::tir::visit::{for_each_var, uses_var};
 use crate::tir::{build, print};

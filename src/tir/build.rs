@@ -3,7 +3,7 @@
 //! `Expr` has `+`, `-` and `*` for index arithmetic in passes.
 
 use super::builtins::Intrinsic;
-use super::ir::{Access, BinOp, Expr, ExprKind};
+use super::ir::{Access, Axis, BinOp, Block, Expr, ExprKind};
 use crate::base::dtype::{Class, Lanes};
 use crate::base::scalar::{self, Scalar};
 use crate::base::{DType, Span};
@@ -163,3 +163,9 @@ macro_rules! operators {
 }
 
 operators!(Add add, Sub sub, Mul mul);
+
+/// The condition under which a block runs its `init`: each of its reduction axes is at its start.
+pub fn is_first_step(block: &Block, span: Span) -> Expr {
+    let is_first = |axis: &Axis| binary(BinOp::Eq, Expr::var(&axis.var, span), axis.domain.min.clone());
+    all(block.reduced_axes().map(is_first))
+}

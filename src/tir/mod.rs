@@ -7,6 +7,7 @@ pub mod build;
 pub mod builtins;
 pub mod context;
 pub mod dialect;
+pub mod effects;
 pub mod emit;
 pub mod equal;
 pub mod extents;

@@ -8,9 +8,9 @@ use super::syntax::VECTOR_BYTES;
 use super::text::{Pointee, Text};
 use crate::base::dtype::Class;
 use crate::base::{DType, Span};
-use crate::tir::analysis::effects::effect;
 use crate::tir::build;
-use crate::tir::builtins::{Effect, check_of};
+use crate::tir::builtins::Effect;
+use crate::tir::effects::{check_of, effect};
 use crate::tir::ir::*;
 
 /// An index in a type that has room for its sums and products.

@@ -6,10 +6,10 @@ use super::function::Emitter;
 use super::text::{self, Pointee, Space, Text, list};
 use crate::base::scalar::Scalar;
 use crate::base::{Code, DType, Diagnostic, Span};
-use crate::tir::analysis::effects::{can_move, effect};
 use crate::tir::arith::Interval;
 use crate::tir::builtins::Effect;
 use crate::tir::context::{Context, Fact};
+use crate::tir::effects::{can_move, effect};
 use crate::tir::ir::*;
 
 /// A longer expression is given a name, for readers and for compilers that limit how brackets nest.

@@ -8,7 +8,7 @@ use super::library::{FLOAT64, computed, is_short_float, unsigned};
 use super::text::{Pointee, Space, Text};
 use crate::base::DType;
 use crate::tir::builtins::Intrinsic::{self, *};
-use crate::tir::builtins::check_of;
+use crate::tir::effects::check_of;
 use crate::tir::ir::*;
 
 /// The function of C's maths library that an intrinsic is.

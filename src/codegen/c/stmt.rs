@@ -8,10 +8,10 @@ use super::syntax::AsyncCopy;
 use super::text::Text;
 use crate::base::{DType, with_stack};
 use crate::tir::analysis::device::is_kernel;
-use crate::tir::analysis::effects::effect;
 use crate::tir::build;
 use crate::tir::builtins::{Effect, Intrinsic};
 use crate::tir::context::Fact;
+use crate::tir::effects::effect;
 use crate::tir::ir::*;
 use crate::tir::visit::any_part;
 

@@ -7,7 +7,7 @@ use crate::base::scalar::Scalar;
 use crate::base::{DType, Span};
 use crate::tir::abi::{self, Field};
 use crate::tir::builtins::Intrinsic::{self, *};
-use crate::tir::builtins::check_of;
+use crate::tir::effects::check_of;
 use crate::tir::ir::{Expr, ExprKind};
 use inkwell::attributes::AttributeLoc;
 use inkwell::values::InstructionOpcode as Opcode;

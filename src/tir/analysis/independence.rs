@@ -6,11 +6,11 @@
 
 use crate::base::dtype::Class;
 use crate::base::{DType, Span};
-use crate::tir::analysis::effects::effect;
 use crate::tir::analysis::memory::Origins;
 use crate::tir::arith::{Analyzer, Interval, Linear};
 use crate::tir::builtins::Effect;
 use crate::tir::context::{Context, Fact};
+use crate::tir::effects::effect;
 use crate::tir::extents;
 use crate::tir::ir::*;
 use crate::tir::rewrite::Rewrite;

@@ -4,7 +4,6 @@ pub mod all_reduce;
 pub mod calls;
 pub mod captures;
 pub mod device;
-pub mod effects;
 pub mod evaluate;
 pub mod independence;
 pub mod memory;

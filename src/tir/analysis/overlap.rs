@@ -3,7 +3,6 @@
 //! What both indices share is cancelled, and the variables that remain are tried at every value. A
 //! term that cannot be computed is taken to be any multiple of its coefficient.
 
-use super::effects::effect;
 use super::evaluate::evaluate;
 use super::touches::{Place, Surroundings, Touch};
 use super::uniform::Uniformity;
@@ -13,6 +12,7 @@ use crate::tir::arith::{Analyzer, Interval, Linear};
 use crate::tir::build;
 use crate::tir::builtins::Effect;
 use crate::tir::context::{Context, Fact};
+use crate::tir::effects::effect;
 use crate::tir::ir::*;
 use crate::tir::rewrite::Rewrite;
 use crate::tir::substitute::Substitution;

@@ -1,13 +1,13 @@
 //! Describes accesses to memory, so that `overlap` can compare them after a walk has moved on.
 
 use super::all_reduce::AllReduce;
-use super::effects::effect;
 use super::memory::{Origins, base_pointer};
 use crate::base::{DType, ScopedMap, Span};
 use crate::tir::arith::{Analyzer, Interval};
 use crate::tir::build;
 use crate::tir::builtins::{Effect, Intrinsic};
 use crate::tir::context::{Context, Fact};
+use crate::tir::effects::effect;
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_expr};
 use crate::tir::visit::{Visit, walk_expr, walk_stmt};

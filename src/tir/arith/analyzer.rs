@@ -5,9 +5,9 @@ use super::modular::Modular;
 use super::sizes::Product;
 use super::{Interval, Linear};
 use crate::base::{ScopedMap, Span};
-use crate::tir::analysis::effects::effect;
 use crate::tir::builtins::{Effect, Intrinsic};
 use crate::tir::context::{Context, Fact};
+use crate::tir::effects::effect;
 use crate::tir::ir::{Axis, BinOp, Expr, ExprKind, Param, Range, Var};
 use crate::tir::visit::for_each_var;
 

@@ -1,7 +1,6 @@
 //! The builtins that stay in the IR as calls.
 
-use crate::base::{Code, DType, Diagnostic};
-use crate::tir::ir::{Expr, ExprKind};
+use crate::base::DType;
 
 /// How the type of a call is found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,30 +54,18 @@ macro_rules! intrinsics {
 }
 
 impl Intrinsic {
-    /// The type of a call with these arguments, unless the call itself must say.
-    pub fn result_type(self, args: &[Expr]) -> Option<DType> {
+    /// The type of a call whose arguments have these types, unless the call itself must say.
+    pub fn result_type(self, args: &[DType]) -> Option<DType> {
         Some(match self.returns() {
-            Returns::Number | Returns::Integer => args.first()?.dtype,
-            Returns::Count => DType::INT32.with_lanes(args.first()?.dtype.lanes),
-            Returns::Mask => DType::BOOL.with_lanes(args.first()?.dtype.lanes),
-            Returns::Branches => args.get(1)?.dtype,
-            Returns::Like(index) => args.get(index)?.dtype,
+            Returns::Number | Returns::Integer => *args.first()?,
+            Returns::Count => DType::INT32.with_lanes(args.first()?.lanes),
+            Returns::Mask => DType::BOOL.with_lanes(args.first()?.lanes),
+            Returns::Branches => *args.get(1)?,
+            Returns::Like(index) => *args.get(index)?,
             Returns::Fixed(dtype) => dtype,
             Returns::Given | Returns::GivenLast => return None,
         })
     }
-}
-
-/// The condition of a `T.checked`, and its error.
-pub fn check_of(call: &Expr) -> Option<(&Expr, Diagnostic)> {
-    let [condition, code, message] = call.as_call_to(Intrinsic::Checked)? else { return None };
-    let (ExprKind::Str(code), ExprKind::Str(message)) = (&code.kind, &message.kind) else { return None };
-    let error = Diagnostic::error(Code::from_name(code)?, call.span, &**message);
-    let help = "`--target interp` also gives the index and the buffer's shape";
-    condition
-        .dtype
-        .is_scalar()
-        .then(|| (condition, if error.code == Code::OutOfBounds { error.help(help) } else { error }))
 }
 
 intrinsics! {

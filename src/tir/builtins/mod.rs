@@ -7,7 +7,7 @@ mod forms;
 mod intrinsics;
 
 pub use forms::Form;
-pub use intrinsics::{Effect, Intrinsic, Returns, check_of};
+pub use intrinsics::{Effect, Intrinsic, Returns};
 
 /// How a builtin is called.
 #[derive(Debug)]

@@ -2,7 +2,6 @@
 
 use super::{Access, Attrs, BinOp, Body, Buffer, Expr, Name, Range, Region, Value, Var};
 use crate::base::{DType, Span, with_stack};
-use crate::tir::build;
 use std::sync::Arc;
 
 #[derive(Clone, Debug)]
@@ -150,12 +149,6 @@ pub struct Match {
 impl Block {
     pub fn reduced_axes(&self) -> impl Iterator<Item = &Axis> {
         self.axes.iter().filter(|axis| axis.kind == AxisKind::Reduce)
-    }
-
-    /// The condition under which `init` runs.
-    pub fn is_first_step(&self, span: Span) -> Expr {
-        let is_first = |axis: &Axis| build::binary(BinOp::Eq, Expr::var(&axis.var, span), axis.domain.min.clone());
-        build::all(self.reduced_axes().map(is_first))
     }
 
     /// Whether the block does no more than allocate buffers, as a function's root block does.

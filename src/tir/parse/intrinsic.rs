@@ -60,7 +60,8 @@ impl Reader<'_> {
         {
             operands[0] = Expr::intrinsic(Intrinsic::TypeAnnotation, Vec::new(), self.dtype(&written[0])?, span);
         }
-        let dtype = dtype.or_else(|| intrinsic.result_type(&operands)).unwrap_or(DType::VOID);
+        let types: smallvec::SmallVec<[DType; 4]> = operands.iter().map(|operand| operand.dtype).collect();
+        let dtype = dtype.or_else(|| intrinsic.result_type(&types)).unwrap_or(DType::VOID);
         let bits = |dtype: DType| (u32::from(dtype.bits) * u32::from(dtype.lanes.count), dtype.lanes.scalable);
         if intrinsic == Intrinsic::Reinterpret && bits(dtype) != bits(operands[0].dtype) {
             let message = format!(

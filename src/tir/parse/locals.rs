@@ -5,8 +5,8 @@ use super::pending::Pending;
 use super::val::{Arg, Val};
 use super::{Outcome, Reader};
 use crate::base::{DType, Span};
-use crate::tir::analysis::effects::effect;
 use crate::tir::builtins::{Builtin, Effect, Form};
+use crate::tir::effects::effect;
 use crate::tir::emit;
 use crate::tir::ir::*;
 

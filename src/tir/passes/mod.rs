@@ -11,6 +11,7 @@ pub mod inline_private_functions;
 pub mod loops;
 pub mod lower_device_kernel_launch;
 pub mod place_functions;
+mod reindex;
 pub mod retarget;
 pub mod scalar;
 pub mod skip_assert;

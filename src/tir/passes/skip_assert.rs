@@ -1,7 +1,7 @@
 //! SkipAssert: removes every assertion, other than those of InsertChecks.
 
 use crate::base::pass::{Pass, PassOver};
-use crate::tir::builtins::check_of;
+use crate::tir::effects::check_of;
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_stmt};
 

@@ -33,7 +33,7 @@ impl Compiler<'_> {
         block.matches.iter().for_each(|each| inner.extend(self.matched(each).into_iter().map(step)));
         self.block_depth += 1;
         if let Some(init) = &block.init {
-            let condition = block.is_first_step(span);
+            let condition = crate::tir::build::is_first_step(block, span);
             inner.push(step(StepKind::If(self.value(&condition), self.body(init), Vec::new())));
         }
         inner.extend(self.body(&block.body));

@@ -56,7 +56,7 @@ impl Compiler<'_> {
                         [_, args @ ..],
                         Some(ExprKind::Str(symbol)),
                     ) => self.call(expr, symbol, args, |function| function.global_symbol() == Some(symbol)),
-                    _ => match crate::tir::builtins::check_of(expr) {
+                    _ => match crate::tir::effects::check_of(expr) {
                         Some((condition, error)) => {
                             let value = |op: Op| Value { op, dtype: expr.dtype, span: expr.span, is_deep: false };
                             let [holds, fails] = [Op::Constant(Scalar::Int(1)), Op::Fault(error)].map(value);

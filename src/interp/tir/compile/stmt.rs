@@ -6,9 +6,9 @@ use crate::base::scalar::Scalar;
 use crate::base::{DType, Span, with_stack};
 use crate::interp::tir::code::{Allocation, Op, Sharing, Step, StepKind, Value};
 use crate::tir::analysis::device::threads;
-use crate::tir::analysis::effects::effect;
 use crate::tir::build;
 use crate::tir::builtins::{Effect, Intrinsic};
+use crate::tir::effects::effect;
 use crate::tir::ir::{self, *};
 use crate::tir::rewrite::Rewrite;
 

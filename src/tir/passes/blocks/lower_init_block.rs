@@ -41,7 +41,7 @@ impl Rewrite for Lowerer<'_> {
             let problem = "without its `T.init`, this reduction would leave each thread only its own part";
             self.diagnostics.push(needs_pass(stmt.span, problem, "LowerCrossThreadReduction"));
         }
-        let condition = all([block.is_first_step(stmt.span)]);
+        let condition = all([crate::tir::build::is_first_step(block, stmt.span)]);
         let mut body = BodyBuilder::default();
         body.splice(&guarded(condition, init.clone(), stmt.span));
         body.splice(&block.body);

@@ -2,10 +2,10 @@
 
 use crate::base::scalar::Scalar;
 use crate::base::{Code, DType, Diagnostic, Span};
-use crate::tir::analysis::effects::effect;
 use crate::tir::analysis::evaluate::{combinations, evaluate};
 use crate::tir::build;
 use crate::tir::builtins::Effect;
+use crate::tir::effects::effect;
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_expr};
 use crate::tir::substitute::Substitution;

@@ -3,9 +3,9 @@
 use super::{long, wide};
 use crate::base::{DType, callees_first};
 use crate::tir::analysis::device::is_kernel;
-use crate::tir::analysis::effects::effect;
 use crate::tir::analysis::signature::{is_packed, signature};
 use crate::tir::builtins::{Effect, Intrinsic};
+use crate::tir::effects::effect;
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_expr, rewrite_stmt};
 use crate::tir::visit::for_each_expr;

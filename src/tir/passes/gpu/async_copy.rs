@@ -6,7 +6,7 @@ use crate::tir::arith::Analyzer;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::context::{Context, branch_of};
 use crate::tir::ir::*;
-use crate::tir::passes::storage::reindex::is_flat;
+use crate::tir::passes::reindex::is_flat;
 use crate::tir::rewrite::{Rewrite, rewrite_stmt};
 
 pub static INJECT_PTX_ASYNC_COPY: PassOver<Function> = Pass {

@@ -1,7 +1,7 @@
 //! Writes barriers at the places that were chosen for them.
 
-use crate::tir::analysis::effects::effect;
 use crate::tir::builtins::Effect;
+use crate::tir::effects::effect;
 use crate::tir::emit;
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_stmt};

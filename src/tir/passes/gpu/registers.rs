@@ -14,7 +14,7 @@ use crate::tir::builtins::Intrinsic;
 use crate::tir::context::{Context, branch_of};
 use crate::tir::emit::int;
 use crate::tir::ir::*;
-use crate::tir::passes::storage::reindex::{is_flat, shifted};
+use crate::tir::passes::reindex::{is_flat, shifted};
 use crate::tir::rewrite::{BufferVersions, Rewrite, rewrite_expr, rewrite_stmt};
 use rustc_hash::{FxHashMap, FxHashSet};
 

@@ -3,12 +3,12 @@
 use crate::base::pass::{Pass, PassOver};
 use crate::base::{Code, Diagnostic, Span, with_stack};
 use crate::tir::analysis::device::launched;
-use crate::tir::analysis::effects::effect;
 use crate::tir::analysis::memory::Origins;
 use crate::tir::analysis::size::Size;
 use crate::tir::analysis::uniform::Uniformity;
 use crate::tir::build;
 use crate::tir::builtins::{Effect, Intrinsic};
+use crate::tir::effects::effect;
 use crate::tir::emit;
 use crate::tir::ir::*;
 use crate::tir::passes::convert_ssa;

@@ -12,7 +12,7 @@ use crate::tir::analysis::uniform::{block_shape, thread_axis};
 use crate::tir::build;
 use crate::tir::emit;
 use crate::tir::ir::*;
-use crate::tir::passes::storage::reindex::{Reindex, is_flat, reindex_expr, reindex_stmt, shifted};
+use crate::tir::passes::reindex::{Reindex, is_flat, reindex_expr, reindex_stmt, shifted};
 use crate::tir::rewrite::{BufferVersions, Rewrite};
 use crate::tir::substitute::Substitution;
 use indexmap::IndexMap;

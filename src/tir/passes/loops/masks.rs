@@ -1,8 +1,8 @@
 //! Turns the bounds test of a vectorized loop into a mask on its loads and stores.
 
 use crate::base::DType;
-use crate::tir::analysis::effects::may_divide_by_zero;
 use crate::tir::builtins::Intrinsic;
+use crate::tir::effects::may_divide_by_zero;
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_expr, rewrite_stmt};
 

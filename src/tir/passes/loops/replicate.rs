@@ -4,7 +4,7 @@ use crate::base::DType;
 use crate::tir::arith::Analyzer;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::ir::*;
-use crate::tir::passes::storage::reindex::{Reindex, is_flat, reindex_expr, reindex_stmt, shifted};
+use crate::tir::passes::reindex::{Reindex, is_flat, reindex_expr, reindex_stmt, shifted};
 use crate::tir::rewrite::Rewrite;
 use rustc_hash::FxHashMap;
 

@@ -2,10 +2,10 @@
 
 use crate::base::pass::{Pass, PassOver, options};
 use crate::base::{Code, Diagnostic, Span};
-use crate::tir::analysis::effects::effect;
 use crate::tir::analysis::size::{Size, size_of};
 use crate::tir::arith::Analyzer;
 use crate::tir::builtins::Effect;
+use crate::tir::effects::effect;
 use crate::tir::ir::*;
 use crate::tir::passes::convert_ssa;
 use crate::tir::rewrite::{Rewrite, rewrite_body, rewrite_expr, rewrite_stmt};

@@ -3,8 +3,8 @@
 use crate::base::pass::{Pass, PassOver, options};
 use crate::base::{ScopedMap, with_stack};
 use crate::tir::analysis::device::runs_on_device;
-use crate::tir::analysis::effects::may_divide_by_zero;
 use crate::tir::arith::Analyzer;
+use crate::tir::effects::may_divide_by_zero;
 use crate::tir::ir::*;
 use crate::tir::print;
 use crate::tir::rewrite::{Rewrite, rewrite_expr, rewrite_stmt};

@@ -3,8 +3,8 @@
 use super::{remove_no_op, simplify};
 use crate::base::pass::{Pass, PassOver};
 use crate::base::with_stack;
-use crate::tir::analysis::effects::can_move;
 use crate::tir::analysis::size::{Size, size_of};
+use crate::tir::effects::can_move;
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_stmt};
 use crate::tir::visit::uses_var;

@@ -2,12 +2,12 @@
 
 use crate::base::pass::{Pass, PassOver, options};
 use crate::base::{DType, Span};
-use crate::tir::analysis::effects::can_move;
 use crate::tir::analysis::size::{Size, size_of};
 use crate::tir::arith::{Analyzer, Domains, Extent, Linear};
 use crate::tir::build;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::context::{Context, Fact};
+use crate::tir::effects::can_move;
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_expr, rewrite_function, rewrite_given, rewrite_stmt};
 use crate::tir::substitute::Substitution;

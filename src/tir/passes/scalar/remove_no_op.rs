@@ -2,10 +2,10 @@
 
 use crate::base::pass::{Pass, PassOver};
 use crate::base::with_stack;
-use crate::tir::analysis::effects::effect;
 use crate::tir::arith::Analyzer;
 use crate::tir::builtins::Effect;
 use crate::tir::context::Context;
+use crate::tir::effects::effect;
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_body, rewrite_function, rewrite_stmt};
 use crate::tir::visit::for_each_var;

@@ -2,8 +2,8 @@
 
 use crate::base::pass::{Pass, PassOver};
 use crate::base::with_stack;
-use crate::tir::analysis::effects::may_divide_by_zero;
 use crate::tir::builtins::{Effect, Intrinsic};
+use crate::tir::effects::may_divide_by_zero;
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_expr};
 

@@ -2,10 +2,10 @@
 
 use crate::base::Span;
 use crate::base::pass::{Pass, PassOver, options};
-use crate::tir::analysis::effects::effect;
 use crate::tir::arith::Analyzer;
 use crate::tir::builtins::Effect;
 use crate::tir::context::Context;
+use crate::tir::effects::effect;
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_function, rewrite_stmt};
 use crate::tir::visit::{Visit, for_each_var, walk_function, walk_value};

@@ -6,11 +6,11 @@
 use crate::base::scalar::gcd;
 use crate::base::{Span, with_stack};
 use crate::tir::analysis::device::{enters_device, launched, marked_target, threads};
-use crate::tir::analysis::effects::effect;
 use crate::tir::analysis::uniform::Uniformity;
 use crate::tir::arith::Analyzer;
 use crate::tir::build;
 use crate::tir::builtins::{Effect, Intrinsic};
+use crate::tir::effects::effect;
 use crate::tir::emit::barrier_scope;
 use crate::tir::ir::*;
 use crate::tir::visit::{Visit, any_part, walk_expr, walk_stmt, walk_value};

@@ -3,7 +3,6 @@
 mod in_place;
 mod lifetimes;
 pub mod merge_shared;
-pub(super) mod reindex;
 mod relocate;
 pub mod reuse;
 mod slots;

@@ -1,11 +1,11 @@
 //! Redirects every use of some allocations to places inside others.
 
-use super::reindex::{Reindex, is_flat, reindex_expr, reindex_stmt};
 use crate::base::DType;
 use crate::tir::build;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::emit::int;
 use crate::tir::ir::*;
+use crate::tir::passes::reindex::{Reindex, is_flat, reindex_expr, reindex_stmt};
 use crate::tir::rewrite::{BufferVersions, Rewrite};
 use rustc_hash::FxHashMap;
 

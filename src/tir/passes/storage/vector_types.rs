@@ -1,6 +1,5 @@
 //! Gives memory that is only ever accessed in whole, aligned vectors that vector as its element.
 
-use super::reindex::{Reindex, is_flat, reindex_expr, reindex_stmt};
 use crate::base::{DType, Span};
 use crate::tir::analysis::memory::base_pointer;
 use crate::tir::arith::Analyzer;
@@ -8,6 +7,7 @@ use crate::tir::build;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::context::Context;
 use crate::tir::ir::*;
+use crate::tir::passes::reindex::{Reindex, is_flat, reindex_expr, reindex_stmt};
 use crate::tir::rewrite::Rewrite;
 use crate::tir::visit::{Visit, walk_expr, walk_stmt};
 use rustc_hash::FxHashMap;

@@ -122,7 +122,7 @@ impl Promoter<'_> {
     /// `value`, which is `float32`, as the nearest `bfloat16`, with ties going to even.
     fn rounded(&self, value: Expr) -> Expr {
         // The value is used more than once, so one that is large or has effects gets a name.
-        if value.size > 64 || crate::tir::analysis::effects::effect(&value) == crate::tir::builtins::Effect::Opaque {
+        if value.size > 64 || crate::tir::effects::effect(&value) == crate::tir::builtins::Effect::Opaque {
             let var = Var::new("unrounded", Type::Prim(value.dtype), value.span);
             let (body, span) = (self.rounded(Expr::var(&var, value.span)), value.span);
             return Expr::new(ExprKind::Let { var, value, body: body.clone() }, body.dtype, span);

@@ -1,6 +1,6 @@
 //! What computing an expression may do.
 
-use crate::base::with_stack;
+use crate::base::{Code, Diagnostic, with_stack};
 use crate::tir::builtins::{Effect, Intrinsic};
 use crate::tir::ir::{BinOp, Callee, Expr, ExprKind};
 use crate::tir::visit::any_part;
@@ -30,4 +30,16 @@ pub fn may_divide_by_zero(expr: &Expr) -> bool {
 /// Whether `expr` gives the same value, and cannot fail, wherever its variables are in scope.
 pub fn can_move(expr: &Expr) -> bool {
     effect(expr) == Effect::Pure && !any_part(expr, may_divide_by_zero)
+}
+
+/// The condition of a `T.checked`, and its error.
+pub fn check_of(call: &Expr) -> Option<(&Expr, Diagnostic)> {
+    let [condition, code, message] = call.as_call_to(Intrinsic::Checked)? else { return None };
+    let (ExprKind::Str(code), ExprKind::Str(message)) = (&code.kind, &message.kind) else { return None };
+    let error = Diagnostic::error(Code::from_name(code)?, call.span, &**message);
+    let help = "`--target interp` also gives the index and the buffer's shape";
+    condition
+        .dtype
+        .is_scalar()
+        .then(|| (condition, if error.code == Code::OutOfBounds { error.help(help) } else { error }))
 }
