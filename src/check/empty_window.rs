@@ -17,7 +17,7 @@ fn warning(graph: &Graph, node: &Node) -> Option<Diagnostic> {
         ops::Kind::Pool(Pool::Average(Region::Sliding)) => "0",
         _ => return None,
     };
-    let call = Call { op: *op, args: &[graph[*args.first()?].ty.clone()], attrs };
+    let call = Call::new(*op, std::slice::from_ref(&graph[*args.first()?].ty), attrs);
     let (axis, position) = pool::empty_window(&call)?;
     let message = format!("window {position} along the {axis} holds no element of the input, so it gives {result}");
     let help = match attrs.flag("ceil_mode") && position > 0 {

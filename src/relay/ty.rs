@@ -1,12 +1,18 @@
 //! Types. Their `Display` is Relay's own spelling, with a symbolic dimension under its name.
 
+mod size;
+
+pub use size::{Condition, Size, analyzer_for};
+
 use crate::base::{DType, Tensor};
+use crate::tir::ir::Expr;
 use std::fmt;
 use std::sync::Arc;
 
 pub type Name = Arc<str>;
 
-/// The size of one dimension. Two are equal if they are the same number, the same symbol, or both `?`.
+/// The size of one dimension. Two are equal if they are the same number, the same symbol, the same expression,
+/// or both `?`.
 #[derive(Clone, Debug)]
 #[rustfmt::skip]
 pub enum Dim {
@@ -16,6 +22,9 @@ pub enum Dim {
     Any,
     /// Known only when the program runs, and the same wherever it appears.
     Symbol(Arc<Symbol>),
+    /// An open [`Size`], such as `n * 2`. When a group is lowered, each `?` and each symbol of its arguments becomes a
+    /// size variable, and the type relations give expressions of those. Relay's text can only write one as `?`.
+    Expr(Expr),
 }
 
 #[derive(Debug)]
@@ -31,6 +40,15 @@ impl Dim {
         if let Dim::Known { size, .. } = self { Some(*size) } else { None }
     }
 
+    /// Its value, unless it is `?` or a symbol, which nothing can be computed from.
+    pub fn size(&self) -> Option<Size> {
+        match self {
+            Dim::Known { size, .. } => Some(Size::Known((*size).into())),
+            Dim::Expr(expr) => Some(Size::Open(expr.clone())),
+            Dim::Any | Dim::Symbol(_) => None,
+        }
+    }
+
     /// Whether the two can turn out to be the same size.
     pub fn may_equal(&self, other: &Dim) -> bool {
         self.known().zip(other.known()).is_none_or(|(a, b)| a == b)
@@ -43,11 +61,22 @@ impl From<i64> for Dim {
     }
 }
 
+/// A known size must fit in 64 bits.
+impl From<&Size> for Dim {
+    fn from(size: &Size) -> Dim {
+        match size {
+            Size::Known(size) => Dim::from(*size as i64),
+            Size::Open(expr) => Dim::Expr(expr.clone()),
+        }
+    }
+}
+
 impl PartialEq for Dim {
     fn eq(&self, other: &Dim) -> bool {
         match (self, other) {
             (Dim::Known { size: a, .. }, Dim::Known { size: b, .. }) => a == b,
             (Dim::Symbol(a), Dim::Symbol(b)) => Arc::ptr_eq(a, b),
+            (Dim::Expr(a), Dim::Expr(b)) => a == b,
             (a, b) => matches!((a, b), (Dim::Any, Dim::Any)),
         }
     }
@@ -144,6 +173,13 @@ impl Type {
         })
     }
 
+    /// The same type, with each dimension of its tensors changed.
+    pub fn map_dims(&self, change: &mut impl FnMut(&Dim) -> Dim) -> Type {
+        self.replacing(&mut |ty| {
+            ty.as_tensor().map(|tensor| TensorType::new(tensor.shape.iter().map(&mut *change), tensor.dtype).into())
+        })
+    }
+
     /// With `args` in place of the type parameters `names`.
     pub fn with_args(&self, names: &[Name], args: &[Type]) -> Type {
         self.replacing(&mut |ty| match ty {
@@ -218,7 +254,7 @@ impl fmt::Display for Dim {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Dim::Known { size, wide } => write!(f, "{size}{}", if *wide { "i64" } else { "" }),
-            Dim::Any => f.write_str("?"),
+            Dim::Any | Dim::Expr(_) => f.write_str("?"),
             Dim::Symbol(symbol) => f.write_str(&symbol.name),
         }
     }

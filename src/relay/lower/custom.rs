@@ -1,19 +1,20 @@
 //! The user's own kernel in place of an operator.
 
+use super::assertions::Assertions;
 use super::formula::Formula;
-use super::stages::{Stages, Step, Verbatim};
+use super::stages::{Producer, Stages, Verbatim};
 use crate::base::text::count;
 use crate::base::{Code, DType, Diagnostic, Span};
 use crate::relay::ir::Id;
+use crate::relay::ops::call::Call;
 use crate::relay::ops::{Attrs, Op};
-use crate::relay::ty::Type;
+use crate::relay::ty::{Dim, Size, TensorType, Type};
 use crate::tir::analysis::calls::callees;
 use crate::tir::analysis::memory::Origins;
-use crate::tir::arith::Analyzer;
 use crate::tir::ir::*;
-use crate::tir::print;
 use crate::tir::rewrite::{Rewrite, rewrite_expr};
 use crate::tir::substitute::Substitution;
+use crate::tir::{build, print};
 use rustc_hash::FxHashMap;
 
 /// A function that takes a buffer for each tensor of an operator's arguments, and then for each of its result.
@@ -26,25 +27,51 @@ pub struct Custom {
 #[derive(Clone, Copy, Default)]
 pub struct Customs<'c> {
     pub all: &'c [Custom],
-    /// The position of a kernel, and a call.
+    /// Each pair is the position of a kernel in `all`, and a call that it is not to be used for.
     pub passed_over: &'c [(usize, Id)],
 }
 
 /// A call that one of the user's kernels stands for.
 #[derive(Clone)]
 pub struct Use {
-    /// The kernel's position.
+    /// The kernel's position in [`Customs::all`].
     pub custom: usize,
     pub call: Id,
     pub span: Span,
     pub attrs: Attrs,
-    /// With every size known.
+    /// The types to try the kernel on. Each size that the call leaves open has a small value that the call accepts.
     pub args: Vec<Type>,
     pub result: Type,
 }
 
 /// The shape and the element type of a tensor.
-type Wanted = (Vec<i128>, DType);
+type Wanted = (Vec<Size>, DType);
+
+/// A call that one of the user's kernels might stand for.
+pub struct Site<'s> {
+    pub id: Id,
+    pub call: Call<'s>,
+    pub inputs: &'s [Formula],
+    pub outputs: &'s [Wanted],
+    /// The type that the program gives the call.
+    pub result: &'s Type,
+}
+
+impl Site<'_> {
+    /// The call as a use of the kernel at `custom`, with example sizes that pass `assertions`, if any are found.
+    fn used(&self, custom: usize, span: Span, assertions: &Assertions) -> Option<Use> {
+        let value_of = assertions.example()?;
+        let example = |size: &Size| Dim::from(size.given(&value_of) as i64);
+        let mut known = |dim: &Dim| dim.size().map_or(dim.clone(), |size| example(&size));
+        let args = self.call.args.iter().map(|ty| ty.map_dims(&mut known)).collect();
+        let mut outputs = self.outputs.iter();
+        let result = self.result.replacing(&mut |ty| {
+            let (dtype, (shape, _)) = (ty.as_tensor()?.dtype, outputs.next()?);
+            Some(TensorType::new(shape.iter().map(example), dtype).into())
+        });
+        Some(Use { custom, call: self.id, span, attrs: self.call.attrs.clone(), args, result })
+    }
+}
 
 impl Custom {
     /// It fails if the function could stand for no call at all.
@@ -70,34 +97,38 @@ impl Custom {
         self.function.params.iter().flat_map(|param| &param.buffer)
     }
 
-    /// The values of its symbolic sizes for a call, or the place that does not fit and why.
-    fn fit(&self, tensors: &[Wanted]) -> Result<Substitution, (Span, String)> {
+    /// The values of its symbolic sizes for a call, or the place that does not fit and why. It must fit whatever values
+    /// the call's open sizes have, as long as they pass `assertions`.
+    fn fit(&self, tensors: &[Wanted], assertions: &mut Assertions) -> Result<Substitution, (Span, String)> {
         if self.function.params.len() != tensors.len() {
             let (has, needs) = (count(self.function.params.len(), "buffer"), tensors.len());
             return Err((self.function.span, format!("this takes {has}, and the arguments and results are {needs}")));
         }
         // What each part of a buffer's layout must be, for a compact tensor.
-        let parts = |buffer: &Buffer, shape: &[i128]| -> Vec<(Expr, i128)> {
-            let strides = (0..shape.len()).map(|axis| shape[axis + 1..].iter().product());
-            let sizes = buffer.shape.iter().cloned().zip(shape.iter().copied());
-            sizes.chain(buffer.strides.iter().cloned().zip(strides)).chain([(buffer.elem_offset.clone(), 0)]).collect()
+        let parts = |buffer: &Buffer, shape: &[Size]| -> Vec<(Expr, Size)> {
+            let strides = (0..shape.len()).map(|axis| Size::product(&shape[axis + 1..]));
+            let sizes = buffer.shape.iter().cloned().zip(shape.iter().cloned());
+            let offset = (buffer.elem_offset.clone(), 0.into());
+            sizes.chain(buffer.strides.iter().cloned().zip(strides)).chain([offset]).collect()
         };
         let mut sizes = FxHashMap::default();
         for (part, value) in self.buffers().zip(tensors).flat_map(|(buffer, (shape, _))| parts(buffer, shape)) {
             if let Some(var) = part.as_var() {
-                sizes.entry(var.clone()).or_insert(Expr::int(value, part.dtype));
+                sizes.entry(var.clone()).or_insert(value.expr_of(part.dtype));
             }
         }
         let mut sizes: Substitution = sizes.into_iter().collect();
         for (buffer, (shape, dtype)) in self.buffers().zip(tensors) {
-            let agrees =
-                |(part, value): (Expr, i128)| Analyzer::default().simplify(&sizes.expr(&part)).as_int() == Some(value);
+            let agrees = |(part, value): (Expr, Size)| {
+                assertions.proves(&build::binary(BinOp::Eq, sizes.expr(&part), value.expr()))
+            };
             if (buffer.dtype, buffer.shape.len()) != (*dtype, shape.len())
                 || !parts(buffer, shape).into_iter().all(agrees)
             {
                 let own: Vec<String> = buffer.shape.iter().map(print::expr).collect();
                 let (own, name) = (format!("{} [{}]", buffer.dtype, own.join(", ")), &buffer.name);
-                return Err((buffer.span, format!("`{name}` is {own}, and the call has a compact {dtype} {shape:?}")));
+                let shape = shape.iter().map(Size::to_string).collect::<Vec<_>>().join(", ");
+                return Err((buffer.span, format!("`{name}` is {own}, and the call has a compact {dtype} [{shape}]")));
             }
         }
         Ok(sizes)
@@ -115,9 +146,25 @@ fn find(body: &Body, mut test: impl FnMut(&StmtKind) -> bool) -> Option<Span> {
 }
 
 /// Moves a function's body onto other buffers.
-struct Moved {
+pub struct Moved {
     vars: Substitution,
     buffers: FxHashMap<Buffer, Buffer>,
+}
+
+impl Moved {
+    /// Replaces each buffer in `old` with the one at the same position in `new`, and other variables as `vars` says.
+    pub fn onto<'b>(
+        old: impl IntoIterator<Item = &'b Buffer>,
+        new: impl IntoIterator<Item = &'b Buffer>,
+        vars: Substitution,
+    ) -> Moved {
+        let mut moved = Moved { vars, buffers: FxHashMap::default() };
+        for (old, new) in old.into_iter().zip(new) {
+            moved.vars.insert(old.data.clone(), Expr::var(&new.data, Span::NONE));
+            moved.buffers.insert(old.clone(), new.clone());
+        }
+        moved
+    }
 }
 
 impl Rewrite for Moved {
@@ -134,23 +181,29 @@ impl Rewrite for Moved {
     }
 }
 
-/// Adds the first kernel for `op` that fits a call, and gives its position and the results. If there are some and
-/// none fits, it adds a note.
+/// Adds the first kernel for the call's operator that fits it, and gives that use and the results. If there are some
+/// and none fits, it adds a note.
 pub fn apply(
     customs: Customs,
-    (call, op): (Id, Op),
-    inputs: &[Formula],
-    outputs: &[Wanted],
+    site: Site,
     stages: &mut Stages,
+    assertions: &mut Assertions,
     notes: &mut Vec<Diagnostic>,
-) -> Result<Option<(usize, Vec<Formula>)>, Diagnostic> {
+) -> Result<Option<(Use, Vec<Formula>)>, Diagnostic> {
+    let Site { id: call, call: Call { op, .. }, inputs, outputs, .. } = site;
     let tensors = inputs.iter().map(|input| (input.shape().to_vec(), input.dtype())).chain(outputs.iter().cloned());
     let (tensors, mut misfits): (Vec<Wanted>, _) = (tensors.collect(), Vec::new());
     let is_candidate = |&(at, custom): &(usize, &Custom)| custom.op == op && !customs.passed_over.contains(&(at, call));
     let mut candidates = customs.all.iter().enumerate().filter(is_candidate);
-    let fitting = candidates
-        .find_map(|(at, custom)| Some((at, custom, custom.fit(&tensors).map_err(|why| misfits.push(why)).ok()?)));
-    let Some((position, custom, vars)) = fitting else {
+    let mut fit = |(at, custom): (usize, &Custom)| {
+        let vars = custom.fit(&tensors, assertions)?;
+        let untried =
+            || (custom.function.span, "irc found no sizes at which to compare this with the operator".to_owned());
+        Ok((site.used(at, stages.span, assertions).ok_or_else(untried)?, vars))
+    };
+    let fitting =
+        candidates.find_map(|(at, custom)| Some((custom, fit((at, custom)).map_err(|why| misfits.push(why)).ok()?)));
+    let Some((custom, (used, vars))) = fitting else {
         if !misfits.is_empty() {
             let message = format!("your kernel does not fit this `{}`, so irc's own is used", op.name());
             let note = Diagnostic::error(Code::TypeMismatch, stages.span, message).into_note();
@@ -176,11 +229,7 @@ pub fn apply(
     let reads: Vec<Buffer> = inputs.iter().zip(&own).map(held).collect();
     let made = |((shape, dtype), own): (&Wanted, &&Buffer)| stages.buffer(&own.name, *dtype, shape);
     let writes: Vec<Buffer> = outputs.iter().zip(&own[inputs.len()..]).map(made).collect();
-    let mut moved = Moved { vars, buffers: FxHashMap::default() };
-    for (own, buffer) in own.into_iter().zip(reads.iter().chain(&writes)) {
-        moved.vars.insert(own.data.clone(), Expr::var(&buffer.data, Span::NONE));
-        moved.buffers.insert(own.clone(), buffer.clone());
-    }
+    let mut moved = Moved::onto(own, reads.iter().chain(&writes), vars);
     let root = custom.function.implicit_root();
     // A group may use one kernel twice.
     let fresh = |buffer: &Buffer| {
@@ -189,7 +238,7 @@ pub fn apply(
     };
     let allocs = root.iter().flat_map(|root| &root.allocs).map(fresh).collect();
     let body = moved.body(root.map_or(&custom.function.body, |root| &root.body));
-    let results = writes.iter().map(Formula::of).collect();
-    stages.steps.push(Step::Verbatim(Verbatim { reads, writes, allocs, body }));
-    Ok(Some((position, results)))
+    let results = writes.iter().zip(outputs).map(|(buffer, (shape, _))| Formula::of(buffer, shape)).collect();
+    stages.producers.push(Producer::Verbatim(Verbatim { reads, writes, allocs, body }));
+    Ok(Some((used, results)))
 }

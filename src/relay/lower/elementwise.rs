@@ -1,15 +1,17 @@
 //! Operators that make each element from the elements at the same place, or from nothing.
 
-use super::Job;
 use super::formula::Formula;
 use super::reduce::require;
 use super::stages::Tiling;
 use super::values::*;
+use super::versions::Case;
+use super::{Hardware, Job};
 use crate::base::{Code, DType};
 use crate::relay::ops::broadcast::Broadcast;
 use crate::relay::ops::call::Result;
 use crate::relay::ops::elementwise::{Elementwise, Math};
 use crate::relay::ops::fill::{Fill, Filler};
+use crate::relay::ty::Size;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::ir::{BinOp, Expr};
 
@@ -78,13 +80,29 @@ pub fn unary(job: &Job, member: Elementwise) -> Result<Formula> {
     }))
 }
 
+/// Gives each operand the result's last size, in a version of the kernel for operands that are not stretched there.
+fn presume_unstretched(job: &mut Job) {
+    let (Some(length), Hardware::Cpu(_)) = (job.shape.last(), job.stages.hardware) else { return };
+    for input in &mut job.inputs {
+        if let Some((own, others)) = input.shape().split_last()
+            && own.is_open()
+            && job.stages.version.is_for(Case::Unstretched, own.equals(length))
+        {
+            *input = input.with_shape(&[others, std::slice::from_ref(length)].concat());
+        }
+    }
+}
+
 pub fn broadcast(job: &mut Job, member: Broadcast) -> Result<Formula> {
+    if !matches!(member, Broadcast::BiasAdd | Broadcast::Prelu) {
+        presume_unstretched(job);
+    }
     let (a, mut b, dtype) = (job.inputs[0].clone(), job.inputs[1].clone(), job.dtype);
     match member {
-        Broadcast::BiasAdd | Broadcast::Prelu => b = b.along(job.call.data_axis()?, job.shape.len()),
+        Broadcast::BiasAdd | Broadcast::Prelu => b = b.along(job.call.data_axis()?, &job.shape),
         Broadcast::Arithmetic(op) if op.divides() && dtype.is_integer() && b.value.as_int().is_none_or(|b| b == 0) => {
             let error = job.call.error(Code::DivisionByZero, &[1], "divides an integer by zero");
-            require(job.stages, &b.map(truth), error);
+            require(job, &b.map(truth), error);
             b = b.map(|b| select(truth(b.clone()), b, number(1.0, dtype)));
         }
         Broadcast::Power if dtype.is_integer() => return Ok(integer_power(job)),
@@ -94,7 +112,7 @@ pub fn broadcast(job: &mut Job, member: Broadcast) -> Result<Formula> {
         _ => {}
     }
     Ok(Formula::new(&job.shape, |at| {
-        let (a, b) = (a.stretched_at(at), b.stretched_at(at));
+        let (a, b) = (a.stretched_at(at, &job.shape), b.stretched_at(at, &job.shape));
         let bits = |intrinsic| call(intrinsic, vec![a.clone(), b.clone()]);
         match member {
             Broadcast::Arithmetic(op) if op.is_logical() => cast(apply(op, truth(a), truth(b)), dtype),
@@ -110,7 +128,7 @@ pub fn broadcast(job: &mut Job, member: Broadcast) -> Result<Formula> {
             Broadcast::BitAnd => bits(Intrinsic::BitwiseAnd),
             Broadcast::BitOr => bits(Intrinsic::BitwiseOr),
             Broadcast::BitXor => bits(Intrinsic::BitwiseXor),
-            Broadcast::Where => select(truth(a), b, job.inputs[2].stretched_at(at)),
+            Broadcast::Where => select(truth(a), b, job.inputs[2].stretched_at(at, &job.shape)),
         }
     }))
 }
@@ -133,38 +151,38 @@ fn floored(op: BinOp, a: Expr, b: Expr) -> Expr {
 fn integer_power(job: &mut Job) -> Formula {
     let (base, exponent, dtype) = (&job.inputs[0], &job.inputs[1], job.dtype);
     let (bits, one) = (i128::from(dtype.bits), number(1.0, dtype));
-    let power = job.stages.fold((&job.shape, dtype), (&[bits], None), Tiling::default(), |at, step, total| {
+    let power = job.stages.fold((&job.shape, dtype), (&[bits.into()], None), Tiling::default(), |at, step, total| {
         let distance = cast(int(bits - 1) - step[0].clone(), dtype);
         let bit = call(
             Intrinsic::BitwiseAnd,
-            vec![call(Intrinsic::ShiftRight, vec![exponent.stretched_at(at), distance]), one.clone()],
+            vec![call(Intrinsic::ShiftRight, vec![exponent.stretched_at(at, &job.shape), distance]), one.clone()],
         );
-        let factor = select(truth(bit), base.stretched_at(at), one.clone());
+        let factor = select(truth(bit), base.stretched_at(at, &job.shape), one.clone());
         [one.clone(), apply(BinOp::Mul, apply(BinOp::Mul, total.clone(), total), factor)]
     });
     Formula::new(&job.shape, |at| {
         // For 1 and -1 only the exponent's last bit counts, and a negative one has the same.
-        let is_not = |value| against(BinOp::Ne, base.stretched_at(at), value);
-        let vanishes = all([against(BinOp::Lt, exponent.stretched_at(at), 0.0), is_not(1.0), is_not(-1.0)]);
+        let is_not = |value| against(BinOp::Ne, base.stretched_at(at, &job.shape), value);
+        let vanishes = all([against(BinOp::Lt, exponent.stretched_at(at, &job.shape), 0.0), is_not(1.0), is_not(-1.0)]);
         select(vanishes, number(0.0, dtype), power.at(at))
     })
 }
 
 pub fn fill(job: &Job, member: Fill) -> Formula {
     let (inputs, dtype) = (&job.inputs, job.dtype);
-    let size = |size: i128| cast(Expr::int(size, DType::INT64), dtype);
+    let size = |size: &Size| cast(size.expr_of(DType::INT64), dtype);
     Formula::new(&job.shape, |at| match member {
         Fill::Shaped(filler) | Fill::Like(filler) => match filler {
             Filler::Zero => number(0.0, dtype),
             Filler::One => number(1.0, dtype),
             Filler::Argument => cast(inputs[inputs.len() - 1].scalar(), dtype),
         },
-        Fill::ShapeOf => inputs[0]
-            .shape()
-            .iter()
-            .zip(0..)
-            .fold(size(0), |others, (&extent, axis)| select(index(BinOp::Eq, &at[0], axis), size(extent), others)),
-        Fill::Size => size(inputs[0].count()),
+        Fill::ShapeOf => {
+            inputs[0].shape().iter().zip(0..).fold(size(&0.into()), |others, (extent, axis): (_, i128)| {
+                select(index(BinOp::Eq, &at[0], axis), size(extent), others)
+            })
+        }
+        Fill::Size => size(&inputs[0].count()),
         Fill::OneHot => {
             let mut at = at.to_vec();
             let place = at.remove(job.call.attrs.axis(at.len()));

@@ -2,10 +2,10 @@
 
 use super::values::{self, int};
 use crate::base::{DType, Span};
-use crate::tir::arith::Analyzer;
+use crate::relay::ty::{Size, analyzer_for};
 use crate::tir::context::{Context, Fact};
 use crate::tir::emit;
-use crate::tir::ir::{Access, Buffer, Expr, ExprKind, Range, Type, Var};
+use crate::tir::ir::{Access, BinOp, Buffer, Expr, ExprKind, Range, Type, Var};
 use crate::tir::rewrite::Rewrite;
 use crate::tir::substitute::Substitution;
 
@@ -13,18 +13,18 @@ use crate::tir::substitute::Substitution;
 #[derive(Clone)]
 pub struct Axes {
     pub vars: Vec<Var>,
-    pub extents: Vec<i128>,
+    pub extents: Vec<Size>,
 }
 
 impl Axes {
-    pub fn new(stem: &str, extents: &[i128]) -> Axes {
+    pub fn new(stem: &str, extents: &[Size]) -> Axes {
         let var = |axis| Var::new(format!("{stem}{axis}"), Type::Prim(DType::INT32), Span::NONE);
         Axes { vars: (0..extents.len()).map(var).collect(), extents: extents.to_vec() }
     }
 
     /// An axis of one position is always 0, so that equal indices are also written alike.
     pub fn indices(&self) -> Vec<Expr> {
-        let index = |(var, &extent): (&Var, &i128)| if extent == 1 { int(0) } else { Expr::var(var, Span::NONE) };
+        let index = |(var, extent): (&Var, &Size)| if *extent == 1 { int(0) } else { Expr::var(var, Span::NONE) };
         self.vars.iter().zip(&self.extents).map(index).collect()
     }
 
@@ -35,9 +35,11 @@ impl Axes {
 
 /// `value`, simplified for every position of the axes.
 pub fn simplified(value: &Expr, axes: &[&Axes]) -> Expr {
-    let mut analyzer = Analyzer::default();
-    for (var, &extent) in axes.iter().flat_map(|axes| axes.vars.iter().zip(&axes.extents)) {
-        analyzer.learn(Fact::Ranges(var, &Range::from_extent(int(extent.max(1)))));
+    let extent = |size: &Size| size.known().map_or_else(|| size.expr(), |size| int(size.max(1)));
+    let extents: Vec<Expr> = axes.iter().flat_map(|axes| &axes.extents).map(extent).collect();
+    let mut analyzer = analyzer_for(extents.iter().chain([value]));
+    for (var, extent) in axes.iter().flat_map(|axes| &axes.vars).zip(extents) {
+        analyzer.learn(Fact::Ranges(var, &Range::from_extent(extent)));
     }
     analyzer.simplify(value)
 }
@@ -49,22 +51,23 @@ pub struct Formula {
 }
 
 impl Formula {
-    pub fn new(shape: &[i128], element: impl FnOnce(&[Expr]) -> Expr) -> Formula {
+    pub fn new(shape: &[Size], element: impl FnOnce(&[Expr]) -> Expr) -> Formula {
         let axes = Axes::new("i", shape);
         Formula { value: simplified(&element(&axes.indices()), &[&axes]), axes }
     }
 
-    pub fn filled(shape: &[i128], value: Expr) -> Formula {
+    pub fn filled(shape: &[Size], value: Expr) -> Formula {
         Formula { axes: Axes::new("i", shape), value }
     }
 
-    pub fn of(buffer: &Buffer) -> Formula {
-        let axes = Axes::new("i", &buffer.shape.iter().filter_map(Expr::as_int).collect::<Vec<_>>());
+    /// The elements of a buffer, which has this shape.
+    pub fn of(buffer: &Buffer, shape: &[Size]) -> Formula {
+        let axes = Axes::new("i", shape);
         let access = Access { buffer: buffer.clone(), indices: axes.indices().into(), predicate: None };
         Formula { value: emit::load(access, buffer.span), axes }
     }
 
-    pub fn shape(&self) -> &[i128] {
+    pub fn shape(&self) -> &[Size] {
         &self.axes.extents
     }
 
@@ -72,29 +75,44 @@ impl Formula {
         self.value.dtype
     }
 
-    pub fn count(&self) -> i128 {
-        self.shape().iter().product()
+    pub fn count(&self) -> Size {
+        Size::product(self.shape())
+    }
+
+    /// Whether it is certain to have no elements.
+    pub fn is_empty(&self) -> bool {
+        self.shape().contains(&0.into())
     }
 
     /// The buffer that holds exactly this tensor, if one does.
     pub fn buffer(&self) -> Option<&Buffer> {
         let ExprKind::Load(Access { buffer, indices, .. }) = &self.value.kind else { return None };
-        let has_shape = buffer.shape.iter().filter_map(Expr::as_int).eq(self.shape().iter().copied());
-        (has_shape && **indices == *self.axes.indices()).then_some(buffer)
+        (**indices == *self.axes.indices() && buffer.shape == values::exprs(self.shape())).then_some(buffer)
     }
 
     /// The indices must be inside the tensor wherever the result is computed.
     pub fn at(&self, indices: &[Expr]) -> Expr {
-        if self.count() == 0 {
+        if self.is_empty() {
             return values::number(0.0, self.dtype());
         }
         self.axes.set_to(indices).collect::<Substitution>().expr(&self.value)
     }
 
-    /// The element that broadcasting puts at `indices`, which may be more than it has axes.
-    pub fn stretched_at(&self, indices: &[Expr]) -> Expr {
-        let own = indices[indices.len() - self.shape().len()..].iter().zip(self.shape());
-        self.at(&own.map(|(index, &size)| if size == 1 { int(0) } else { index.clone() }).collect::<Vec<_>>())
+    /// The element that broadcasting to `shape` puts at `indices`. Both may have more axes than this tensor has.
+    pub fn stretched_at(&self, indices: &[Expr], shape: &[Size]) -> Expr {
+        let added = indices.len() - self.shape().len();
+        let own = |((index, size), stretched): ((&Expr, &Size), &Size)| match size.known() {
+            Some(1) => int(0),
+            // The size is that of the stretched axis or else 1, and this index is right for both.
+            None if size != stretched => values::index(BinOp::Min, index, size - 1),
+            _ => index.clone(),
+        };
+        self.at(&indices[added..].iter().zip(self.shape()).zip(&shape[added..]).map(own).collect::<Vec<_>>())
+    }
+
+    /// The same tensor, with other expressions for its sizes. They must have the same values.
+    pub fn with_shape(&self, shape: &[Size]) -> Formula {
+        if self.shape() == shape { self.clone() } else { Formula::new(shape, |at| self.at(at)) }
     }
 
     /// The only element.
@@ -110,19 +128,21 @@ impl Formula {
         self.map(|value| values::cast(value, dtype))
     }
 
-    /// A vector, made to broadcast along `axis` of a tensor with `rank` dimensions.
-    pub fn along(&self, axis: usize, rank: usize) -> Formula {
-        self.reshaped(&values::with(&vec![1; rank], axis, self.count()))
+    /// A vector that is as long as `axis` of `shape`, made to broadcast along that axis.
+    pub fn along(&self, axis: usize, shape: &[Size]) -> Formula {
+        let vector = self.with_shape(&shape[axis..=axis]);
+        vector.reshaped(&values::with(&vec![1.into(); shape.len()], axis, shape[axis].clone()))
     }
 
-    pub fn reshaped(&self, shape: &[i128]) -> Formula {
+    pub fn reshaped(&self, shape: &[Size]) -> Formula {
         // Axes that keep their sizes keep their indices, which spares the simplifier most divisions.
-        let same = |pair: &(&i128, &i128)| pair.0 == pair.1;
+        let same = |pair: &(&Size, &Size)| pair.0 == pair.1;
         let head = shape.iter().zip(self.shape()).take_while(same).count();
         let tail = shape[head..].iter().rev().zip(self.shape()[head..].iter().rev()).take_while(same).count();
         let (new, old) = (head..shape.len() - tail, head..self.shape().len() - tail);
         Formula::new(shape, |at| {
-            let middle = values::unflatten(&values::flatten(&at[new.clone()], &shape[new.clone()]), &self.shape()[old]);
+            let position = values::flatten(&at[new.clone()], &values::exprs(&shape[new.clone()]));
+            let middle = values::unflatten(&position, &values::exprs(&self.shape()[old]));
             self.at(&[&at[..head], &middle, &at[new.end..]].concat())
         })
     }

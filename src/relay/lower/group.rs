@@ -1,25 +1,25 @@
-//! Walks a group of operators, and puts its function together.
+//! Walks a group of operators, and makes the stages that compute its result.
 
+use super::assertions::{Assertions, ProductLimit};
 use super::formula::Formula;
-use super::stages::{Stages, Step};
-use super::{Customs, Hardware, Job, Kernel, Use, custom, schedule};
-use crate::base::{Code, Diagnostic, Span, Tensor};
+use super::stages::{Producer, Stages};
+use super::versions::Version;
+use super::{Customs, Hardware, Job, Use, custom};
+use crate::base::{Code, DType, Diagnostic, Span, Tensor};
 use crate::relay::infer::op_error;
 use crate::relay::ir::{Graph, Id, Kind};
-use crate::relay::ops::call::Call;
+use crate::relay::ops::call::{Assumptions, Call};
 use crate::relay::ops::{self, Attrs, Op};
-use crate::relay::ty::{Dim, TensorType, Type};
-use crate::tir::ir::{self as tir, Block, Body, Buffer, Function, Param, Stmt, StmtKind, Value, Var, key};
+use crate::relay::ty::{Dim, Size, TensorType, Type};
+use crate::tir::ir::Buffer;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// A formula larger than this is stored, since each use of a formula repeats it.
 const MAX_FORMULA: u32 = 200;
 /// The most steps that one stage may take, which is minutes of work.
 const MAX_STEPS: i128 = 1 << 42;
-/// The most tensors that a function takes. The time that LLVM needs grows with their square.
-const MAX_TENSORS: usize = 1_000;
-/// How many operators a function is named after.
-const MAX_NAMED: usize = 6;
+/// The most nodes in the expression of an open size. A slice can double that of the axis which it cuts.
+const MAX_SIZE_COMPLEXITY: u32 = 10_000;
 
 /// Operators that are computed together: the body of a primitive function, or one call on its own.
 pub struct Group<'g> {
@@ -70,10 +70,64 @@ impl<'g> Group<'g> {
         nodes.filter_map(|node| if let Kind::Op { op, .. } = node.kind { Some((op, node.span)) } else { None })
     }
 
-    /// That of its first operator.
+    /// The span of its first operator.
     pub fn span(&self) -> Span {
         self.ops().next().map_or(Span::NONE, |(_, span)| span).or(self.graph[self.result].span)
     }
+
+    /// Lowers one version of the group. Each open size in `args` is a size variable, and what the operators need of
+    /// those is added to `assertions`.
+    pub(super) fn lower(
+        &self,
+        args: &[Type],
+        hardware: Hardware,
+        customs: Customs,
+        version: Version,
+        assertions: &mut Assertions,
+    ) -> Result<(Version, Lowered), Diagnostic> {
+        let (producers, constants, checks) = Default::default();
+        let (name, span) = ("result".to_owned(), self.span());
+        let stages = Stages { hardware, version, name, span, producers, constants, checks };
+        let (parts, inputs, checks, used, notes, stage_limits) = Default::default();
+        let mut walker =
+            Walker { graph: self.graph, customs, assertions, stages, parts, inputs, checks, used, notes, stage_limits };
+        for (&param, ty) in self.params.iter().zip(args) {
+            let part = walker.input(ty)?;
+            walker.parts.insert(param, part);
+        }
+        for &id in &self.nodes {
+            let part = walker.node(self, id)?;
+            walker.parts.insert(id, part);
+        }
+        let Walker { mut stages, parts, inputs, checks, used, notes, stage_limits, .. } = walker;
+        let (result, (flags, checks)): (_, (Vec<_>, Vec<_>)) = (&parts[&self.result], checks.into_iter().unzip());
+        let (tables, constants): (Vec<Buffer>, Vec<Tensor>) = std::mem::take(&mut stages.constants).into_iter().unzip();
+        let mut params: indexmap::IndexSet<Buffer> = inputs.into_iter().chain(tables).collect();
+        let first_result = params.len();
+        for tensor in result.tensors().iter().chain(&flags) {
+            // A temporary that holds a result becomes the parameter for it.
+            let own = tensor.buffer().filter(|buffer| !params.contains(*buffer)).cloned();
+            params.insert(own.unwrap_or_else(|| stages.copy(&stages.name.clone(), tensor)));
+        }
+        let params: Vec<Buffer> = params.into_iter().collect();
+        let producers = stages.needed_for(&params[first_result..]);
+        let lowered =
+            Lowered { params, producers, stage_limits, constants, result: result.ty(), checks, customs: used, notes };
+        Ok((stages.version, lowered))
+    }
+}
+
+/// One version of a group, before its stages have loops. The last five fields are those of a [`super::Kernel`].
+pub(super) struct Lowered {
+    pub params: Vec<Buffer>,
+    pub producers: Vec<Producer>,
+    /// What keeps the memory and the work of its stages within the limits, each with a message and a span.
+    pub stage_limits: Vec<(ProductLimit, String, Span)>,
+    pub constants: Vec<Tensor>,
+    pub result: Type,
+    pub checks: Vec<Diagnostic>,
+    pub customs: Vec<Use>,
+    pub notes: Vec<Diagnostic>,
 }
 
 /// The value of a node.
@@ -86,9 +140,7 @@ enum Part {
 impl Part {
     fn ty(&self) -> Type {
         match self {
-            Part::Tensor(tensor) => {
-                TensorType::new(tensor.shape().iter().map(|&size| Dim::from(size as i64)), tensor.dtype()).into()
-            }
+            Part::Tensor(tensor) => TensorType::new(tensor.shape().iter().map(Dim::from), tensor.dtype()).into(),
             Part::Tuple(fields) => Type::Tuple(fields.iter().map(Part::ty).collect()),
         }
     }
@@ -101,38 +153,90 @@ impl Part {
     }
 }
 
-fn limit(span: Span, message: String) -> Diagnostic {
+pub(super) fn limit(span: Span, message: String) -> Diagnostic {
     Diagnostic::error(Code::LimitExceeded, span, message)
 }
 
-/// The shape of a tensor that a kernel can hold.
-fn shape_of(ty: &TensorType, span: Span) -> Result<Vec<i128>, Diagnostic> {
-    let sizes = ty.sizes().filter(|_| Tensor::can_hold(ty.dtype));
-    let sizes =
-        sizes.ok_or_else(|| Diagnostic::error(Code::Unsupported, span, format!("irc cannot compile for `{ty}`")))?;
-    Tensor::size_in_bytes(ty.dtype, &sizes).map_err(|why| limit(span, why))?;
-    Ok(sizes.into_iter().map(|size| size as i128).collect())
+/// The limit under which a tensor of this shape can exist, or the reason why it never can.
+fn tensor_limit(dtype: DType, shape: &[Size]) -> Result<ProductLimit, String> {
+    let known = |size: &Size| Some(size.known()?.try_into().unwrap_or(usize::MAX));
+    if let Some(sizes) = shape.iter().map(known).collect::<Option<Vec<usize>>>() {
+        Tensor::size_in_bytes(dtype, &sizes)?;
+    }
+    ProductLimit::of_tensor(dtype, shape).ok_or_else(|| {
+        let sizes: Vec<String> = shape.iter().map(Size::to_string).collect();
+        format!("a `{dtype}` tensor of shape [{}] is larger than 1 GiB", sizes.join(", "))
+    })
 }
 
 struct Walker<'w> {
     graph: &'w Graph,
     customs: Customs<'w>,
+    assertions: &'w mut Assertions,
     stages: Stages,
     parts: FxHashMap<Id, Part>,
     inputs: Vec<Buffer>,
     checks: Vec<(Formula, Diagnostic)>,
     used: Vec<Use>,
     notes: Vec<Diagnostic>,
+    stage_limits: Vec<(ProductLimit, String, Span)>,
 }
 
 impl Walker<'_> {
+    /// The shape of a tensor, which a kernel must be able to hold. `subject` starts the sentence for one that turns out
+    /// too large, as in "`add` would give".
+    fn shape_of(&mut self, ty: &TensorType, subject: &str) -> Result<Vec<Size>, Diagnostic> {
+        let span = self.stages.span;
+        let shape =
+            ty.shape.iter().map(Dim::size).collect::<Option<Vec<Size>>>().filter(|_| Tensor::can_hold(ty.dtype));
+        let shape = shape
+            .ok_or_else(|| Diagnostic::error(Code::Unsupported, span, format!("irc cannot compile for `{ty}`")))?;
+        if shape.iter().any(|size| size.complexity() > MAX_SIZE_COMPLEXITY) {
+            let message = format!("{subject} a size whose formula has more than {MAX_SIZE_COMPLEXITY} parts");
+            return Err(limit(span, message).help("`annotation.stop_fusion` on its argument starts a new kernel"));
+        }
+        let most = tensor_limit(ty.dtype, &shape).map_err(|why| limit(span, why))?;
+        self.assertions.add_limit(&true.into(), most, format!("{subject} a tensor that is larger than 1 GiB"), span);
+        Ok(shape)
+    }
+
+    /// Asserts what the current operator has assumed of open sizes so far.
+    fn assert(&mut self, assumptions: &Assumptions) {
+        for (condition, error) in assumptions.take() {
+            self.assertions.add(condition.expr(), error.message, self.stages.span);
+        }
+    }
+
+    /// Limits the memory and the work of the stages that `op` has added, which start at position `first`.
+    fn limit_stages(&mut self, first: usize, op: Op) -> Result<(), Diagnostic> {
+        let (span, name) = (self.stages.span, op.name());
+        for producer in &self.stages.producers[first..] {
+            let Producer::Stage(stage) = producer else { continue };
+            let memory = tensor_limit(stage.buffer.dtype, &stage.axes.extents)
+                .map_err(|why| limit(span, format!("`{name}` needs a temporary, and {why}")))?;
+            self.stage_limits.push((memory, format!("`{name}` needs a temporary that is larger than 1 GiB"), span));
+            let Some(fold) = &stage.fold else { continue };
+            let extents = || stage.axes.extents.iter().chain(&fold.over.extents);
+            let steps = Size::product(extents());
+            let count = steps.known().map_or("too many".to_owned(), |steps| steps.to_string());
+            let message = format!("`{name}` would take {count} steps, and the limit is {MAX_STEPS}");
+            match ProductLimit::new(extents(), MAX_STEPS) {
+                _ if steps == 0 => {}
+                Some(work) => self.stage_limits.push((work, message, span)),
+                None => return Err(limit(span, message)),
+            }
+        }
+        Ok(())
+    }
+
     fn input(&mut self, ty: &Type) -> Result<Part, Diagnostic> {
         let span = self.stages.span;
         match ty {
             Type::Tensor(ty) => {
-                let buffer = self.stages.buffer(&format!("p{}", self.inputs.len()), ty.dtype, &shape_of(ty, span)?);
+                let shape = self.shape_of(ty, "a kernel cannot be given")?;
+                let buffer = self.stages.buffer(&format!("p{}", self.inputs.len()), ty.dtype, &shape);
                 self.inputs.push(buffer.clone());
-                Ok(Part::Tensor(Formula::of(&buffer)))
+                Ok(Part::Tensor(Formula::of(&buffer, &shape)))
             }
             Type::Tuple(fields) => fields.iter().map(|ty| self.input(ty)).collect::<Result<_, _>>().map(Part::Tuple),
             _ => Err(Diagnostic::error(Code::Unsupported, span, format!("a kernel cannot be given `{ty}`"))),
@@ -168,36 +272,40 @@ impl Walker<'_> {
         let (graph, span) = (self.graph, self.stages.span);
         let types: Vec<Type> = parts.iter().map(Part::ty).collect();
         let blame = |error| op_error(graph, op, args, &types, error, span);
-        let result = op.infer(&types, attrs).map_err(blame)?;
+        let assumptions = Assumptions::default();
+        let call = Call { assumptions: Some(&assumptions), ..Call::new(op, &types, attrs) };
+        let result = call.infer().map_err(blame)?;
+        self.assert(&assumptions);
         if op.kind() == ops::Kind::Elementwise(ops::elementwise::Elementwise::StopFusion) {
             return Ok(parts[0].clone());
         }
         let fields = if let Type::Tuple(fields) = &result { &fields[..] } else { std::slice::from_ref(&result) };
         // The program's own type says which integers `argmax` gives.
         let declared = graph[id].ty.as_tensor().map(|ty| ty.dtype);
-        let output = |ty: &TensorType| Ok((shape_of(ty, span)?, declared.unwrap_or(ty.dtype)));
+        let subject = format!("`{}` would give", op.name());
+        let output = |ty: &TensorType| Ok((self.shape_of(ty, &subject)?, declared.unwrap_or(ty.dtype)));
         let outputs = fields.iter().filter_map(Type::as_tensor).map(output).collect::<Result<Vec<_>, Diagnostic>>()?;
         let inputs: Vec<Formula> = parts.iter().flat_map(Part::tensors).collect();
         self.stages.name = op.name().rsplit('.').next().unwrap_or_default().to_owned();
 
-        let first_step = self.stages.steps.len();
-        let tensors = match custom::apply(self.customs, (id, op), &inputs, &outputs, &mut self.stages, &mut self.notes)?
-        {
-            Some((custom, tensors)) => {
-                let (attrs, args, result) = (attrs.clone(), types.clone(), graph[id].ty.clone());
-                self.used.push(Use { custom, call: id, span, attrs, args, result });
+        let first_producer = self.stages.producers.len();
+        let site = custom::Site { id, call, inputs: &inputs, outputs: &outputs, result: &graph[id].ty };
+        let tensors = match custom::apply(self.customs, site, &mut self.stages, self.assertions, &mut self.notes)? {
+            Some((used, tensors)) => {
+                self.used.push(used);
                 tensors
             }
             None => {
-                let (shape, dtype) = outputs.into_iter().next().unwrap_or((Vec::new(), crate::base::DType::BOOL));
-                let call = Call { op, args: &types, attrs };
+                let (shape, dtype) = outputs.first().cloned().unwrap_or((Vec::new(), DType::BOOL));
                 Job { call, inputs, shape, dtype, stages: &mut self.stages }.lower().map_err(blame)?
             }
         };
-        self.stages.steps[first_step..].iter().try_for_each(|step| within_limits(step, op, span))?;
+        self.assert(&assumptions);
+        self.limit_stages(first_producer, op)?;
         self.checks.extend(self.stages.checks.drain(..).map(|(flag, error)| (flag, blame(error))));
-        let mut tensors = tensors.into_iter().map(|tensor| {
-            let tensor = tensor.map(|value| if value.span.is_none() { value.at(span) } else { value });
+        let mut tensors = tensors.into_iter().zip(&outputs).map(|(tensor, (shape, _))| {
+            let tensor =
+                tensor.with_shape(shape).map(|value| if value.span.is_none() { value.at(span) } else { value });
             let name = self.stages.name.clone();
             Part::Tensor(if tensor.value.size > MAX_FORMULA { self.stages.stored(&name, &tensor) } else { tensor })
         });
@@ -206,84 +314,4 @@ impl Walker<'_> {
             _ => tensors.next().unwrap_or(Part::Tuple(Vec::new())),
         })
     }
-}
-
-fn within_limits(step: &Step, op: Op, span: Span) -> Result<(), Diagnostic> {
-    let Step::Stage(stage) = step else { return Ok(()) };
-    let sizes: Vec<usize> = stage.axes.extents.iter().map(|&size| size.try_into().unwrap_or(usize::MAX)).collect();
-    Tensor::size_in_bytes(stage.buffer.dtype, &sizes)
-        .map_err(|why| limit(span, format!("`{}` needs a temporary, and {why}", op.name())))?;
-    let extents = stage.axes.extents.iter().chain(stage.fold.iter().flat_map(|fold| &fold.over.extents));
-    match extents.fold(1, |steps: i128, &extent| steps.saturating_mul(extent)) {
-        ..=MAX_STEPS => Ok(()),
-        steps => Err(limit(span, format!("`{}` would take {steps} steps, and the limit is {MAX_STEPS}", op.name()))),
-    }
-}
-
-/// Lowers a group for arguments of these types, in which every size is known.
-pub fn lower(group: &Group, args: &[Type], hardware: Hardware, customs: Customs) -> Result<Kernel, Diagnostic> {
-    let span = group.span();
-    let (steps, constants, checks) = Default::default();
-    let stages = Stages { hardware, name: "result".to_owned(), span, steps, constants, checks };
-    let (parts, inputs, checks, used, notes) = Default::default();
-    let mut walker = Walker { graph: group.graph, customs, stages, parts, inputs, checks, used, notes };
-    for (&param, ty) in group.params.iter().zip(args) {
-        let part = walker.input(ty)?;
-        walker.parts.insert(param, part);
-    }
-    for &id in &group.nodes {
-        let part = walker.node(group, id)?;
-        walker.parts.insert(id, part);
-    }
-    let Walker { mut stages, parts, inputs, checks, used, notes, .. } = walker;
-    let (result, (flags, checks)): (_, (Vec<_>, Vec<_>)) = (&parts[&group.result], checks.into_iter().unzip());
-    let (tables, constants): (Vec<Buffer>, Vec<Tensor>) = std::mem::take(&mut stages.constants).into_iter().unzip();
-    let mut params: indexmap::IndexSet<Buffer> = inputs.into_iter().chain(tables).collect();
-    let first_result = params.len();
-    for tensor in result.tensors().iter().chain(&flags) {
-        // A temporary that holds a result becomes the parameter for it.
-        let own = tensor.buffer().filter(|buffer| !params.contains(*buffer)).cloned();
-        params.insert(own.unwrap_or_else(|| stages.copy(&stages.name.clone(), tensor)));
-    }
-    let params: Vec<Buffer> = params.into_iter().collect();
-    if params.len() > MAX_TENSORS {
-        return Err(limit(
-            span,
-            format!("this needs a kernel of {} tensors, and the limit is {MAX_TENSORS}", params.len()),
-        ));
-    }
-    let body = body(stages.needed_for(&params[first_result..]), &params[first_result..], hardware, span);
-
-    let names = group.ops().take(MAX_NAMED).map(|(op, _)| op.name().replace('.', "_"));
-    let name = std::iter::once("fused".to_owned()).chain(names).collect::<Vec<_>>().join("_");
-    let param = |buffer: Buffer| Param {
-        var: Var::new(format!("{}_handle", buffer.name), tir::Type::Prim(crate::base::DType::HANDLE), span),
-        buffer: Some(buffer),
-    };
-    let attrs = [(key::NO_ALIAS.into(), Value::bool(true))].into();
-    let params = params.into_iter().map(param).collect();
-    let function = Function { name: name.into(), params, returns: None, attrs, body, without_s_tir: false, span };
-    Ok(Kernel { function, constants, result: result.ty(), checks, customs: used, notes })
-}
-
-fn body(steps: Vec<Step>, results: &[Buffer], hardware: Hardware, span: Span) -> Body {
-    let results: FxHashSet<&Buffer> = results.iter().collect();
-    let temporaries = steps.iter().flat_map(Step::writes).filter(|buffer| !results.contains(buffer));
-    let mut stmts: Vec<Stmt> = temporaries.flat_map(schedule::declare).collect();
-    let mut allocs = Vec::new();
-    for step in steps {
-        let body = match step {
-            Step::Stage(stage) => schedule::nest(&stage, hardware),
-            Step::Verbatim(verbatim) => {
-                allocs.extend(verbatim.allocs);
-                verbatim.body
-            }
-        };
-        stmts.push(Stmt::new(StmtKind::Scope(body), span));
-    }
-    let body = stmts.into_iter().collect();
-    if !tir::needs_root(&allocs, &body) {
-        return body;
-    }
-    Stmt::new(StmtKind::Block(Box::new(Block { name: "root".into(), allocs, body, ..Block::default() })), span).into()
 }

@@ -5,9 +5,11 @@ use super::movement::padded;
 use super::reduction::Reduction;
 use super::stages::{Panels, Stages, Tiling};
 use super::values::*;
+use super::versions::Case;
 use super::{Hardware, Job};
 use crate::base::DType;
 use crate::relay::ops::matmul::Matmul;
+use crate::relay::ty::Size;
 use crate::tir::ir::{BinOp, Expr};
 
 /// With fewer rows than this, rearranging the second matrix would cost more than it saves.
@@ -38,29 +40,35 @@ struct Product {
 }
 
 impl Product {
-    fn depth(&self) -> i128 {
-        self.a.shape()[self.a.shape().len() - 1]
+    /// The length of the sum. Both matrices have it, and either may know it.
+    fn depth(&self) -> Size {
+        let (in_a, in_b) = (&self.a.shape()[self.a.shape().len() - 1], &self.b.shape()[self.b.shape().len() - 2]);
+        if in_a.is_open() && !in_b.is_open() { in_b } else { in_a }.clone()
     }
 
-    fn sum(&self, stages: &mut Stages, shape: &[i128], tiling: Tiling, is_contiguous: bool) -> Formula {
+    fn sum(&self, stages: &mut Stages, shape: &[Size], tiling: Tiling, is_contiguous: bool) -> Formula {
+        // Only a batch may be stretched.
+        let element = |matrix: &Formula, at: &[Expr]| {
+            let (own, batch) = (matrix.shape(), usize::from(self.b.shape().len() > 2));
+            matrix.stretched_at(&at[at.len() - own.len()..], &[&shape[..batch], &own[batch..]].concat())
+        };
         let term = |at: &[Expr], step: &[Expr]| {
             let last = at.len() - 1;
             let in_b = [&at[..last.saturating_sub(1)], &[step[0].clone(), at[last].clone()]].concat();
-            apply(BinOp::Mul, self.a.stretched_at(&with(at, last, step[0].clone())), self.b.stretched_at(&in_b))
+            apply(BinOp::Mul, element(&self.a, &with(at, last, step[0].clone())), element(&self.b, &in_b))
         };
         let (over, identity) = (&[self.depth()], number(0.0, self.a.dtype()));
         Reduction { shape, over, op: BinOp::Add, identity, term: &term, tiling, is_contiguous }.lower(stages)
     }
 
-    /// For a `b` whose columns lie side by side in memory.
-    fn by_columns(&self, stages: &mut Stages, shape: &[i128]) -> Formula {
+    /// Sums the products with vectors along the columns of `b`, which must lie side by side in memory.
+    fn by_columns(&self, stages: &mut Stages, shape: &[Size]) -> Formula {
         let last = shape.len() - 1;
         let rows = last.checked_sub(1).filter(|_| self.has_rows);
         // Each matrix of a batch has panels of its own, so no band spans two.
-        let (Panels { axes, bands }, batches) =
-            (Panels::over(&self.a, vec![last]), &self.b.shape()[..self.b.shape().len() - 2]);
-        let panels = Some(Panels { axes, bands: bands.max(batches.iter().product()) });
-        self.sum(stages, shape, Tiling { rows, panels, ..Tiling::along(Some(last)) }, false)
+        let mut panels = Panels::over(&self.a, vec![last]);
+        panels.least_bands = product_of(self.b.shape()[..self.b.shape().len() - 2].iter().map(typical));
+        self.sum(stages, shape, Tiling { rows, panels: Some(panels), ..Tiling::along(Some(last)) }, false)
     }
 }
 
@@ -68,9 +76,9 @@ impl Product {
 fn packed(stages: &mut Stages, matrix: &Formula, lanes: i128) -> Formula {
     let shape = matrix.shape();
     let (batch, last) = (shape.len() - 2, shape.len() - 1);
-    let count = (shape[last] + lanes - 1) / lanes;
-    let whole = padded(matrix, &with(shape, last, count * lanes), &vec![0; shape.len()], number(0.0, matrix.dtype()));
-    let panels = Formula::new(&[&shape[..batch], &[count, shape[batch], lanes]].concat(), |at| {
+    let count = shape[last].ceil_div(lanes);
+    let whole = padded(matrix, &with(shape, last, &count * lanes), &vec![0; shape.len()], number(0.0, matrix.dtype()));
+    let panels = Formula::new(&[&shape[..batch], &[count, shape[batch].clone(), lanes.into()]].concat(), |at| {
         whole.at(&[&at[..batch], &[at[last].clone(), at[batch].clone() * lanes + at[last + 1].clone()]].concat())
     });
     let panels = stages.stored("packed", &panels);
@@ -88,14 +96,17 @@ pub fn lower(job: &mut Job, member: Matmul) -> Formula {
     });
     let (shape, stages) = (&job.shape, &mut *job.stages);
     let product = Product { has_rows: a.shape().len() > 1, a, b };
-    let rows = if member == Matmul::Batched { shape[1] } else { shape[..shape.len() - 1].iter().product() };
+    let rows = if member == Matmul::Batched { shape[1].clone() } else { Size::product(&shape[..shape.len() - 1]) };
+    let is_stored_along_sum = swaps == [false, true];
+    let rows_matter = is_stored_along_sum || matches!(stages.hardware, Hardware::Cpu(_));
+    let has_few_rows = rows_matter && stages.version.is_for(Case::FewRows, rows.at_most(MIN_ROWS_TO_PACK - 1));
     // With few rows and a `b` that is stored transposed, both operands are read along the sum.
-    let is_along_sum = rows < MIN_ROWS_TO_PACK && swaps == [false, true];
+    let is_along_sum = has_few_rows && is_stored_along_sum;
     let result = match stages.hardware {
         Hardware::Gpu { .. } => {
             product.sum(stages, shape, Tiling { rows: shape.len().checked_sub(2), ..Tiling::default() }, is_along_sum)
         }
-        Hardware::Cpu(unit) if rows >= MIN_ROWS_TO_PACK => {
+        Hardware::Cpu(unit) if !has_few_rows => {
             let b = packed(stages, &product.b, unit.tile_lanes(product.b.dtype()));
             Product { b, ..product }.by_columns(stages, shape)
         }

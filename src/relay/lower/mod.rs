@@ -2,13 +2,17 @@
 //!
 //! Each operator becomes a formula for one element of its result, in terms of its arguments' formulas, so fusion
 //! is substitution. A reduction, and whatever it reads many times, becomes a stage with loops of its own.
+//!
+//! A size may be open: an expression of the variables that the function's arguments give it when it is called.
 
+mod assertions;
 mod conv;
 mod custom;
 mod elementwise;
 mod formula;
 mod gather;
 mod group;
+mod kernel;
 mod matmul;
 mod movement;
 mod norm;
@@ -16,19 +20,22 @@ mod pool;
 mod reduce;
 mod reduction;
 mod resize;
+mod sampling;
 mod schedule;
 mod stages;
 #[cfg(test)]
 mod tests;
 mod values;
+mod versions;
 
 pub use custom::{Custom, Customs, Use};
-pub use group::{Group, lower};
+pub use group::Group;
+pub use kernel::lower;
 
 use crate::base::{Diagnostic, Target, Tensor, VectorUnit};
 use crate::relay::ops::call::{Call, Result};
 use crate::relay::ops::{Kind, OpError};
-use crate::relay::ty::Type;
+use crate::relay::ty::{Condition, Size, Type};
 use crate::tir::ir::Function;
 use formula::Formula;
 use stages::Stages;
@@ -60,11 +67,11 @@ impl Hardware {
 pub struct Kernel {
     pub function: Function,
     pub constants: Vec<Tensor>,
-    /// With every size known.
+    /// The structure and the element types of the result, with `?` for each size that is open.
     pub result: Type,
-    /// What is wrong if the function sets each flag. A GPU has no other way to say so.
+    /// For each flag, the error to report if the function sets it. A GPU has no other way to report one.
     pub checks: Vec<Diagnostic>,
-    /// Where it uses the user's kernels.
+    /// The calls that the user's kernels stand for.
     pub customs: Vec<Use>,
     pub notes: Vec<Diagnostic>,
 }
@@ -74,21 +81,21 @@ struct Job<'j> {
     call: Call<'j>,
     /// The arguments, with the fields of a tuple in its place.
     inputs: Vec<Formula>,
-    /// Of the result, or of its first field.
-    shape: Vec<i128>,
+    /// The shape and the element type of the result, or of its first field.
+    shape: Vec<Size>,
     dtype: crate::base::DType,
     stages: &'j mut Stages,
 }
 
 impl Job<'_> {
-    /// The result, or each of its fields.
+    /// Gives a formula for the result, or one for each of its fields.
     fn lower(&mut self) -> Result<Vec<Formula>> {
         use crate::relay::ops::{elementwise::Elementwise, join::Join, norm::Norm};
         let first = match self.call.op.kind() {
             Kind::Join(Join::Split) => return movement::split(self),
             Kind::Memory(_) => return Err(self.refuse("belongs to TVM's virtual machine, and irc cannot compile it")),
             Kind::Elementwise(member) => elementwise::unary(self, member)?,
-            _ if self.shape.contains(&0) => Formula::filled(&self.shape, values::number(0.0, self.dtype)),
+            _ if self.is_empty().known() == Some(true) => self.zeros(),
             Kind::Broadcast(member) => elementwise::broadcast(self, member)?,
             Kind::Fill(member) => elementwise::fill(self, member),
             Kind::Reshape(_) => self.inputs[0].reshaped(&self.shape),
@@ -115,12 +122,26 @@ impl Job<'_> {
         self.call.error(crate::base::Code::Unsupported, &[], predicate)
     }
 
+    fn zeros(&self) -> Formula {
+        Formula::filled(&self.shape, values::number(0.0, self.dtype))
+    }
+
+    /// Whether the result has no elements.
+    fn is_empty(&self) -> Condition {
+        Condition::is_empty(&self.shape)
+    }
+
+    /// Requires `condition` of a call whose result has elements. An evaluator never looks at one whose result has none.
+    fn require_unless_empty(&self, condition: Condition, error: impl FnOnce() -> OpError) -> Result<()> {
+        self.call.require(condition | self.is_empty(), error)
+    }
+
     /// Refuses a call whose indices would reach `largest`, if that does not fit the type of an index.
-    fn limit_index(&self, largest: i128) -> Result<()> {
-        if largest > i32::MAX.into() {
-            let predicate = format!("would need the index {largest}, and a kernel counts in 32 bits");
-            return Err(self.call.error(crate::base::Code::LimitExceeded, &[], predicate));
-        }
-        Ok(())
+    fn limit_index(&self, largest: Size) -> Result<()> {
+        self.call.require(largest.at_most(i128::from(i32::MAX)), || {
+            let index = largest.known().map_or("too large an index".to_owned(), |index| format!("the index {index}"));
+            let predicate = format!("would need {index}, and a kernel counts in 32 bits");
+            self.call.error(crate::base::Code::LimitExceeded, &[], predicate)
+        })
     }
 }

@@ -8,6 +8,7 @@ use crate::relay::ops::call::Result;
 use crate::relay::ops::join::{self, Join};
 use crate::relay::ops::layout::Layout;
 use crate::relay::ops::movement::{self, Movement, Slice};
+use crate::relay::ty::{Dim, Size};
 use crate::tir::ir::{BinOp, Expr};
 
 /// The most nodes that one GPU kernel joins. Each tensor takes two or more, and OpenCL may allow only 128 arguments.
@@ -25,38 +26,40 @@ pub fn lower(job: &Job, member: Movement) -> Result<Formula> {
         Movement::StridedSlice => {
             let slices = Slice::all(call)?;
             let take = |at: Vec<Expr>, slice: &Slice| {
-                let (first, count) = slice.within(sizes[slice.axis]);
                 // A step that is never taken may be too large for an index.
-                let step = if count > 1 { slice.step.into() } else { 0 };
-                with(&at, slice.axis, at[slice.axis].clone() * step + first)
+                let is_taken = job.shape[slice.axis].most() > 1 && i32::try_from(slice.step).is_ok();
+                let step = if is_taken { slice.step.into() } else { 0 };
+                with(&at, slice.axis, at[slice.axis].clone() * step + &slice.first(&sizes[slice.axis]))
             };
             moved(&|at| slices.iter().fold(at.to_vec(), take))
         }
         Movement::SliceLike => moved(&<[Expr]>::to_vec),
         Movement::Reverse => {
             let axis = call.data_axis()?;
-            moved(&|at| with(at, axis, int(sizes[axis] - 1) - at[axis].clone()))
+            moved(&|at| with(at, axis, (&sizes[axis] - 1).expr() - at[axis].clone()))
         }
         Movement::Repeat => {
             let axis = call.data_axis()?;
-            moved(&|at| with(at, axis, quotient(&at[axis], call.attrs.int("repeats").into())))
+            moved(&|at| with(at, axis, quotient(&at[axis], i128::from(call.attrs.int("repeats")))))
         }
         Movement::Tile => moved(&|at| {
-            at[at.len() - sizes.len()..].iter().zip(sizes).map(|(index, &size)| remainder(index, size)).collect()
+            at[at.len() - sizes.len()..].iter().zip(sizes).map(|(index, size)| remainder(index, size)).collect()
         }),
-        Movement::BroadcastTo | Movement::BroadcastLike => Formula::new(&job.shape, |at| data.stretched_at(at)),
+        Movement::BroadcastTo | Movement::BroadcastLike => {
+            Formula::new(&job.shape, |at| data.stretched_at(at, &job.shape))
+        }
         Movement::LayoutTransform => relaid(data, &Layout::of(call, "src_layout")?, &Layout::of(call, "dst_layout")?),
         Movement::Pad => {
             let widths = movement::pad_widths(call);
             for (&[before, _], size) in widths.iter().zip(&job.shape) {
-                job.limit_index(2 * (i128::from(before).abs() + size))?;
+                job.limit_index((size + i128::from(before).abs()) * 2)?;
             }
             let before: Vec<i128> = widths.iter().map(|pair| pair[0].into()).collect();
             let inside = |axis: usize, index: &Expr| {
-                let (from, last) = (index.clone() - before[axis], sizes[axis] - 1);
+                let (from, last) = (index.clone() - before[axis], &sizes[axis] - 1);
                 let distance = |value: Expr| crate::tir::build::binary(BinOp::Max, int(0) - value.clone(), value);
                 let is_reflected = call.attrs.str("pad_mode") == "reflect" && widths[axis] != [0, 0];
-                clamp(&if is_reflected { int(last) - distance(int(last) - distance(from)) } else { from }, 0, last)
+                clamp(&if is_reflected { last.expr() - distance(last.expr() - distance(from)) } else { from }, 0, last)
             };
             match call.attrs.str("pad_mode") {
                 "edge" | "reflect" => {
@@ -69,14 +72,15 @@ pub fn lower(job: &Job, member: Movement) -> Result<Formula> {
 }
 
 /// A tensor of `shape` that has `data` from the position `before`, and `filler` elsewhere.
-pub fn padded(data: &Formula, shape: &[i128], before: &[i128], filler: Expr) -> Formula {
+pub fn padded(data: &Formula, shape: &[Size], before: &[i128], filler: Expr) -> Formula {
     Formula::new(shape, |at| {
         let from: Vec<Expr> = at.iter().zip(before).map(|(index, &before)| index.clone() - before).collect();
-        branch(all(from.iter().zip(data.shape()).map(|(index, &size)| is_within(index, size))), data.at(&from), filler)
+        branch(all(from.iter().zip(data.shape()).map(|(index, size)| is_within(index, size))), data.at(&from), filler)
     })
 }
 
-/// From indices or sizes in a layout, those along the whole axis `name`. `join` takes a block's size and part.
+/// The index or the size along the whole axis `name`, from `parts`, which has one for each axis of the layout. If the
+/// axis has a block, `join` is given the outer part, the size of the block and the inner part.
 fn whole<T: Clone>(layout: &Layout, parts: &[T], name: char, join: impl Fn(T, i128, T) -> T) -> Option<T> {
     let outer = parts[layout.position(name)?].clone();
     let block =
@@ -88,8 +92,8 @@ pub fn whole_index(layout: &Layout, at: &[Expr], name: char) -> Expr {
     whole(layout, at, name, |outer, size, inner| outer * size + inner).unwrap_or(int(0))
 }
 
-pub fn whole_size(layout: &Layout, shape: &[i128], name: char) -> i128 {
-    whole(layout, shape, name, |outer, size, _| outer * size).unwrap_or(1)
+pub fn whole_size(layout: &Layout, shape: &[Size], name: char) -> Size {
+    whole(layout, shape, name, |outer, size, _| outer * size).unwrap_or(1.into())
 }
 
 /// The tensor in another layout with the same capitals. Zeros fill a partial block.
@@ -99,62 +103,73 @@ pub fn relaid(data: &Formula, from: &Layout, to: &Layout) -> Formula {
     }
     let size = |name| whole_size(from, data.shape(), name);
     let block = |layout: &Layout, name| layout.block(name).map_or(1, i128::from);
-    let blocks = |name| (size(name) + block(to, name) - 1) / block(to, name);
-    let shape: Vec<i128> =
-        to.axes.iter().map(|axis| axis.block.map_or_else(|| blocks(axis.name), i128::from)).collect();
+    let blocks = |name| size(name).ceil_div(block(to, name));
+    let shape: Vec<Size> = to
+        .axes
+        .iter()
+        .map(|axis| axis.block.map_or_else(|| blocks(axis.name), |size| i128::from(size).into()))
+        .collect();
     Formula::new(&shape, |at| {
         let source = from.axes.iter().map(|axis| {
             let split = if axis.block.is_some() { remainder } else { quotient };
             split(&whole_index(to, at, axis.name), block(from, axis.name))
         });
-        let partial = to.axes.iter().filter(|axis| axis.block.is_some() && size(axis.name) % block(to, axis.name) != 0);
+        let partial =
+            to.axes.iter().filter(|axis| axis.block.is_some() && size(axis.name).floor_mod(block(to, axis.name)) != 0);
         let is_filled = all(partial.map(|axis| index(BinOp::Lt, &whole_index(to, at, axis.name), size(axis.name))));
         branch(is_filled, data.at(&source.collect::<Vec<_>>()), number(0.0, data.dtype()))
     })
 }
 
 pub fn join(job: &mut Job, member: Join) -> Formula {
-    let (axis, mut end) = (job.call.attrs.axis(job.shape.len()), 0);
+    let (axis, mut end) = (job.call.attrs.axis(job.shape.len()), Size::from(0));
     let place = |input: &Formula| {
-        let part = if member == Join::Stack { input.reshaped(&with(&job.shape, axis, 1)) } else { input.clone() };
-        end += part.shape()[axis];
-        (end - part.shape()[axis], part)
+        let part = match member {
+            Join::Stack => {
+                let shape = [&job.shape[..axis], &job.shape[axis + 1..]].concat();
+                input.with_shape(&shape).reshaped(&with(&job.shape, axis, 1.into()))
+            }
+            _ => input.with_shape(&with(&job.shape, axis, input.shape()[axis].clone())),
+        };
+        let first = end.clone();
+        end = &first + &part.shape()[axis];
+        (first, part)
     };
-    let parts: Vec<(i128, Formula)> = job.inputs.iter().filter(|input| input.count() > 0).map(place).collect();
+    let parts: Vec<(Size, Formula)> = job.inputs.iter().filter(|input| !input.is_empty()).map(place).collect();
     joined(job.stages, &parts, axis)
 }
 
-/// Each part comes with its first position along `axis`.
-fn joined(stages: &mut Stages, parts: &[(i128, Formula)], axis: usize) -> Formula {
+/// Joins tensors along `axis`. Each comes with the position along that axis at which it starts.
+fn joined(stages: &mut Stages, parts: &[(Size, Formula)], axis: usize) -> Formula {
     let size: u32 = parts.iter().map(|(_, part)| part.value.size).sum();
     let mut parts = parts.to_vec();
     if matches!(stages.hardware, Hardware::Gpu { .. }) && size > MAX_JOINED && parts.len() > 2 {
-        let piece = |some: &[(i128, Formula)]| {
+        let piece = |some: &[(Size, Formula)]| {
             let piece = joined(stages, some, axis);
-            (some[0].0, stages.stored("piece", &piece))
+            (some[0].0.clone(), stages.stored("piece", &piece))
         };
         parts = parts.chunks(parts.len().div_ceil(16).max(2)).map(piece).collect();
     }
     let ((first, _), (last, final_part)) = (&parts[0], &parts[parts.len() - 1]);
-    let shape = with(final_part.shape(), axis, last + final_part.shape()[axis] - first);
-    Formula::new(&shape, |at| search(&parts, axis, &with(at, axis, at[axis].clone() + *first)))
+    let shape = with(final_part.shape(), axis, last + &final_part.shape()[axis] - first);
+    Formula::new(&shape, |at| search(&parts, axis, &with(at, axis, at[axis].clone() + first)))
 }
 
-/// Finds by halves the part that holds an element.
-fn search(parts: &[(i128, Formula)], axis: usize, at: &[Expr]) -> Expr {
+/// The element at `at`, from the part that a binary search finds it in.
+fn search(parts: &[(Size, Formula)], axis: usize, at: &[Expr]) -> Expr {
     if let [(first, part)] = parts {
-        return part.at(&with(at, axis, at[axis].clone() - *first));
+        return part.at(&with(at, axis, at[axis].clone() - first));
     }
     let (early, late) = parts.split_at(parts.len() / 2);
-    branch(index(BinOp::Lt, &at[axis], late[0].0), search(early, axis, at), search(late, axis, at))
+    branch(index(BinOp::Lt, &at[axis], &late[0].0), search(early, axis, at), search(late, axis, at))
 }
 
 pub fn split(job: &Job) -> Result<Vec<Formula>> {
-    let (data, axis, mut end) = (&job.inputs[0], job.call.data_axis()?, 0);
-    let part = |size: i64| {
-        let first = end;
-        end += i128::from(size);
-        Formula::new(&with(data.shape(), axis, size.into()), |at| data.at(&with(at, axis, at[axis].clone() + first)))
+    let (data, axis, mut end) = (&job.inputs[0], job.call.data_axis()?, Size::from(0));
+    let part = |size: Size| {
+        let first = end.clone();
+        end = &first + &size;
+        Formula::new(&with(data.shape(), axis, size), |at| data.at(&with(at, axis, at[axis].clone() + &first)))
     };
-    Ok(join::part_sizes(&job.call)?.iter().filter_map(|size| size.known()).map(part).collect())
+    Ok(join::part_sizes(&job.call)?.iter().filter_map(Dim::size).map(part).collect())
 }

@@ -8,12 +8,13 @@ use super::stages::{Stages, Tiling};
 use super::values::*;
 use crate::relay::ops::call::Result;
 use crate::relay::ops::norm::Norm;
+use crate::relay::ty::Size;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::ir::{BinOp, Expr};
 
 /// `a op b`, where `b` is stretched to the shape of `a`.
 fn zip(op: BinOp, a: &Formula, b: &Formula) -> Formula {
-    Formula::new(a.shape(), |at| apply(op, a.at(at), b.stretched_at(at)))
+    Formula::new(a.shape(), |at| apply(op, a.at(at), b.stretched_at(at, a.shape())))
 }
 
 fn root(value: Expr) -> Expr {
@@ -25,7 +26,7 @@ pub fn lower(job: &mut Job, member: Norm) -> Result<Formula> {
     let data = job.inputs[0].cast(dtype);
     let deviation = |variance: Expr| root(against(BinOp::Add, variance, attrs.float("epsilon")));
     let channel = if job.inputs.len() > 1 { job.call.data_axis()? } else { 0 };
-    let vector = |input: usize| job.inputs[input].cast(dtype).along(channel, job.shape.len());
+    let vector = |input: usize| job.inputs[input].cast(dtype).along(channel, &job.shape);
     let stages = &mut *job.stages;
     let mut result = match member {
         Norm::Softmax | Norm::LogSoftmax => {
@@ -42,12 +43,12 @@ pub fn lower(job: &mut Job, member: Norm) -> Result<Formula> {
         Norm::Layer | Norm::Instance | Norm::Group => {
             let mut shape = job.shape.clone();
             if member == Norm::Group {
-                let groups = attrs.int("num_groups").into();
-                shape.splice(channel..=channel, [groups, job.shape[channel] / groups]);
+                let groups = i128::from(attrs.int("num_groups"));
+                shape.splice(channel..=channel, [groups.into(), job.shape[channel].floor_div(groups)]);
                 axes.iter_mut().for_each(|axis| *axis += 1);
             }
             let data = data.reshaped(&shape);
-            let count = int(axes.iter().map(|&axis| shape[axis]).product());
+            let count = Size::product(axes.iter().map(|&axis| &shape[axis])).expr();
             let mut mean =
                 |of: &Formula| statistic(stages, of, &axes, BinOp::Add).map(|total| average(total, count.clone()));
             let centred = zip(BinOp::Sub, &data, &mean(&data));
@@ -81,14 +82,17 @@ pub fn lower(job: &mut Job, member: Norm) -> Result<Formula> {
 
 /// For each element, the sum of the `size` that are around it along `axis`.
 fn neighbours(stages: &mut Stages, data: &Formula, axis: usize, size: i128) -> Formula {
-    let (extent, last) = (data.shape()[axis], data.shape().len() - 1);
-    let (before, after) = ((size / 2).min(extent), ((size + 1) / 2).min(extent));
+    const MAX_SHORT_REACH: i128 = 16;
+    let (extent, last) = (&data.shape()[axis], data.shape().len() - 1);
+    // No neighbour is further away than the axis is long. A short window keeps its known length all the same.
+    let reach = |side: i128| if extent.is_open() && side <= MAX_SHORT_REACH { side.into() } else { extent.min(side) };
+    let (before, after) = (reach(size / 2), reach((size + 1) / 2));
     let tiling = Tiling::along(Some(last).filter(|&last| last != axis));
     let identity = number(0.0, data.dtype());
     let term = |at: &[Expr], step: &[Expr]| {
-        let near = at[axis].clone() + step[0].clone() - before;
+        let near = at[axis].clone() + step[0].clone() - &before;
         branch(is_within(&near, extent), data.at(&with(at, axis, near)), number(0.0, data.dtype()))
     };
-    let (shape, over) = (data.shape(), &[before + after]);
+    let (shape, over) = (data.shape(), &[&before + after]);
     Reduction { shape, over, op: BinOp::Add, identity, term: &term, tiling, is_contiguous: false }.lower(stages)
 }

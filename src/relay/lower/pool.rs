@@ -10,17 +10,19 @@ use crate::relay::ops::call::Result;
 use crate::relay::ops::layout::image_axes;
 use crate::relay::ops::pool::{self, Pool, Region};
 use crate::relay::ops::window::Window;
+use crate::relay::ty::Size;
 use crate::tir::build;
 use crate::tir::ir::{BinOp, Expr};
 
 /// The regions along the height or the width.
 struct Side {
     axis: usize,
-    size: i128,
-    parts: i128,
+    size: Size,
+    /// How many regions there are.
+    parts: Size,
     /// The most elements that a region has.
-    taps: i128,
-    /// Without one, the regions share out the image.
+    taps: Size,
+    /// The window of a sliding pool. If it is `None`, the regions share out the image.
     window: Option<Window>,
 }
 
@@ -28,7 +30,7 @@ impl Side {
     fn first(&self, part: &Expr) -> Expr {
         match self.window {
             Some(window) => part.clone() * window.stride - window.before,
-            None => quotient(&(part.clone() * self.size), self.parts),
+            None => quotient(&(part.clone() * &self.size), &self.parts),
         }
     }
 
@@ -36,7 +38,7 @@ impl Side {
     fn element(&self, part: &Expr, tap: &Expr) -> (Expr, Expr) {
         let position = self.first(part) + tap.clone() * self.window.map_or(1, |window| window.dilation);
         let is_there = match self.window {
-            Some(_) => is_within(&position, self.size),
+            Some(_) => is_within(&position, &self.size),
             None => build::binary(BinOp::Lt, tap.clone(), self.count(part, false)),
         };
         (position, is_there)
@@ -45,11 +47,12 @@ impl Side {
     /// How many elements a region has. What `ceil_mode` lets hang over the padding never counts.
     fn count(&self, part: &Expr, with_padding: bool) -> Expr {
         let Some(Window { dilation, after, .. }) = self.window else {
-            return quotient(&((part.clone() + 1) * self.size + (self.parts - 1)), self.parts) - self.first(part);
+            return quotient(&((part.clone() + 1) * &self.size + &(&self.parts - 1)), &self.parts) - self.first(part);
         };
-        let before =
-            |limit: i128| clamp(&quotient(&(int(limit + dilation - 1) - self.first(part)), dilation), 0, self.taps);
-        if with_padding { before(self.size + after) } else { before(self.size) - before(0) }
+        let before = |limit: Size| {
+            clamp(&quotient(&((limit + (dilation - 1)).expr() - self.first(part)), dilation), 0, &self.taps)
+        };
+        if with_padding { before(&self.size + after) } else { before(self.size.clone()) - before(0.into()) }
     }
 }
 
@@ -58,15 +61,18 @@ pub fn lower(job: &mut Job, member: Pool) -> Result<Formula> {
     let windows = if region == Region::Sliding { pool::windows(&job.call)? } else { Vec::new() };
     let mut sides = Vec::new();
     for (side, axis) in image_axes(&job.call)?.into_iter().enumerate() {
-        let (size, parts) = (job.inputs[0].shape()[axis], job.shape[axis]);
-        let shared = size / parts + if size % parts == 0 { 0 } else { 2 };
-        let (window, taps) = windows.get(side).map_or((None, shared), |&(window, taps)| (Some(window), taps));
-        job.limit_index(window.map_or((size + 1) * parts, |window| {
-            size + window.before + window.after + window.stride + window.dilation
+        let (size, parts) = (job.inputs[0].shape()[axis].clone(), job.shape[axis].clone());
+        let (window, taps) = match windows.get(side) {
+            Some(&(window, taps)) => (Some(window), taps.into()),
+            None if size == parts => (None, 1.into()),
+            None => (None, size.floor_div(&parts) + size.floor_mod(&parts).equals(0).select(0, 2)),
+        };
+        job.limit_index(window.map_or((&size + 1) * &parts, |window| {
+            &size + (window.before + window.after + window.stride + window.dilation)
         }))?;
         sides.push(Side { axis, size, parts, taps, window });
     }
-    job.limit_index(sides[0].taps * sides[1].taps)?;
+    job.limit_index(&sides[0].taps * &sides[1].taps)?;
     let is_max = matches!(member, Pool::Max(_));
     let data = job.stages.stored("image", &job.inputs[0]).cast(if is_max { job.dtype } else { accumulator(job.dtype) });
     let (dtype, last) = (data.dtype(), job.shape.len() - 1);
@@ -76,17 +82,22 @@ pub fn lower(job: &mut Job, member: Pool) -> Result<Formula> {
         Pool::Average(_) => (number(0.0, dtype), if dtype.is_bool() { BinOp::Or } else { BinOp::Add }),
     };
     // A window that reaches past the edge also holds the edge, and seeing an element twice changes no maximum.
-    let repeats_edge = is_max && windows.iter().all(|(window, _)| window.dilation == 1) && region == Region::Sliding;
+    let has_edge = |side: &Side| {
+        // A window that fits in the padding alone may be given an image with no elements.
+        let fits_in_padding = |window: Window| window.before + window.after + window.stride > side.taps.most();
+        side.window.is_some_and(|window| window.dilation == 1 && !(side.size.is_open() && fits_in_padding(window)))
+    };
+    let repeats_edge = is_max && sides.iter().all(has_edge);
     let term = &|at: &[Expr], taps: &[Expr]| {
         let [(row, has_row), (column, has_column)] =
             [0, 1].map(|side| sides[side].element(&at[sides[side].axis], &taps[side]));
         let element = |[row, column]: [Expr; 2]| data.at(&with(&with(at, sides[0].axis, row), sides[1].axis, column));
         match repeats_edge {
-            true => element([(row, 0), (column, 1)].map(|(position, side)| clamp(&position, 0, sides[side].size - 1))),
+            true => element([(row, 0), (column, 1)].map(|(position, side)| clamp(&position, 0, &sides[side].size - 1))),
             false => branch(all([has_row, has_column]), element([row, column]), identity.clone()),
         }
     };
-    let (shape, over) = (&job.shape, &[sides[0].taps, sides[1].taps]);
+    let (shape, over) = (&job.shape, &[sides[0].taps.clone(), sides[1].taps.clone()]);
     let is_contiguous = region == Region::Global && sides[1].axis == last;
     let totals =
         Reduction { shape, over, op, identity: identity.clone(), term, tiling, is_contiguous }.lower(job.stages);

@@ -9,21 +9,22 @@ use crate::base::{Code, DType};
 use crate::relay::ops::OpError;
 use crate::relay::ops::call::Result;
 use crate::relay::ops::reduce::Reduce;
+use crate::relay::ty::{Condition, Size};
 use crate::tir::ir::{BinOp, Expr};
 
 /// Some axes of a shape, and the others.
 struct Division<'d> {
-    shape: &'d [i128],
+    shape: &'d [Size],
     axes: &'d [usize],
 }
 
 impl Division<'_> {
-    fn kept(&self) -> Vec<i128> {
-        (0..self.shape.len()).filter(|axis| !self.axes.contains(axis)).map(|axis| self.shape[axis]).collect()
+    fn kept(&self) -> Vec<Size> {
+        (0..self.shape.len()).filter(|axis| !self.axes.contains(axis)).map(|axis| self.shape[axis].clone()).collect()
     }
 
-    fn combined(&self) -> Vec<i128> {
-        self.axes.iter().map(|&axis| self.shape[axis]).collect()
+    fn combined(&self) -> Vec<Size> {
+        self.axes.iter().map(|&axis| self.shape[axis].clone()).collect()
     }
 
     /// The indices into the whole, from those along the kept axes and along the combined ones.
@@ -38,7 +39,7 @@ impl Division<'_> {
 fn combine(stages: &mut Stages, data: &Formula, axes: &[usize], op: BinOp) -> Formula {
     let (division, dtype) = (Division { shape: data.shape(), axes }, data.dtype());
     let identity = match op {
-        BinOp::Max | BinOp::Min => far_end(op, dtype, data.count() == 0),
+        BinOp::Max | BinOp::Min => far_end(op, dtype, data.is_empty()),
         BinOp::Mul | BinOp::And => number(1.0, dtype),
         _ => number(0.0, dtype),
     };
@@ -53,18 +54,19 @@ fn combine(stages: &mut Stages, data: &Formula, axes: &[usize], op: BinOp) -> Fo
 
 /// As [`combine`], with a size of 1 in place of each of the axes.
 pub fn statistic(stages: &mut Stages, data: &Formula, axes: &[usize], op: BinOp) -> Formula {
-    let shape = axes.iter().fold(data.shape().to_vec(), |shape, &axis| with(&shape, axis, 1));
+    let shape = axes.iter().fold(data.shape().to_vec(), |shape, &axis| with(&shape, axis, 1.into()));
     let combined = combine(stages, data, axes, op);
     Formula::new(&shape, |at| {
         combined.at(&(0..at.len()).filter(|axis| !axes.contains(axis)).map(|axis| at[axis].clone()).collect::<Vec<_>>())
     })
 }
 
-/// Makes the call fail with `error` unless every element of `conditions` holds.
-pub fn require(stages: &mut Stages, conditions: &Formula, error: OpError) {
+/// Makes the call fail with `error` unless every element of `conditions` holds, or its result has no elements.
+pub fn require(job: &mut Job, conditions: &Formula, error: OpError) {
     let axes: Vec<usize> = (0..conditions.shape().len()).collect();
-    let flag = combine(stages, &conditions.map(|holds| against(BinOp::Eq, holds, 0.0)), &axes, BinOp::Or);
-    stages.checks.push((flag, error));
+    let flag = combine(job.stages, &conditions.map(|holds| against(BinOp::Eq, holds, 0.0)), &axes, BinOp::Or);
+    let flag = flag.map(|fails| select_if(&job.is_empty(), Expr::bool(false), fails));
+    job.stages.checks.push((flag, error));
 }
 
 /// `total / count`, where the count may be more than the total's type holds.
@@ -75,28 +77,45 @@ pub fn average(total: Expr, count: Expr) -> Expr {
 }
 
 pub fn lower(job: &mut Job, member: Reduce) -> Result<Formula> {
-    let (call, axes, data) = (job.call, member.axes(&job.call)?, job.inputs[0].clone());
+    let (call, mut axes, mut data) = (job.call, member.axes(&job.call)?, job.inputs[0].clone());
+    if matches!(member, Reduce::CollapseLike | Reduce::CollapseTo) {
+        (data, axes) = with_open_axes_parted(&data, &axes, &job.shape);
+    }
     let wide = data.cast(accumulator(data.dtype()));
-    let length: i128 = axes.iter().map(|&axis| data.shape()[axis]).product();
-    let divisor = (length - i128::from(call.attrs.flag("unbiased"))).max(0);
+    let length = Size::product(axes.iter().map(|&axis| &data.shape()[axis]));
+    let divisor = (&length - i128::from(call.attrs.flag("unbiased"))).max(0);
+    let needed = match member {
+        Reduce::Mean | Reduce::Variance if data.dtype().is_integer() => {
+            Some((divisor.at_least(1), call.error(Code::DivisionByZero, &[0], "has too few integers to average")))
+        }
+        Reduce::ArgMax | Reduce::ArgMin => {
+            Some((length.at_least(1), call.invalid(&[0], "has no elements to choose from")))
+        }
+        _ => None,
+    };
+    if let Some((has_enough, error)) = needed {
+        job.require_unless_empty(has_enough.clone(), || error)?;
+        if !has_enough.may_hold() {
+            return Ok(job.zeros());
+        }
+    }
+    // The extreme of no floats is the far end of their finite range, though a search for one starts from an infinity.
+    let has_no_terms = Condition::from(length.is_open() && data.dtype().is_float()) & length.equals(0);
+    let finite =
+        |op, extremes: Formula| extremes.map(|value| select_if(&has_no_terms, far_end(op, value.dtype, true), value));
     let mut along = |data: &Formula, op| combine(job.stages, data, &axes, op);
     let result = match member {
-        Reduce::Mean | Reduce::Variance if divisor == 0 && data.dtype().is_integer() => {
-            return Err(call.error(Code::DivisionByZero, &[0], "has too few integers to average"));
-        }
-        Reduce::ArgMax | Reduce::ArgMin if length == 0 => {
-            return Err(call.invalid(&[0], "has no elements to choose from"));
-        }
         Reduce::Sum | Reduce::CollapseLike | Reduce::CollapseTo => along(&wide, BinOp::Add),
         Reduce::Product => along(&wide, BinOp::Mul),
-        Reduce::Mean => along(&wide, BinOp::Add).map(|total| average(total, int(divisor))),
+        Reduce::Mean => along(&wide, BinOp::Add).map(|total| average(total, divisor.expr())),
         Reduce::Variance => {
             let mean = job.inputs[1].cast(wide.dtype());
-            let distances = Formula::new(data.shape(), |at| apply(BinOp::Sub, wide.at(at), mean.stretched_at(at)));
-            along(&distances.map(square), BinOp::Add).map(|total| average(total, int(divisor)))
+            let distances =
+                Formula::new(data.shape(), |at| apply(BinOp::Sub, wide.at(at), mean.stretched_at(at, data.shape())));
+            along(&distances.map(square), BinOp::Add).map(|total| average(total, divisor.expr()))
         }
-        Reduce::Max => along(&data, BinOp::Max),
-        Reduce::Min => along(&data, BinOp::Min),
+        Reduce::Max => finite(BinOp::Max, along(&data, BinOp::Max)),
+        Reduce::Min => finite(BinOp::Min, along(&data, BinOp::Min)),
         Reduce::All => along(&data.map(truth), BinOp::And),
         Reduce::Any => along(&data.map(truth), BinOp::Or),
         Reduce::ArgMax => position(job, &axes, BinOp::Max),
@@ -105,18 +124,43 @@ pub fn lower(job: &mut Job, member: Reduce) -> Result<Formula> {
     Ok(result.cast(job.dtype).reshaped(&job.shape))
 }
 
+/// Prepares `data` to be summed down to `target`, and gives the axes to sum along, of which `axes` are certain.
+///
+/// An open size of the target may turn out to be 1, or to be that of the data. Such an axis becomes two: one that is
+/// kept, and one that is summed. One of the two has the data's size, and the other has size 1.
+fn with_open_axes_parted(data: &Formula, axes: &[usize], target: &[Size]) -> (Formula, Vec<usize>) {
+    let added = data.shape().len() - target.len();
+    let (mut shape, mut summed, mut sources) = (Vec::new(), Vec::new(), Vec::new());
+    for (axis, size) in data.shape().iter().enumerate() {
+        let (first, is_summed) = (shape.len(), axes.contains(&axis));
+        let kept = if is_summed { size } else { &target[axis - added] };
+        summed.extend(is_summed.then_some(first));
+        shape.push(kept.clone());
+        if kept.is_open() && kept != size {
+            summed.push(first + 1);
+            shape.push(kept.equals(1).select(size, 1));
+        }
+        sources.push(first..shape.len());
+    }
+    if shape == data.shape() {
+        return (data.clone(), summed);
+    }
+    let sum = |indices: &[Expr]| indices.iter().cloned().fold(int(0), |sum, index| sum + index);
+    (Formula::new(&shape, |at| data.at(&sources.into_iter().map(|parts| sum(&at[parts])).collect::<Vec<_>>())), summed)
+}
+
 /// Finds the extreme value, and then the first or the last position that has it. A NaN beats every number.
 fn position(job: &mut Job, axes: &[usize], op: BinOp) -> Formula {
     let data = job.stages.stored("values", &job.inputs[0]);
     let (best, sizes) = (statistic(job.stages, &data, axes, op), Division { shape: data.shape(), axes }.combined());
     let choice = if job.call.attrs.flag("select_last_index") { BinOp::Max } else { BinOp::Min };
     let positions = Formula::new(data.shape(), |at| {
-        let mut is_best = apply(BinOp::Eq, data.at(at), best.stretched_at(at));
+        let mut is_best = apply(BinOp::Eq, data.at(at), best.stretched_at(at, data.shape()));
         if data.dtype().is_float() {
             is_best = apply(BinOp::Or, is_best, is_nan(data.at(at)));
         }
         let step: Vec<Expr> = axes.iter().map(|&axis| at[axis].clone()).collect();
-        select(is_best, flatten(&step, &sizes), far_end(choice, DType::INT32, true))
+        select(is_best, flatten(&step, &exprs(&sizes)), far_end(choice, DType::INT32, true))
     });
     combine(job.stages, &positions, axes, choice)
 }

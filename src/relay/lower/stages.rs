@@ -2,9 +2,11 @@
 
 use super::Hardware;
 use super::formula::{Axes, Formula, simplified};
-use super::values::int;
+use super::values::{exprs, product_of, typical};
+use super::versions::Version;
 use crate::base::{DType, Span, Tensor};
 use crate::relay::ops::OpError;
+use crate::relay::ty::Size;
 use crate::tir::ir::{BinOp, Body, Buffer, BufferData, Expr, ExprKind, Type, Var};
 use crate::tir::rewrite::{Rewrite, rewrite_expr};
 use crate::tir::substitute::Substitution;
@@ -15,7 +17,7 @@ use rustc_hash::FxHashMap;
 pub struct Stage {
     pub buffer: Buffer,
     pub axes: Axes,
-    /// An element. It may use the total of `fold`.
+    /// The value of one element. It may use the total of `fold`.
     pub value: Expr,
     pub fold: Option<Fold>,
     pub tiling: Tiling,
@@ -27,14 +29,14 @@ pub struct Fold {
     pub over: Axes,
     pub start: Expr,
     pub step: Expr,
-    /// Without it, the steps must be taken in their order.
+    /// How partial totals are merged. If it is `None`, the steps must be taken in their order.
     pub merge: Option<Merge>,
 }
 
 /// Says that the steps of a fold may be taken in parts, each from `start`.
 #[derive(Clone, Copy)]
 pub struct Merge {
-    /// What merges the totals of two parts.
+    /// The operation that merges the totals of two parts.
     pub op: BinOp,
     /// Whether the threads of a GPU's block each take a part.
     pub is_shared: bool,
@@ -56,9 +58,9 @@ pub struct Tiling {
 pub enum Wrap {
     #[default]
     Never,
-    /// Each row then needs a register for its address.
+    /// The rows may wrap, but each then needs a register for its address.
     AtACost,
-    /// What is read for the next row follows in memory, even there.
+    /// The rows may wrap at no cost, since what the next row reads still follows in memory.
     Freely,
 }
 
@@ -68,25 +70,40 @@ pub enum Wrap {
 pub struct Panels {
     /// The axes that choose a panel. The others choose a place in the first operand.
     pub axes: Vec<usize>,
-    /// How many bands that operand is cut into.
-    pub bands: i128,
+    /// The bytes that the first operand takes, with a typical value for each open size.
+    bytes: i128,
+    /// Whether a size of the first operand is open.
+    is_open: bool,
+    /// The fewest bands that the first operand is cut into.
+    pub least_bands: i128,
 }
 
 impl Panels {
     pub fn over(first: &Formula, axes: Vec<usize>) -> Panels {
+        let bytes = product_of(first.shape().iter().map(typical).chain([first.dtype().bytes()]));
+        Panels { axes, bytes, is_open: first.shape().iter().any(Size::is_open), least_bands: 1 }
+    }
+
+    /// How many of the first operand's `tiles` a band may have, or `None` if it needs no bands.
+    pub fn tiles_in_band(&self, tiles: i128) -> Option<i128> {
         /// Half of the smallest second-level cache that is common.
         const BAND_BYTES: i128 = 256 << 10;
-        Panels { axes, bands: first.count() * first.dtype().bytes() / BAND_BYTES + 1 }
+        let bands = (self.bytes / BAND_BYTES + 1).max(self.least_bands);
+        match bands {
+            // The operand may turn out far larger than is typical.
+            1 if self.is_open => Some(tiles * BAND_BYTES / self.bytes.max(1)),
+            _ => (bands > 1 && tiles > 1).then(|| (tiles + bands - 1) / bands),
+        }
     }
 }
 
 impl Tiling {
-    /// With as many lanes as suit the vector unit.
+    /// Puts as many lanes along `axis` as suit the vector unit.
     pub fn along(axis: Option<usize>) -> Tiling {
         Tiling { lanes: axis.map(|axis| (axis, i128::MAX)), ..Tiling::default() }
     }
 
-    /// For a tensor that has `count` more axes in front.
+    /// The same tiling, for a tensor that has `count` more axes in front.
     pub fn after(&self, count: usize) -> Tiling {
         Tiling {
             lanes: self.lanes.map(|(axis, most)| (axis + count, most)),
@@ -97,52 +114,56 @@ impl Tiling {
     }
 }
 
-/// Statements of the user's.
+/// The statements of one of the user's kernels, whose loops are kept as they are.
 pub struct Verbatim {
     pub reads: Vec<Buffer>,
     pub writes: Vec<Buffer>,
-    /// What its root block allocates.
+    /// The buffers that its root block allocates.
     pub allocs: Vec<Buffer>,
     pub body: Body,
 }
 
-pub enum Step {
+/// A part of a kernel that fills some buffers.
+pub enum Producer {
     Stage(Stage),
     Verbatim(Verbatim),
 }
 
+/// One version of a kernel, while its operators are lowered.
 pub struct Stages {
     pub hardware: Hardware,
+    pub version: Version,
     /// The name and the place of the operator that is being lowered.
     pub name: String,
     pub span: Span,
-    pub steps: Vec<Step>,
+    /// In the order that they run.
+    pub producers: Vec<Producer>,
     pub constants: Vec<(Buffer, Tensor)>,
     /// Each flag that this operator sets if its arguments are wrong.
     pub checks: Vec<(Formula, OpError)>,
 }
 
 impl Stages {
-    pub fn buffer(&self, name: &str, dtype: DType, shape: &[i128]) -> Buffer {
+    pub fn buffer(&self, name: &str, dtype: DType, shape: &[Size]) -> Buffer {
         let data = Var::new(name, Type::pointer(dtype.stored(), "global"), self.span);
-        BufferData::new(name.into(), data, dtype, shape.iter().copied().map(int).collect(), self.span).into()
+        BufferData::new(name.into(), data, dtype, exprs(shape), self.span).into()
     }
 
     pub fn constant(&mut self, tensor: Tensor) -> Formula {
-        let shape: Vec<i128> = tensor.shape().iter().map(|&size| size as i128).collect();
+        let shape: Vec<Size> = tensor.shape().iter().map(|&size| Size::from(size as i128)).collect();
         if tensor.count() == 1 {
             return Formula::filled(&shape, Expr::scalar(tensor.get(0), tensor.dtype(), self.span));
         }
         let buffer = self.buffer("constant", tensor.dtype(), &shape);
         self.constants.push((buffer.clone(), tensor));
-        Formula::of(&buffer)
+        Formula::of(&buffer, &shape)
     }
 
     /// A new buffer that holds the tensor.
     pub fn copy(&mut self, name: &str, formula: &Formula) -> Buffer {
         let Formula { axes, value } = formula.clone();
         let buffer = self.buffer(name, value.dtype, &axes.extents);
-        self.steps.push(Step::Stage(Stage {
+        self.producers.push(Producer::Stage(Stage {
             buffer: buffer.clone(),
             axes,
             value,
@@ -154,15 +175,19 @@ impl Stages {
 
     /// The same tensor, computed once however often it is read.
     pub fn stored(&mut self, name: &str, formula: &Formula) -> Formula {
-        if formula.buffer().is_some() { formula.clone() } else { Formula::of(&self.copy(name, formula)) }
+        if formula.buffer().is_some() {
+            formula.clone()
+        } else {
+            Formula::of(&self.copy(name, formula), formula.shape())
+        }
     }
 
     /// A tensor of `shape` in which each element is a total over the positions of `over`. `element` gives the
     /// start and the step, from the element's indices, a position and the total so far.
     pub fn fold(
         &mut self,
-        (shape, dtype): (&[i128], DType),
-        (over, merge): (&[i128], Option<Merge>),
+        (shape, dtype): (&[Size], DType),
+        (over, merge): (&[Size], Option<Merge>),
         tiling: Tiling,
         element: impl FnOnce(&[Expr], &[Expr], Expr) -> [Expr; 2],
     ) -> Formula {
@@ -172,29 +197,29 @@ impl Stages {
         let parts = element(&axes.indices(), &over.indices(), value.clone());
         let [start, step] = parts.map(|part| simplified(&part, &[&axes, &over]).at(self.span));
         let (buffer, fold) = (self.buffer(&self.name, dtype, shape), Some(Fold { total, over, start, step, merge }));
-        self.steps.push(Step::Stage(Stage { buffer: buffer.clone(), axes, value, fold, tiling }));
-        Formula::of(&buffer)
+        self.producers.push(Producer::Stage(Stage { buffer: buffer.clone(), axes, value, fold, tiling }));
+        Formula::of(&buffer, shape)
     }
 
-    /// The steps that `results` need. A reduction that only one stage reads, element for element, moves into it.
-    pub fn needed_for(&mut self, results: &[Buffer]) -> Vec<Step> {
-        // For each buffer, how many steps read it, and the position in `kept` of the earliest.
+    /// The producers that `results` need. A reduction that only one stage reads, element for element, moves into it.
+    pub fn needed_for(&mut self, results: &[Buffer]) -> Vec<Producer> {
+        // For each buffer, how many producers read it, and the position in `kept` of the earliest.
         let mut readers: FxHashMap<Buffer, (usize, Option<usize>)> =
             results.iter().map(|result| (result.clone(), (1, None))).collect();
-        let mut kept: Vec<Step> = Vec::new();
-        for step in std::mem::take(&mut self.steps).into_iter().rev() {
-            if !step.writes().iter().any(|buffer| readers.contains_key(buffer)) {
+        let mut kept: Vec<Producer> = Vec::new();
+        for producer in std::mem::take(&mut self.producers).into_iter().rev() {
+            if !producer.writes().iter().any(|buffer| readers.contains_key(buffer)) {
                 continue;
             }
-            let reads = step.reads();
-            let only_reader = readers.get(&step.writes()[0]).filter(|(count, _)| *count == 1).and_then(|(_, at)| *at);
-            let position = match (step, only_reader.map(|at| (at, &mut kept[at]))) {
-                (Step::Stage(stage), Some((at, Step::Stage(reader)))) if reader.can_absorb(&stage) => {
+            let (reads, written) = (producer.reads(), &producer.writes()[0]);
+            let only_reader = readers.get(written).filter(|(count, _)| *count == 1).and_then(|(_, at)| *at);
+            let position = match (producer, only_reader.map(|at| (at, &mut kept[at]))) {
+                (Producer::Stage(stage), Some((at, Producer::Stage(reader)))) if reader.can_absorb(&stage) => {
                     reader.absorb(stage);
                     at
                 }
-                (step, _) => {
-                    kept.push(step);
+                (producer, _) => {
+                    kept.push(producer);
                     kept.len() - 1
                 }
             };
@@ -208,18 +233,18 @@ impl Stages {
     }
 }
 
-impl Step {
+impl Producer {
     pub fn writes(&self) -> &[Buffer] {
         match self {
-            Step::Stage(stage) => std::slice::from_ref(&stage.buffer),
-            Step::Verbatim(verbatim) => &verbatim.writes,
+            Producer::Stage(stage) => std::slice::from_ref(&stage.buffer),
+            Producer::Verbatim(verbatim) => &verbatim.writes,
         }
     }
 
     fn reads(&self) -> Vec<Buffer> {
         let stage = match self {
-            Step::Stage(stage) => stage,
-            Step::Verbatim(verbatim) => return verbatim.reads.clone(),
+            Producer::Stage(stage) => stage,
+            Producer::Verbatim(verbatim) => return verbatim.reads.clone(),
         };
         let mut found = indexmap::IndexSet::new();
         for expr in stage.fold.iter().flat_map(|fold| [&fold.start, &fold.step]).chain([&stage.value]) {

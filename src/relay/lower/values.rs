@@ -3,6 +3,7 @@
 use crate::base::scalar::{self, Scalar};
 use crate::base::{DType, Span};
 pub use crate::relay::ops::{accumulator, real};
+use crate::relay::ty::{Condition, Size};
 use crate::tir::build;
 pub use crate::tir::build::all;
 use crate::tir::builtins::Intrinsic;
@@ -67,6 +68,15 @@ pub fn select(condition: Expr, then: Expr, otherwise: Expr) -> Expr {
     Expr::new(ExprKind::Select { condition, then, otherwise }, dtype, Span::NONE)
 }
 
+/// The same as [`select`], for a condition on sizes.
+pub fn select_if(condition: &Condition, then: Expr, otherwise: Expr) -> Expr {
+    match condition.known() {
+        Some(true) => then,
+        Some(false) => otherwise,
+        None => select(condition.expr(), then, otherwise),
+    }
+}
+
 /// Only the value that is chosen is computed, so the other may be outside its tensor.
 pub fn branch(condition: Expr, then: Expr, otherwise: Expr) -> Expr {
     let dtype = then.dtype;
@@ -77,40 +87,65 @@ pub fn branch(condition: Expr, then: Expr, otherwise: Expr) -> Expr {
     }
 }
 
-/// `index op constant`.
-pub fn index(op: BinOp, index: &Expr, constant: i128) -> Expr {
-    build::binary(op, index.clone(), Expr::int(constant, index.dtype))
+/// `index op size`.
+pub fn index(op: BinOp, index: &Expr, size: impl Into<Size>) -> Expr {
+    build::binary(op, index.clone(), size.into().expr_of(index.dtype))
 }
 
-pub fn quotient(value: &Expr, divisor: i128) -> Expr {
+pub fn quotient(value: &Expr, divisor: impl Into<Size>) -> Expr {
     index(BinOp::FloorDiv, value, divisor)
 }
 
-pub fn remainder(value: &Expr, divisor: i128) -> Expr {
+pub fn remainder(value: &Expr, divisor: impl Into<Size>) -> Expr {
     index(BinOp::FloorMod, value, divisor)
 }
 
-pub fn clamp(value: &Expr, least: i128, most: i128) -> Expr {
+pub fn clamp(value: &Expr, least: i128, most: impl Into<Size>) -> Expr {
     index(BinOp::Max, &index(BinOp::Min, value, most), least)
 }
 
 /// Whether `position` is one of the first `size`.
-pub fn is_within(position: &Expr, size: i128) -> Expr {
+pub fn is_within(position: &Expr, size: &Size) -> Expr {
     all([index(BinOp::Ge, position, 0), index(BinOp::Lt, position, size)])
 }
 
-/// The row-major position of an element.
-pub fn flatten(indices: &[Expr], shape: &[i128]) -> Expr {
-    indices.iter().zip(shape).fold(int(0), |position, (index, &size)| position * size + index.clone())
+pub fn exprs(sizes: &[Size]) -> Vec<Expr> {
+    sizes.iter().map(Size::expr).collect()
 }
 
-/// The element at a row-major position.
-pub fn unflatten(position: &Expr, shape: &[i128]) -> Vec<Expr> {
+/// The row-major position of an element.
+pub fn flatten(indices: &[Expr], shape: &[Expr]) -> Expr {
+    indices.iter().zip(shape).fold(int(0), |position, (index, size)| position * size.clone() + index.clone())
+}
+
+/// The element at a row-major position. No open size of the shape may be 0 where the result is computed.
+pub fn unflatten(position: &Expr, shape: &[Expr]) -> Vec<Expr> {
+    let divisor = |size: Expr| size.as_int().map_or(size, |size| int(size.max(1)));
     let part = |axis: usize| {
-        let within = quotient(position, shape[axis + 1..].iter().product::<i128>().max(1));
-        if axis == 0 && shape[0] > 1 { within } else { remainder(&within, shape[axis].max(1)) }
+        let within = build::binary(BinOp::FloorDiv, position.clone(), divisor(build::product(&shape[axis + 1..])));
+        let is_outermost = axis == 0 && shape[0].as_int().is_none_or(|size| size > 1);
+        if is_outermost { within } else { build::binary(BinOp::FloorMod, within, divisor(shape[axis].clone())) }
     };
     (0..shape.len()).map(part).collect()
+}
+
+/// The value that a schedule expects a size to have, when it must choose before the size is known.
+pub fn typical(size: &Size) -> i128 {
+    size.known().unwrap_or_else(|| size.given(&|_| 32).max(1))
+}
+
+/// The sizes that a schedule expects a tensor to have. An open size in front is usually a batch, which is often 1.
+pub fn typical_shape(shape: &[Size]) -> Vec<i128> {
+    let size = |(axis, size): (usize, &Size)| match axis {
+        0 if size.is_open() => size.given(&|_| 1).max(1),
+        _ => typical(size),
+    };
+    shape.iter().enumerate().map(size).collect()
+}
+
+/// The product of some counts, which saturates.
+pub fn product_of(counts: impl IntoIterator<Item = i128>) -> i128 {
+    counts.into_iter().fold(1, i128::saturating_mul)
 }
 
 /// `items` with another at `position`.

@@ -81,11 +81,13 @@ fn common_shape(call: &Call) -> Result<Vec<Dim>> {
     let mut shape = call.tensor(0)?.shape.to_vec();
     for index in 1..call.args.len() {
         let next = &call.tensor(index)?.shape;
-        shape = dims::broadcast(&shape, next).ok_or_else(|| {
+        let (common, fits) = dims::broadcast(&shape, next);
+        call.require(fits, || {
             let message = format!("cannot broadcast shapes {} and {} together", Shape(&shape), Shape(next));
             call.mismatch(&(0..=index).collect::<Vec<_>>(), message)
                 .help("shapes are lined up from the right, and each pair of sizes must be equal or include a 1")
         })?;
+        shape = common;
     }
     Ok(shape)
 }

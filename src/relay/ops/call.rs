@@ -1,13 +1,17 @@
 //! What a type relation and an evaluator are given, and the checks that the families share.
 
-use super::dims::Shape;
+use super::dims::{self, Shape};
 use super::{AttrValue, Attrs, Data, Op, OpError, array};
 use crate::base::scalar::Scalar;
 use crate::base::{Code, DType, Tensor, text};
-use crate::relay::ty::{Dim, TensorType, Type};
+use crate::relay::ty::{Condition, Dim, TensorType, Type};
+use std::cell::RefCell;
 use std::fmt::Display;
 
 pub type Result<T, E = OpError> = std::result::Result<T, E>;
+
+/// What a call needs of its open sizes: each condition, with the error for sizes that do not meet it.
+pub type Assumptions = RefCell<Vec<(Condition, OpError)>>;
 
 /// An operator applied to arguments of known types.
 #[derive(Clone, Copy)]
@@ -15,9 +19,28 @@ pub struct Call<'a> {
     pub op: Op,
     pub args: &'a [Type],
     pub attrs: &'a Attrs,
+    /// Where [`Call::require`] records the conditions that it cannot decide, if anywhere.
+    pub assumptions: Option<&'a Assumptions>,
 }
 
 impl<'a> Call<'a> {
+    pub fn new(op: Op, args: &'a [Type], attrs: &'a Attrs) -> Call<'a> {
+        Call { op, args, attrs, assumptions: None }
+    }
+
+    /// Fails with `error` if `condition` is false. If it depends on open sizes, it is recorded for a kernel to test.
+    pub fn require(&self, condition: Condition, error: impl FnOnce() -> OpError) -> Result<()> {
+        match (condition.known(), self.assumptions) {
+            (Some(false), _) => return Err(error()),
+            (None, Some(assumptions)) => {
+                let error = error();
+                assumptions.borrow_mut().push((condition, error));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
     /// `predicate` is the rest of a sentence that starts with the operator's name.
     pub fn error(&self, code: Code, culprits: &[usize], predicate: impl Display) -> OpError {
         OpError::new(code, culprits, format!("`{}` {predicate}", self.op.name()))
@@ -55,10 +78,9 @@ impl<'a> Call<'a> {
 
     /// A tensor of one element will do, whatever its rank.
     pub(super) fn scalar(&self, index: usize) -> Result<DType> {
-        match self.tensor(index)? {
-            tensor if tensor.shape.iter().all(|dim| dim.may_equal(&1.into())) => Ok(tensor.dtype),
-            _ => Err(self.needs(index, "a scalar")),
-        }
+        let tensor = self.tensor(index)?;
+        self.require(Condition::all(tensor.shape.iter().map(dims::is_one)), || self.needs(index, "a scalar"))?;
+        Ok(tensor.dtype)
     }
 
     pub(super) fn at_least_rank(&self, index: usize, rank: usize) -> Result<&'a TensorType> {
@@ -91,15 +113,15 @@ impl<'a> Call<'a> {
     }
 
     pub(super) fn check_channel_vector(&self, index: usize) -> Result<()> {
-        let (wanted, found) = (self.channel_vector()?, self.tensor(index)?);
-        if found.shape.len() == 1 && found.shape[0].may_equal(&wanted.shape[0]) {
-            return self.same_dtype(0, index).map(drop);
-        }
-        let (name, axis, data) = (self.op.params()[index], self.attrs.int("axis"), Shape(&self.tensor(0)?.shape));
-        let (wanted, found) = (Shape(&wanted.shape), Shape(&found.shape));
-        let message =
-            format!("needs `{name}` to have shape {wanted}, to match axis {axis} of {data}, but it has {found}");
-        Err(self.mismatch(&[0, index], message))
+        let (data, wanted, found) = (self.tensor(0)?, self.channel_vector()?, self.tensor(index)?);
+        self.require(dims::all_equal(&found.shape, &wanted.shape), || {
+            let (name, axis) = (self.op.params()[index], self.attrs.int("axis"));
+            let [data, wanted, found] = [data, &wanted, found].map(|tensor| Shape(&tensor.shape));
+            let message =
+                format!("needs `{name}` to have shape {wanted}, to match axis {axis} of {data}, but it has {found}");
+            self.mismatch(&[0, index], message)
+        })?;
+        self.same_dtype(0, index).map(drop)
     }
 
     /// One of `count` positions in the first argument. A negative `axis` counts from the end.

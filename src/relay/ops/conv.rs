@@ -7,7 +7,7 @@ use super::layout::Layout;
 use super::matmul::{self, Number};
 use super::window::{self, Window};
 use crate::base::{DType, Tensor};
-use crate::relay::ty::{Dim, TensorType};
+use crate::relay::ty::{Condition, Dim, TensorType};
 use std::num::Wrapping;
 
 /// Each holds the names that layouts give to the spatial axes.
@@ -108,22 +108,34 @@ impl Geometry {
         let per_group = |channels: &Dim, side: &str| {
             let refuse =
                 || call.mismatch(&[0], format!("cannot divide {channels} {side} channels into {} groups", self.groups));
-            dims::divide(channels, self.groups).ok_or_else(refuse)
+            call.require(dims::is_multiple(channels, self.groups), refuse)?;
+            dims::divide(channels, self.groups)
         };
         let (group_inputs, group_outputs) = (per_group(inputs, "input")?, per_group(outputs, "output")?);
         let channels = if self.transposed { [inputs.clone(), group_outputs] } else { [outputs.clone(), group_inputs] };
         Ok([&channels, taps].concat())
     }
 
+    /// The weight's shape in the plain layout. A depthwise weight may also be written as (input channels, outputs for
+    /// each, ...), which holds the same elements in the same order.
+    pub fn plain_weight_shape(&self, call: &Call) -> Result<Vec<Dim>> {
+        let mut weight = self.kernel.convert_shape(self.kernel.shape_of(call, 1)?, &self.plain_kernel)?;
+        let is_groups = |dim: &Dim| dim.size().map_or(false.into(), |size| size.equals(i128::from(self.groups)));
+        let is_by_input = Condition::from(!self.transposed && self.groups > 1)
+            & is_groups(&self.data_shape(call)?[1])
+            & is_groups(&weight[0]);
+        if is_by_input.may_hold() {
+            let (first, second) = (weight[0].clone(), weight[1].clone());
+            let moved = dims::map(&second, |size| is_by_input.select(size, 1))?;
+            weight[0] = dims::times(&first, &moved)?;
+            weight[1] = second.size().map_or(1.into(), |size| Dim::from(&is_by_input.select(1, size)));
+        }
+        Ok(weight)
+    }
+
     /// Checks the weight, and gives the result's shape in the plain layout.
     pub fn out_shape(&self, call: &Call) -> Result<Vec<Dim>> {
-        let (data, groups) = (self.data_shape(call)?, Dim::from(self.groups));
-        let mut weight = self.kernel.convert_shape(self.kernel.shape_of(call, 1)?, &self.plain_kernel)?;
-        // A depthwise weight may also be written as (input channels, outputs for each, ...).
-        if !self.transposed && self.groups > 1 && data[1] == groups && weight[0] == groups {
-            weight[0] = dims::times(&weight[0], &weight[1])?;
-            weight[1] = 1.into();
-        }
+        let (data, weight, groups) = (self.data_shape(call)?, self.plain_weight_shape(call)?, Dim::from(self.groups));
         let channels = match call.size("channels")? {
             Some(channels) => channels,
             None if self.transposed => dims::times(&weight[1], &groups)?,
@@ -131,21 +143,24 @@ impl Geometry {
         };
         let taps = self.kernel_size(call)?.unwrap_or_else(|| weight[2..].to_vec());
         let wanted = self.weight_shape(call, &data[1], &channels, &taps)?;
-        if !dims::may_equal(&wanted, &weight) {
+        let (given_data, found) = (Shape(&call.tensor(0)?.shape), Shape(&call.tensor(1)?.shape));
+        call.require(dims::all_equal(&wanted, &weight), || {
             let reason = match wanted.iter().zip(&weight).position(|(a, b)| !a.may_equal(b)) {
                 Some(2..) => "its spatial sizes must be `kernel_size`",
                 axis if axis == Some(self.transposed.into()) => "its axis `O` must agree with `channels`",
                 _ => "its axis `I` must agree with the channels of the data",
             };
-            let wanted = self.plain_kernel.convert_shape(&wanted, &self.kernel)?;
-            let (wanted, data, found) = (Shape(&wanted), Shape(&call.tensor(0)?.shape), Shape(&call.tensor(1)?.shape));
-            let message = format!("needs a weight of shape {wanted} for data of shape {data}, but is given {found}");
+            let wanted = match self.plain_kernel.convert_shape(&wanted, &self.kernel) {
+                Ok(wanted) => Shape(&wanted).to_string(),
+                Err(error) => return error,
+            };
+            let message =
+                format!("needs a weight of shape {wanted} for data of shape {given_data}, but is given {found}");
             let help = format!("the data is read as `{}` and the weight as `{}`, and {reason}", self.data, self.kernel);
-            return Err(call.mismatch(&[0, 1], message).help(help));
-        }
-        if taps.iter().any(|taps| taps.known() == Some(0)) {
-            return Err(call.needs(1, "a kernel with at least one element"));
-        }
+            call.mismatch(&[0, 1], message).help(help)
+        })?;
+        let has_taps = Condition::all(taps.iter().map(|taps| dims::at_least(taps, 1)));
+        call.require(has_taps, || call.needs(1, "a kernel with at least one element"))?;
 
         let mut shape = vec![data[0].clone(), channels];
         for (axis, (window, taps)) in self.windows.iter().zip(&taps).enumerate() {
@@ -165,13 +180,11 @@ impl Geometry {
             (self.windows[axis], window::numbers(call, "output_padding", self.windows.len(), 0)?[axis]);
         let trimmed = window.before + window.after;
         let spread =
-            dims::combine(size, taps, |size, taps| (size - 1) * window.stride + window.reach(taps) + extra - trimmed)?;
-        if dims::is_negative(&spread) {
-            let shape = Shape(&call.tensor(0)?.shape);
-            return Err(
-                call.mismatch(&[0], format!("has more padding, {trimmed}, than its result for shape {shape} can lose"))
-            );
-        }
+            dims::combine(size, taps, |size, taps| (size - 1) * window.stride + window.reach(&taps) + extra - trimmed)?;
+        let shape = Shape(&call.tensor(0)?.shape);
+        call.require(dims::at_least(&spread, 0), || {
+            call.mismatch(&[0], format!("has more padding, {trimmed}, than its result for shape {shape} can lose"))
+        })?;
         Ok(spread)
     }
 

@@ -5,7 +5,7 @@ use super::call::{Call, Job, Result};
 use super::dims::{self, Shape};
 use crate::base::Tensor;
 use crate::base::scalar::Scalar;
-use crate::relay::ty::TensorType;
+use crate::relay::ty::{Condition, TensorType};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Gather {
@@ -28,30 +28,32 @@ impl Gather {
             Gather::Take if !call.attrs.has("axis") => indices.to_vec(),
             Gather::Take => {
                 let (axis, batch) = (call.data_axis()?, batch_dims(call, indices.len())?);
-                if batch > axis || !dims::may_equal(&data[..batch], &indices[..batch]) {
-                    return Err(refuse("the batch dimensions must be the same, and come before `axis`"));
-                }
+                let fits = if batch > axis { false.into() } else { dims::all_equal(&data[..batch], &indices[..batch]) };
+                call.require(fits, || refuse("the batch dimensions must be the same, and come before `axis`"))?;
                 [&data[..axis], &indices[batch..], &data[axis + 1..]].concat()
             }
             Gather::Elements => {
                 let axis = call.data_axis()?;
-                let fits = |other: usize| other == axis || data[other].may_equal(&indices[other]);
-                if data.len() != indices.len() || !(0..data.len()).all(fits) {
-                    return Err(refuse(&format!("they may differ only in axis {axis}")));
-                }
+                let others = data.iter().zip(indices.iter()).enumerate().filter(|(other, _)| *other != axis);
+                let fits = Condition::all(others.map(|(_, (a, b))| dims::equal(a, b)));
+                call.require(fits & (data.len() == indices.len()).into(), || {
+                    refuse(&format!("they may differ only in axis {axis}"))
+                })?;
                 indices.to_vec()
             }
             Gather::Coordinates => {
                 let (first, picks) = (&call.at_least_rank(1, 1)?.shape[0], &indices[1..]);
-                let Some(depth) = first.known().or(call.size("index_rank")?.and_then(|rank| rank.known())) else {
+                let Some(depth) = coordinate_count(call)? else {
                     return Err(refuse("the number of coordinates is not known").help("give it as `index_rank`"));
                 };
+                call.require(dims::equal(first, &depth.into()), || {
+                    refuse(&format!("`index_rank` says that there are {depth} coordinates"))
+                })?;
                 let batch = batch_dims(call, picks.len())?;
                 let rest = data.get(batch.saturating_add(depth as usize)..);
                 let rest = rest.ok_or_else(|| refuse("there are more coordinates than axes"))?;
-                if !dims::may_equal(&data[..batch], &picks[..batch]) {
-                    return Err(refuse("the batch dimensions must be the same"));
-                }
+                let fits = dims::all_equal(&data[..batch], &picks[..batch]);
+                call.require(fits, || refuse("the batch dimensions must be the same"))?;
                 [picks, rest].concat()
             }
         };
@@ -106,6 +108,11 @@ impl Gather {
         }
         Ok(result)
     }
+}
+
+/// How many coordinates `gather_nd` has for each slice that it picks, if that is known.
+pub fn coordinate_count(call: &Call) -> Result<Option<i64>> {
+    Ok(call.at_least_rank(1, 1)?.shape[0].known().or(call.size("index_rank")?.and_then(|rank| rank.known())))
 }
 
 /// How many leading dimensions the data and the indices share, of at most `rank`.

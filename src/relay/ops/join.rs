@@ -57,7 +57,8 @@ impl Join {
                 *dim = if adds {
                     dims::combine(dim, other, |a, b| a + b)?
                 } else {
-                    dims::unify(dim, other).ok_or_else(refuse)?
+                    call.require(dims::equal(dim, other), refuse)?;
+                    dims::unify(dim, other)
                 };
             }
         }
@@ -78,14 +79,15 @@ pub fn part_sizes(call: &Call) -> Result<Vec<Dim>> {
         return Err(call.error(Code::LimitExceeded, &[], format!("cannot give more than {MAX_PARTS} parts")));
     }
     if let Some(sections) = sections {
-        let size = dims::divide(&shape[axis], call.at_least(NAME, sections, 1)?);
-        return Ok(vec![size.ok_or_else(|| refuse(format!("into {sections} equal parts")))?; sections as usize]);
+        let is_even = dims::is_multiple(&shape[axis], call.at_least(NAME, sections, 1)?);
+        call.require(is_even, || refuse(format!("into {sections} equal parts")))?;
+        return Ok(vec![dims::divide(&shape[axis], sections)?; sections as usize]);
     }
     let starts: Vec<i64> = std::iter::once(0).chain(cuts.iter().copied()).collect();
     let last = dims::map(&shape[axis], |size| size - i128::from(starts[cuts.len()].max(0)))?;
-    if !starts.is_sorted() || dims::is_negative(&last) {
-        return Err(refuse(format!("at {cuts:?}")).help("the positions must increase, and lie within the axis"));
-    }
+    call.require(dims::at_least(&last, 0) & starts.is_sorted().into(), || {
+        refuse(format!("at {cuts:?}")).help("the positions must increase, and lie within the axis")
+    })?;
     Ok(starts.windows(2).map(|pair| Dim::from(pair[1] - pair[0])).chain([last]).collect())
 }
 

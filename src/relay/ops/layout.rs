@@ -79,13 +79,13 @@ impl Layout {
         let shape = &call.tensor(index)?.shape;
         let wanted: Vec<Dim> =
             self.axes.iter().map(|axis| axis.block.map_or(Dim::Any, |size| i64::from(size).into())).collect();
-        if dims::may_equal(shape, &wanted) {
-            return Ok(shape);
-        }
-        let (name, wanted, found) = (call.op.params()[index], Shape(&wanted), Shape(shape));
-        let message =
-            format!("needs `{name}` to have a shape like {wanted}, for the layout `{self}`, but it has {found}");
-        Err(call.mismatch(&[index], message))
+        call.require(dims::all_equal(shape, &wanted), || {
+            let (name, wanted, found) = (call.op.params()[index], Shape(&wanted), Shape(shape));
+            let message =
+                format!("needs `{name}` to have a shape like {wanted}, for the layout `{self}`, but it has {found}");
+            call.mismatch(&[index], message)
+        })?;
+        Ok(shape)
     }
 
     /// What `shape` becomes in a layout with the same capitals. As in TVM, no size stays wide without need.
@@ -95,9 +95,7 @@ impl Layout {
             match (axis.block, self.block(axis.name).unwrap_or(1), to.block(axis.name).unwrap_or(1)) {
                 (Some(size), ..) => Ok(i64::from(size).into()),
                 (None, old, new) if old == new => Ok(outer),
-                (None, old, new) => {
-                    dims::map(&outer, |size| (size * i128::from(old) + i128::from(new - 1)) / i128::from(new))
-                }
+                (None, old, new) => dims::map(&outer, |size| (size * i128::from(old)).ceil_div(new.into())),
             }
         };
         to.axes.iter().map(convert).collect()

@@ -54,23 +54,23 @@ impl Matmul {
             call.mismatch(&[0, 1], message)
         };
         let (last, depth, columns) = (shape.len() - 1, &b[b.len() - 2], &b[b.len() - 1]);
-        if !shape[last].may_equal(depth) {
+        call.require(dims::equal(&shape[last], depth), || {
             let sizes = [&shape[last], depth].map(dims::narrow);
             let error = refuse(format!("the axes that are summed over have sizes {} and {}", sizes[0], sizes[1]));
-            return Err(match self {
+            match self {
                 Matmul::Dense => error.help(format!("the weight has a row for each output: (units, {})", sizes[0])),
                 _ if shape[last].may_equal(columns) => error.help("they would match with the opposite `transpose_b`"),
                 _ => error,
-            });
-        }
-        shape[last] = match call.size("units")? {
-            Some(units) if units.may_equal(columns) => units,
-            Some(units) => return Err(refuse(format!("that gives {columns} outputs, but `units` is {units}"))),
-            None => columns.clone(),
-        };
+            }
+        })?;
+        let units = call.size("units")?.unwrap_or_else(|| columns.clone());
+        call.require(dims::equal(&units, columns), || {
+            refuse(format!("that gives {columns} outputs, but `units` is {units}"))
+        })?;
+        shape[last] = units;
         if self == Matmul::Batched {
-            let batch = dims::broadcast(&shape[..1], &b[..1]);
-            let batch = batch.ok_or_else(|| refuse("the batch sizes differ, and neither is 1".to_owned()))?;
+            let (batch, fits) = dims::broadcast(&shape[..1], &b[..1]);
+            call.require(fits, || refuse("the batch sizes differ, and neither is 1".to_owned()))?;
             shape[0] = if shape[0] == Dim::Any || b[0] == Dim::Any { Dim::Any } else { batch[0].clone() };
         }
         Ok(TensorType::new(shape, call.attrs.dtype("out_dtype").unwrap_or(left.dtype)))

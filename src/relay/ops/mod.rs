@@ -216,7 +216,7 @@ impl Op {
     /// The type that each argument must have, where that follows from the first and the attributes,
     /// as a convolution's weight does. It lets a program leave such types out.
     pub fn implied_args(self, first: &Type, attrs: &Attrs) -> Vec<Option<Type>> {
-        let call = Call { op: self, args: std::slice::from_ref(first), attrs };
+        let call = Call::new(self, std::slice::from_ref(first), attrs);
         let others = match self.kind() {
             Kind::Broadcast(member) => member.implied(&call),
             Kind::Conv(member) => member.implied(&call),
@@ -230,35 +230,13 @@ impl Op {
 
     /// The type of a call. There is one argument for each of [`Op::params`].
     pub fn infer(self, args: &[Type], attrs: &Attrs) -> Result<Type, OpError> {
-        let call = &Call { op: self, args, attrs };
-        if args.len() != self.params().len() {
-            let wanted = text::count(self.params().len(), "argument");
-            return Err(call.invalid(&[], format!("takes {wanted}, but is given {}", args.len())));
-        }
-        let result = match self.kind() {
-            Kind::Elementwise(member) => member.infer(call)?,
-            Kind::Broadcast(member) => member.infer(call)?.into(),
-            Kind::Fill(member) => member.infer(call)?.into(),
-            Kind::Reshape(member) => member.infer(call)?.into(),
-            Kind::Movement(member) => member.infer(call)?.into(),
-            Kind::Join(member) => member.infer(call)?,
-            Kind::Gather(member) => member.infer(call)?.into(),
-            Kind::Reduce(member) => member.infer(call)?.into(),
-            Kind::Conv(member) => member.infer(call)?.into(),
-            Kind::Matmul(member) => member.infer(call)?.into(),
-            Kind::Pool(member) => member.infer(call)?.into(),
-            Kind::Resize(member) => member.infer(call)?.into(),
-            Kind::Norm(member) => member.infer(call)?,
-            Kind::Memory(member) => member.infer(call)?,
-        };
-        call.limit_rank(result.as_tensor().map_or(0, |tensor| tensor.shape.len()))?;
-        Ok(result)
+        Call::new(self, args, attrs).infer()
     }
 
     /// The value of a call. The arguments' real shapes are checked first, as [`Op::infer`] does.
     pub fn eval(self, args: &[Data], attrs: &Attrs) -> Result<Data, OpError> {
         let types: Vec<Type> = args.iter().map(Data::ty).collect();
-        let call = Call { op: self, args: &types, attrs };
+        let call = Call::new(self, &types, attrs);
         let job = || Job::new(call, args, &self.infer(&types, attrs)?);
         // No evaluator of a single tensor has to cope with an empty result.
         let single = |eval: &dyn Fn(&Job) -> Result<Tensor>| {
@@ -285,6 +263,34 @@ impl Op {
                 Err(call.error(Code::Unsupported, &[], "belongs to TVM's virtual machine, and irc cannot run it"))
             }
         }
+    }
+}
+
+impl Call<'_> {
+    /// Applies the operator's type relation, and gives the type of the result.
+    pub fn infer(&self) -> Result<Type> {
+        if self.args.len() != self.op.params().len() {
+            let wanted = text::count(self.op.params().len(), "argument");
+            return Err(self.invalid(&[], format!("takes {wanted}, but is given {}", self.args.len())));
+        }
+        let result = match self.op.kind() {
+            Kind::Elementwise(member) => member.infer(self)?,
+            Kind::Broadcast(member) => member.infer(self)?.into(),
+            Kind::Fill(member) => member.infer(self)?.into(),
+            Kind::Reshape(member) => member.infer(self)?.into(),
+            Kind::Movement(member) => member.infer(self)?.into(),
+            Kind::Join(member) => member.infer(self)?,
+            Kind::Gather(member) => member.infer(self)?.into(),
+            Kind::Reduce(member) => member.infer(self)?.into(),
+            Kind::Conv(member) => member.infer(self)?.into(),
+            Kind::Matmul(member) => member.infer(self)?.into(),
+            Kind::Pool(member) => member.infer(self)?.into(),
+            Kind::Resize(member) => member.infer(self)?.into(),
+            Kind::Norm(member) => member.infer(self)?,
+            Kind::Memory(member) => member.infer(self)?,
+        };
+        self.limit_rank(result.as_tensor().map_or(0, |tensor| tensor.shape.len()))?;
+        Ok(result)
     }
 }
 

@@ -5,7 +5,7 @@ use super::call::{Call, Job, Result};
 use super::dims::{self, Shape};
 use super::layout::Layout;
 use crate::base::Tensor;
-use crate::relay::ty::{Dim, TensorType};
+use crate::relay::ty::{Dim, Size, TensorType};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Movement {
@@ -29,7 +29,7 @@ impl Movement {
             Movement::Transpose => shape = permutation(call)?.into_iter().map(|axis| shape[axis].clone()).collect(),
             Movement::StridedSlice => {
                 for slice in Slice::all(call)? {
-                    shape[slice.axis] = dims::map(&shape[slice.axis], |size| slice.within(size).1)?;
+                    shape[slice.axis] = dims::map(&shape[slice.axis], |size| slice.count(&size))?;
                 }
             }
             Movement::SliceLike => slice_like(call, &mut shape)?,
@@ -48,11 +48,11 @@ impl Movement {
             Movement::BroadcastTo | Movement::BroadcastLike => {
                 let like = self == Movement::BroadcastLike;
                 shape = if like { call.tensor(1)?.shape.to_vec() } else { call.shape("shape")? };
-                if !dims::stretches_to(&data.shape, &shape) {
+                call.require(dims::stretches_to(&data.shape, &shape), || {
                     let message = format!("cannot stretch shape {} to {}", Shape(&data.shape), Shape(&shape));
                     let error = call.mismatch(&[0, 1][..call.args.len()], message);
-                    return Err(error.help("shapes are lined up from the right, and only a size of 1 can grow"));
-                }
+                    error.help("shapes are lined up from the right, and only a size of 1 can grow")
+                })?;
             }
             Movement::LayoutTransform => {
                 let (from, to) = layouts(call)?;
@@ -150,19 +150,42 @@ impl Slice {
         Ok(axes.into_iter().enumerate().map(slice).collect())
     }
 
-    /// The first position and the number of positions, along an axis of this size.
-    pub fn within(&self, size: i128) -> (i128, i128) {
-        let step = i128::from(self.step);
-        let (first, last) = if step > 0 { (0, size) } else { (size - 1, -1) };
-        let place =
-            |index: i64| (i128::from(index) + if index < 0 { size } else { 0 }).clamp(first.min(last), first.max(last));
-        let begin = self.begin.map_or(first, place);
-        let end = match self.end {
-            Some(count @ 0..) if self.end_is_size => size.min(begin + i128::from(count)),
-            Some(end) if !self.end_is_size => place(end),
-            _ => last,
+    /// The position that an index stands for along an axis of this size. It may lie outside the axis.
+    fn place(index: i64, size: &Size) -> Size {
+        // No axis of a kernel's tensor is this long, and a smaller constant keeps its arithmetic in 32 bits.
+        let reach = if size.is_open() { i32::MAX.into() } else { i128::MAX };
+        let index = i128::from(index).clamp(-reach, reach);
+        if index < 0 { size + index } else { index.into() }
+    }
+
+    /// The first position that is taken along an axis of this size, if any is.
+    pub fn first(&self, size: &Size) -> Size {
+        match (self.begin, self.step > 0) {
+            (Some(begin), true) => Slice::place(begin, size).max(0),
+            (Some(begin), false) => Slice::place(begin, size).min(size - 1),
+            (None, true) => 0.into(),
+            (None, false) => size - 1,
+        }
+    }
+
+    /// How many positions are taken along an axis of this size.
+    pub fn count(&self, size: &Size) -> Size {
+        let first = self.first(size);
+        let distance = match (self.end, self.step > 0) {
+            (Some(count @ 0..), _) if self.end_is_size => (size - first).min(Slice::place(count, size)),
+            (Some(end), true) if !self.end_is_size => Slice::place(end, size).min(size) - first,
+            (Some(end), false) => first - Slice::place(end, size).max(-1),
+            (_, true) => size - first,
+            (None, false) => first + 1,
         };
-        (begin, (((end - begin) * step.signum()).max(0) + step.abs() - 1) / step.abs())
+        let step = i128::from(self.step).abs();
+        distance.max(0).ceil_div(if size.is_open() { step.min(i32::MAX.into()) } else { step })
+    }
+
+    /// The first position and the number of positions, along an axis of a known size.
+    pub fn within(&self, size: i128) -> (i128, i128) {
+        let [first, count] = [self.first(&size.into()), self.count(&size.into())].map(|part| part.known().unwrap_or(0));
+        (first.clamp(0, size), count)
     }
 }
 
@@ -170,13 +193,12 @@ fn slice_like(call: &Call, shape: &mut [Dim]) -> Result<()> {
     let (data, like) = (&call.tensor(0)?.shape, &call.tensor(1)?.shape);
     let axes = if call.attrs.has("axes") { call.axes("axes")? } else { (0..data.len().min(like.len())).collect() };
     for axis in axes {
-        let fits = |size: &&Dim| size.known().zip(data[axis].known()).is_none_or(|(size, limit)| size <= limit);
-        shape[axis] = like.get(axis).filter(fits).cloned().ok_or_else(|| {
-            call.mismatch(
-                &[0, 1],
-                format!("cannot cut shape {} down to {} along axis {axis}", Shape(data), Shape(like)),
-            )
-        })?;
+        let refuse = || {
+            let message = format!("cannot cut shape {} down to {} along axis {axis}", Shape(data), Shape(like));
+            call.mismatch(&[0, 1], message)
+        };
+        shape[axis] = like.get(axis).cloned().ok_or_else(refuse)?;
+        call.require(dims::compare(&shape[axis], &data[axis], |size, limit| size.at_most(limit)), refuse)?;
     }
     Ok(())
 }
@@ -197,15 +219,17 @@ fn pad_shape(call: &Call, shape: &mut [Dim]) -> Result<()> {
     for (axis, (dim, [before, after])) in shape.iter_mut().zip(widths).enumerate() {
         let refuse =
             |reason| call.invalid(&[0], format!("cannot pad axis {axis} of {old} by [{before}, {after}]: {reason}"));
-        match (mode, dim.known(), before.max(after)) {
+        match (mode, before.max(after)) {
             _ if [before, after] == [0, 0] => continue,
-            ("edge", Some(0), 1..) => return Err(refuse("it has no edge to repeat")),
-            ("reflect", Some(size), most @ 1..) if most >= size => return Err(refuse("it is too short to reflect")),
-            _ => *dim = dims::map(dim, |size| size + i128::from(before) + i128::from(after))?,
+            ("edge", 1..) => call.require(dims::at_least(dim, 1), || refuse("it has no edge to repeat"))?,
+            ("reflect", most @ 1..) => {
+                let is_longer = dims::compare(dim, &most.into(), |size, most| size.at_least(most + 1));
+                call.require(is_longer, || refuse("it is too short to reflect"))?;
+            }
+            _ => {}
         }
-        if dims::is_negative(dim) {
-            return Err(refuse("that removes more than there is"));
-        }
+        *dim = dims::map(dim, |size| size + (i128::from(before) + i128::from(after)))?;
+        call.require(dims::at_least(dim, 0), || refuse("that removes more than there is"))?;
     }
     Ok(())
 }

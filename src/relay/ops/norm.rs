@@ -48,11 +48,11 @@ impl Norm {
             }
             Norm::Group => {
                 let groups = call.at_least("num_groups", call.attrs.int("num_groups"), 1)?;
-                if dims::divide(&data.shape[axes[0]], groups).is_none() {
+                call.require(dims::is_multiple(&data.shape[axes[0]], groups), || {
                     let message =
                         format!("cannot divide axis {} of {} into {groups} groups", axes[0], Shape(&data.shape));
-                    return Err(call.mismatch(&[0], message));
-                }
+                    call.mismatch(&[0], message)
+                })?;
             }
             Norm::LocalResponse => drop(call.at_least("size", call.attrs.int("size"), 1)?),
             _ => {}

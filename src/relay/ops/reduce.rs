@@ -25,7 +25,8 @@ pub enum Reduce {
 }
 
 impl Reduce {
-    /// The axes that are combined, in increasing order.
+    /// The axes that are certain to be combined, in increasing order. A collapse also combines each axis whose
+    /// open size in the result turns out to be 1.
     pub fn axes(self, call: &Call) -> Result<Vec<usize>> {
         let rank = call.tensor(0)?.shape.len();
         let Some(target) = self.target(call)? else { return listed_axes(call) };
@@ -41,10 +42,10 @@ impl Reduce {
             _ => return Ok(None),
         };
         let shape = &call.tensor(0)?.shape;
-        if !dims::stretches_to(&target, shape) {
-            let error = call.mismatch(&[0, 1], format!("cannot sum shape {} down to {}", Shape(shape), Shape(&target)));
-            return Err(error.help("the second shape must be one that broadcasts to the first"));
-        }
+        call.require(dims::stretches_to(&target, shape), || {
+            call.mismatch(&[0, 1], format!("cannot sum shape {} down to {}", Shape(shape), Shape(&target)))
+                .help("the second shape must be one that broadcasts to the first")
+        })?;
         Ok(Some(target))
     }
 
@@ -55,11 +56,11 @@ impl Reduce {
         }
         if self == Reduce::Variance {
             let mean = &call.tensor(1)?.shape;
-            if mean.len() != data.shape.len() || !dims::stretches_to(mean, &data.shape) {
+            call.require(dims::stretches_to(mean, &data.shape) & (mean.len() == data.shape.len()).into(), || {
                 let message =
                     format!("cannot use a mean of shape {} for data of shape {}", Shape(mean), Shape(&data.shape));
-                return Err(call.mismatch(&[0, 1], message).help("compute the mean with `keepdims=True`"));
-            }
+                call.mismatch(&[0, 1], message).help("compute the mean with `keepdims=True`")
+            })?;
             call.same_dtype(0, 1)?;
         }
         let dtype = match self {

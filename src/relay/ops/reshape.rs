@@ -37,14 +37,16 @@ impl Reshape {
             Reshape::BatchFlatten => vec![call.at_least_rank(0, 1)?.shape[0].clone(), dims::product(&old[1..])?],
         };
         call.limit_rank(new.len())?;
-        if let (Some(before), Some(after)) = (dims::product(old)?.known(), dims::product(&new)?.known())
-            && before != after
-        {
-            let (old, new) = (Shape(old), Shape(&new));
+        let (before, after) = (dims::product(old)?, dims::product(&new)?);
+        call.require(dims::equal(&before, &after), || {
+            let change = match before.known().zip(after.known()) {
+                Some((before, after)) => format!("would go from {before} to {after}"),
+                None => "must stay the same".to_owned(),
+            };
             let message =
-                format!("cannot turn shape {old} into {new}: the number of elements would go from {before} to {after}");
-            return Err(call.mismatch(&(0..call.args.len()).collect::<Vec<_>>(), message));
-        }
+                format!("cannot turn shape {} into {}: the number of elements {change}", Shape(old), Shape(&new));
+            call.mismatch(&(0..call.args.len()).collect::<Vec<_>>(), message)
+        })?;
         Ok(TensorType::new(new, data.dtype))
     }
 }
@@ -72,10 +74,10 @@ fn squeeze(call: &Call, old: &[Dim]) -> Result<Vec<Dim>> {
         return Ok(old.iter().filter(|dim| dim.known() != Some(1)).cloned().collect());
     }
     let axes = call.axes("axis")?;
-    if let Some(axis) = axes.iter().find(|&&axis| !old[axis].may_equal(&1.into())) {
-        return Err(
+    for &axis in &axes {
+        call.require(dims::is_one(&old[axis]), || {
             call.mismatch(&[0], format!("cannot remove axis {axis} of {}, since its size is not 1", Shape(old)))
-        );
+        })?;
     }
     Ok((0..old.len()).filter(|axis| !axes.contains(axis)).map(|axis| old[axis].clone()).collect())
 }
@@ -92,11 +94,15 @@ fn decode(call: &Call, old: &[Dim]) -> Result<Vec<Dim>> {
         *position += 1;
         old.get(*position - 1).ok_or_else(|| refuse("a code refers to a dimension past the last"))
     };
-    let quotient = |whole: &Dim, part: &Dim| match (whole.known(), part.known()) {
-        (_, Some(0)) => Err(refuse("-1 could stand for anything beside a size of 0")),
-        (Some(whole), Some(part)) if whole % part != 0 => Err(refuse(&format!("{whole} is not a multiple of {part}"))),
-        (_, Some(1)) => Ok(whole.clone()),
-        _ => dims::combine(whole, part, |whole, part| whole / part),
+    // A part is made of the attribute's own sizes, so it is always known.
+    let quotient = |whole: &Dim, part: &Dim| match part.known().unwrap_or(0) {
+        0 => Err(refuse("-1 could stand for anything beside a size of 0")),
+        1 => Ok(whole.clone()),
+        size => {
+            let refuse = || refuse(&format!("{} is not a multiple of {size}", dims::narrow(whole)));
+            call.require(dims::is_multiple(whole, size), refuse)?;
+            dims::combine(whole, part, |whole, part| whole.floor_div(part))
+        }
     };
 
     let mut codes = call.attrs.get("newshape").items().iter().filter_map(AttrValue::dim);

@@ -3,11 +3,12 @@
 use super::call::{Call, Job, Result};
 use super::layout::image_axes;
 use super::matmul::Number;
-use super::{AttrValue, Attrs, array, dims, real};
+use super::{AttrValue, Attrs, OpError, array, dims, real};
 use crate::base::scalar::Scalar;
 use crate::base::{DType, Tensor};
 use crate::relay::ty::TensorType;
 use std::num::Wrapping;
+use std::ops::{Add, Div, Mul, Sub};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Resize {
@@ -23,7 +24,7 @@ impl Resize {
             let (name, size) = (["scale_h", "scale_w"][index], &shape[axis]);
             shape[axis] = match (self, call.attrs.float(name)) {
                 (Resize::ToSize, _) => dims::narrow(&call.per_axis("size", call.shape("size")?, 2)?[index]),
-                (_, scale) if scale > 0.0 => dims::map(size, |size| (size as f64 * scale).round_ties_even() as i128)?,
+                (_, scale) if scale > 0.0 => dims::map(size, |size| size.scaled(scale))?,
                 (_, scale) => {
                     return Err(call.invalid(&[], format!("needs `{name}` to be positive, but is given {scale}")));
                 }
@@ -43,44 +44,48 @@ impl Resize {
         }
     }
 
-    /// For the height and for the width, between tensors of these shapes.
-    pub fn samplings<'a>(self, call: &Call<'a>, old: &[usize], new: &[usize]) -> Result<[Sampling<'a>; 2]> {
-        if old.contains(&0) {
-            return Err(call.needs(0, "an image with at least one element"));
-        }
+    /// The rules for the height and for the width.
+    pub fn rules<'a>(self, call: &Call<'a>) -> Result<[SamplingRule<'a>; 2]> {
         let (axes, mode, attrs) = (image_axes(call)?, self.coordinate_mode(call), call.attrs);
-        let roi = |index: usize| attrs.get("roi").items().get(index).and_then(AttrValue::float).unwrap_or(0.0) as f32;
-        Ok([0, 1].map(|side| {
-            let axis = axes[side];
-            Sampling { attrs, mode, axis, old: old[axis], new: new[axis], crop: [roi(side), roi(side + 2)] }
-        }))
+        let roi = |index: usize| attrs.get("roi").items().get(index).and_then(AttrValue::float).unwrap_or(0.0);
+        Ok([0, 1].map(|side| SamplingRule { attrs, mode, axis: axes[side], crop: [roi(side), roi(side + 2)] }))
+    }
+
+    /// The error for an image with no elements, when the result has some.
+    pub fn empty_image(call: &Call) -> OpError {
+        call.needs(0, "an image with at least one element")
     }
 
     pub(super) fn eval(self, job: &Job) -> Result<Tensor> {
         let mut image = job.inputs[0].clone();
-        let samplings = self.samplings(job, image.shape(), &job.shape)?;
+        if image.count() == 0 {
+            return Err(Resize::empty_image(job));
+        }
+        let samplings =
+            self.rules(job)?.map(|rule| Sampling { rule, old: image.shape()[rule.axis], new: job.shape[rule.axis] });
         let blend = Blend::of(job, image.dtype(), job.dtype);
         for sampling in &samplings {
-            image = match (sampling.width(), blend) {
+            image = match (sampling.rule.width(), blend) {
                 (Some(_), Blend::Float(_)) => {
                     sampling.blend(&array::cast(&image, array::FLOAT64)?, blend, |weight| weight)?
                 }
                 (Some(_), _) => {
                     sampling.blend(&array::cast(&image, DType::INT64)?, blend, |weight| Wrapping(weight as i64))?
                 }
-                (None, _) => {
-                    array::remap(&image, sampling.axis, sampling.new, Scalar::Int(0), &|at| Some(sampling.nearest(at)))?
-                }
+                (None, _) => array::remap(&image, sampling.rule.axis, sampling.new, Scalar::Int(0), &|at| {
+                    Some(sampling.nearest(at))
+                })?,
             };
         }
-        if let (Blend::FixedPoint { fraction }, Some(_)) = (blend, samplings[0].width()) {
+        if let (Blend::FixedPoint { fraction }, Some(_)) = (blend, samplings[0].rule.width()) {
             image = array::map(&image, array::FLOAT64, |sum: i64| (sum / (1 << (2 * fraction))) as f64)?;
         }
         image = array::cast(&image, job.dtype)?;
-        for sampling in samplings.iter().filter(|sampling| sampling.crops()) {
+        for sampling in samplings.iter().filter(|sampling| sampling.rule.crops()) {
             let outside = Scalar::Float(job.attrs.float("extrapolation_value"));
-            image =
-                array::remap(&image, sampling.axis, sampling.new, outside, &|at| sampling.is_inside(at).then_some(at))?;
+            image = array::remap(&image, sampling.rule.axis, sampling.new, outside, &|at| {
+                sampling.is_inside(at).then_some(at)
+            })?;
         }
         Ok(image)
     }
@@ -112,61 +117,84 @@ impl Blend {
     }
 }
 
-/// Keys' cubic convolution kernel, for a distance of at most 2.
-fn cubic(alpha: f64, distance: f64) -> f64 {
-    if distance <= 1.0 {
-        ((alpha + 2.0) * distance - (alpha + 3.0)) * distance * distance + 1.0
-    } else {
-        alpha * (distance - 1.0) * (distance - 2.0).powi(2)
-    }
+/// A float that positions and weights are computed in: a number, or an expression that a kernel evaluates.
+pub trait Float: Clone + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self> {
+    /// `value`, with the same precision as this.
+    fn like(&self, value: f64) -> Self;
+    /// `then` if this is at most 1, and else `otherwise`.
+    fn if_at_most_one(&self, then: Self, otherwise: Self) -> Self;
 }
 
-/// How the positions along one axis of the result map to those of the argument.
-pub struct Sampling<'a> {
+macro_rules! floats {
+    ($($ty:ty),*) => {$(
+        impl Float for $ty {
+            fn like(&self, value: f64) -> $ty {
+                value as $ty
+            }
+
+            fn if_at_most_one(&self, then: $ty, otherwise: $ty) -> $ty {
+                if *self <= 1.0 { then } else { otherwise }
+            }
+        }
+    )*};
+}
+
+floats!(f32, f64);
+
+/// How a coordinate becomes the position of its nearest neighbour.
+pub enum Rounding {
+    /// A tie goes away from zero.
+    Nearest,
+    /// Down, after this is added.
+    Floor(f32),
+    /// Up, after this is added.
+    Ceil(f32),
+}
+
+/// How the positions along one axis of the result map to those of the argument, whatever the two sizes are.
+#[derive(Clone, Copy)]
+pub struct SamplingRule<'a> {
     attrs: &'a Attrs,
     mode: &'a str,
     pub axis: usize,
-    pub old: usize,
-    pub new: usize,
-    crop: [f32; 2],
+    crop: [f64; 2],
 }
 
-impl Sampling<'_> {
-    /// In `f32`, as in TVM, since its rounding decides which neighbour is the nearest.
-    fn coordinate(&self, position: usize) -> f32 {
-        let (at, old, new, [from, to]) = (position as f32, self.old as f32, self.new as f32, self.crop);
-        match (self.mode, self.new) {
-            ("align_corners" | "pytorch_half_pixel", 1) => 0.0,
-            ("align_corners", _) => (old - 1.0) / (new - 1.0) * at,
-            ("asymmetric", _) => old / new * at,
-            ("tf_half_pixel_for_nn", _) => (at + 0.5) * (old / new),
-            ("tf_crop_and_resize", 1) => 0.5 * (from + to) * (old - 1.0),
-            ("tf_crop_and_resize", _) => from * (old - 1.0) + at * (to - from) * (old - 1.0) / (new - 1.0),
-            _ => (at + 0.5) * (old / new) - 0.5,
+impl SamplingRule<'_> {
+    /// Where position `at` of `new` lies among the `old` positions. It must be computed in `float32`, as in TVM, since
+    /// that rounding decides which neighbour is the nearest.
+    pub fn coordinate<T: Float>(&self, at: T, old: T, new: T) -> T {
+        let [zero, half, one, from, to] = [0.0, 0.5, 1.0, self.crop[0], self.crop[1]].map(|value| at.like(value));
+        let (ratio, old_span, new_span) = (old.clone() / new.clone(), old - one.clone(), new.clone() - one);
+        let centre = (at.clone() + half.clone()) * ratio.clone();
+        match self.mode {
+            "align_corners" => new.if_at_most_one(zero, old_span / new_span * at),
+            "asymmetric" => ratio * at,
+            "tf_half_pixel_for_nn" => centre,
+            "tf_crop_and_resize" => new.if_at_most_one(
+                half * (from.clone() + to.clone()) * old_span.clone(),
+                from.clone() * old_span.clone() + at * (to - from) * old_span / new_span,
+            ),
+            "pytorch_half_pixel" => new.if_at_most_one(zero, centre - half),
+            _ => centre - half,
         }
     }
 
-    pub fn nearest(&self, position: usize) -> usize {
-        // Keeps a coordinate that should be whole from falling to the wrong side.
+    pub fn rounding(&self) -> Rounding {
+        // The slack keeps a coordinate that should be whole from falling to the wrong side.
         const SLACK: f32 = 1e-5;
-        let at = self.coordinate(position);
-        let rounded = match (self.attrs.str("rounding_method"), self.mode) {
-            ("round", _) | ("", "align_corners") => at.round(),
-            ("round_prefer_floor", _) => (at - 0.5).ceil(),
-            ("round_prefer_ceil", _) => (at + 0.5).floor(),
-            ("ceil", _) => (at - SLACK).ceil(),
-            _ => (at + SLACK).floor(),
-        };
-        (rounded as usize).min(self.old - 1)
+        match (self.attrs.str("rounding_method"), self.mode) {
+            ("round", _) | ("", "align_corners") => Rounding::Nearest,
+            ("round_prefer_floor", _) => Rounding::Ceil(-0.5),
+            ("round_prefer_ceil", _) => Rounding::Floor(0.5),
+            ("ceil", _) => Rounding::Ceil(-SLACK),
+            _ => Rounding::Floor(SLACK),
+        }
     }
 
     /// Whether positions outside the image get `extrapolation_value`.
     pub fn crops(&self) -> bool {
         self.mode == "tf_crop_and_resize"
-    }
-
-    pub fn is_inside(&self, position: usize) -> bool {
-        (0.0..=(self.old - 1) as f32).contains(&self.coordinate(position))
     }
 
     /// The most neighbours that are blended, unless only the nearest is taken.
@@ -178,16 +206,66 @@ impl Sampling<'_> {
         }
     }
 
-    /// The neighbours of a position, with their weights. Those past an edge repeat the edge, or with
-    /// `cubic_exclude` are left out.
-    pub fn taps(&self, position: usize, blend: Blend) -> Vec<(usize, f64)> {
-        let (at, is_cubic) = (f64::from(self.coordinate(position)), self.width() == Some(4));
-        let inside_only = is_cubic && self.attrs.int("cubic_exclude") != 0;
+    fn is_cubic(&self) -> bool {
+        self.width() == Some(4)
+    }
+
+    /// The offsets of the neighbours that are blended, from the coordinate rounded down.
+    pub fn offsets(&self) -> std::ops::Range<i32> {
+        if self.is_cubic() { -1..3 } else { 0..2 }
+    }
+
+    /// Whether neighbours past an edge are left out. Otherwise they repeat the edge.
+    pub fn is_inside_only(&self) -> bool {
+        self.is_cubic() && self.attrs.int("cubic_exclude") != 0
+    }
+
+    /// The weight of a neighbour at this distance, which is at most 2. The cubic is Keys' convolution kernel.
+    pub fn weight<T: Float>(&self, distance: T) -> T {
         let alpha = self.attrs.get("cubic_alpha").float().unwrap_or(-0.5);
-        let weight = |distance: f64| if is_cubic { cubic(alpha, distance) } else { 1.0 - distance };
-        let places = if is_cubic { -1..3 } else { 0..2 }.map(|step| at.floor() + f64::from(step));
+        let (number, x) = (|value| distance.like(value), || distance.clone());
+        if !self.is_cubic() {
+            return number(1.0) - x();
+        }
+        distance.if_at_most_one(
+            (number(alpha + 2.0) * x() - number(alpha + 3.0)) * x() * x() + number(1.0),
+            number(alpha) * (x() - number(1.0)) * ((x() - number(2.0)) * (x() - number(2.0))),
+        )
+    }
+}
+
+/// A rule, applied to an axis whose sizes are known.
+pub struct Sampling<'a> {
+    pub rule: SamplingRule<'a>,
+    pub old: usize,
+    pub new: usize,
+}
+
+impl Sampling<'_> {
+    fn coordinate(&self, position: usize) -> f32 {
+        self.rule.coordinate(position as f32, self.old as f32, self.new as f32)
+    }
+
+    pub fn nearest(&self, position: usize) -> usize {
+        let at = self.coordinate(position);
+        let rounded = match self.rule.rounding() {
+            Rounding::Nearest => at.round(),
+            Rounding::Floor(offset) => (at + offset).floor(),
+            Rounding::Ceil(offset) => (at + offset).ceil(),
+        };
+        (rounded as usize).min(self.old - 1)
+    }
+
+    pub fn is_inside(&self, position: usize) -> bool {
+        (0.0..=(self.old - 1) as f32).contains(&self.coordinate(position))
+    }
+
+    /// The neighbours of a position, with their weights.
+    pub fn taps(&self, position: usize, blend: Blend) -> Vec<(usize, f64)> {
+        let (at, inside_only) = (f64::from(self.coordinate(position)), self.rule.is_inside_only());
+        let places = self.rule.offsets().map(|offset| at.floor() + f64::from(offset));
         let places = places.filter(|place| !inside_only || (0.0..self.old as f64).contains(place));
-        let taps = places.map(|place| ((place as usize).min(self.old - 1), weight((place - at).abs())));
+        let taps = places.map(|place| ((place as usize).min(self.old - 1), self.rule.weight((place - at).abs())));
         let total = if inside_only { taps.clone().map(|(_, weight)| weight).sum() } else { 1.0 };
         let taps = taps.map(|(from, weight)| (from, weight / total));
         let Blend::FixedPoint { fraction } = blend else { return taps.collect() };
@@ -203,7 +281,7 @@ impl Sampling<'_> {
 
     /// `T` is the type of the image's elements.
     fn blend<T: Number>(&self, image: &Tensor, blend: Blend, convert: fn(f64) -> T) -> Result<Tensor> {
-        let axis = self.axis;
+        let axis = self.rule.axis;
         let ([outer, _, inner], mut shape) = (array::around(image.shape(), axis), image.shape().to_vec());
         shape[axis] = self.new;
         let mut result = array::zeros(image.dtype(), &shape)?;

@@ -2,7 +2,7 @@
 
 use super::call::{Call, Result};
 use super::dims::{self, Shape};
-use crate::relay::ty::Dim;
+use crate::relay::ty::{Dim, Size};
 
 /// How a window moves along one axis.
 #[derive(Clone, Copy, Debug)]
@@ -34,7 +34,7 @@ impl Window {
     }
 
     /// The distance that a window of `taps` elements covers.
-    pub fn reach(&self, taps: i128) -> i128 {
+    pub fn reach(&self, taps: &Size) -> Size {
         (taps - 1) * self.dilation + 1
     }
 
@@ -46,17 +46,18 @@ impl Window {
     /// How many windows of `taps` elements there are along an axis. With `ceil_mode` the last may overhang.
     pub fn positions(&self, call: &Call, size: &Dim, taps: &Dim) -> Result<Dim> {
         let spare = if call.attrs.flag("ceil_mode") { self.stride - 1 } else { 0 };
-        let room = |size, taps| size + self.before + self.after + spare - self.reach(taps);
-        if let Some((length, count)) = size.known().zip(taps.known())
-            && room(length.into(), count.into()) < 0
-        {
-            let (reach, padded) = (self.reach(count.into()), i128::from(length) + self.before + self.after);
-            let shape = Shape(&call.tensor(0)?.shape);
-            let message =
-                format!("cannot fit a window of {reach} into an axis of {shape} whose size, with padding, is {padded}");
-            return Err(call.mismatch(&[0], message).help("check the layout, or add padding"));
+        let padded = |size: Size| size + (self.before + self.after);
+        let room = |size: Size, taps: Size| padded(size) + spare - self.reach(&taps);
+        let shape = Shape(&call.tensor(0)?.shape);
+        if let Some((size, taps)) = size.size().zip(taps.size()) {
+            call.require(room(size.clone(), taps.clone()).at_least(0), || {
+                let (reach, padded) = (self.reach(&taps), padded(size));
+                let mut message = format!("cannot fit a window of {reach} into an axis of {shape}");
+                message.extend(padded.known().map(|padded| format!(" whose size, with padding, is {padded}")));
+                call.mismatch(&[0], message).help("check the layout, or add padding")
+            })?;
         }
-        dims::combine(size, taps, |size, taps| room(size, taps) / self.stride + 1)
+        dims::combine(size, taps, |size, taps| room(size, taps).floor_div(self.stride) + 1)
     }
 }
 

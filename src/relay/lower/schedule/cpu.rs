@@ -1,12 +1,14 @@
 //! The loops of a stage on a CPU: tiles that stay in the vector registers, inside a parallel loop.
 
-use super::{Nest, Tile};
+use super::cut::Cut;
+use super::{Nest, Tile, blocks_of};
 use crate::base::VectorUnit;
 use crate::relay::lower::reduction::Blocking;
 use crate::relay::lower::stages::{Panels, Stage, Tiling, Wrap};
-use crate::relay::lower::values::{self, int};
-use crate::tir::emit;
+use crate::relay::lower::values::{self, int, product_of};
+use crate::relay::ty::Size;
 use crate::tir::ir::*;
+use crate::tir::{build, emit};
 
 /// Less work than this is done before another thread could start.
 const MIN_PARALLEL_WORK: i128 = 1 << 15;
@@ -16,127 +18,104 @@ pub const MIN_TASKS: i128 = 48;
 /// The most rows of a tile whose addresses can each have a register.
 const MAX_ADDRESSES: i128 = 8;
 
-/// How one axis is cut: into `count` tiles of `size`, and then `rest` tiles of `rest_size`.
-#[derive(Clone, Copy)]
-struct Cut {
-    count: i128,
-    size: i128,
-    rest: i128,
-    rest_size: i128,
-}
-
-impl Cut {
-    /// Whole tiles, and one for what is left.
-    fn into_tiles(extent: i128, size: i128) -> Cut {
-        let size = size.min(extent);
-        Cut { count: extent / size, size, rest: (extent % size).min(1), rest_size: extent % size }
-    }
-
-    /// The fewest tiles, as near one size as they can be: a short tile cannot hide the latency of its additions.
-    fn evenly(extent: i128, most: i128) -> Cut {
-        let tiles = (extent + most - 1) / most;
-        match extent % tiles {
-            0 => Cut::into_tiles(extent, extent / tiles),
-            count => Cut { count, size: extent / tiles + 1, rest: tiles - count, rest_size: extent / tiles },
-        }
-    }
-}
-
 /// One loop over tiles. Each iteration moves on by `step` tiles along `axis`.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct Loop {
     axis: usize,
-    extent: i128,
+    extent: Expr,
     step: i128,
+    /// The extent if open sizes are typical, and if they are so but for a batch of 1.
+    typical: i128,
+    least: i128,
 }
 
 /// The loops in the order that `panels` asks for.
 fn banded(loops: Vec<Loop>, panels: &Panels) -> Vec<Loop> {
-    let (across, places): (Vec<Loop>, Vec<Loop>) = loops.iter().partition(|each| panels.axes.contains(&each.axis));
-    let extents: Vec<i128> = places.iter().map(|each| each.extent).collect();
-    let tiles: i128 = extents.iter().product();
-    if across.is_empty() || tiles == 1 || panels.bands == 1 {
+    let (across, places): (Vec<Loop>, Vec<Loop>) = loops.into_iter().partition(|each| panels.axes.contains(&each.axis));
+    let extents: Vec<i128> = places.iter().map(|each| each.typical).collect();
+    let most = panels.tiles_in_band(product_of(extents.iter().copied()));
+    let Some(most) = most.filter(|_| !across.is_empty() && !places.is_empty()) else {
         return [across, places].concat();
-    }
-    let Blocking { axis, size } = Blocking::of(&extents, (tiles + panels.bands - 1) / panels.bands);
-    let bands = Loop { extent: (extents[axis] + size - 1) / size, step: size, ..places[axis] };
-    [&places[..axis], &[bands], &across, &[Loop { extent: size, ..places[axis] }], &places[axis + 1..]].concat()
+    };
+    let Blocking { axis, size } = Blocking::of(&extents, most);
+    let whole = &places[axis];
+    let count = |tiles: i128| (tiles + size - 1) / size;
+    let (typical, least) = (count(whole.typical), count(whole.least));
+    let bands = Loop { axis: whole.axis, extent: blocks_of(&whole.extent, size), step: size, typical, least };
+    let (extent, least) = match whole.extent.as_int() {
+        Some(_) => (int(size), size),
+        None if size == 1 => (int(1), 1),
+        None => (values::index(BinOp::Min, &whole.extent, size), whole.least.min(size)),
+    };
+    let band = Loop { axis: whole.axis, extent, step: 1, typical: size, least };
+    [&places[..axis], &[bands], &across, &[band], &places[axis + 1..]].concat()
 }
 
 impl Nest<'_> {
-    pub(super) fn loops(&self, count: i128, unit: VectorUnit) -> Body {
+    pub(super) fn loops(&self, unit: VectorUnit) -> Body {
         let Stage { axes, fold, value, tiling: Tiling { lanes, rows, wrap, panels }, .. } = self.stage;
         let mut extents = axes.extents.clone();
         // LLVM finds the vectors in a long innermost loop by itself, but would unroll a block of channels.
-        let block =
-            extents.len().checked_sub(1).filter(|&last| fold.is_none() && matches!(extents[last], 4 | 8 | 16 | 32));
+        let is_block = |&last: &usize| fold.is_none() && matches!(extents[last].known(), Some(4 | 8 | 16 | 32));
+        let block = extents.len().checked_sub(1).filter(is_block);
         let dtype = fold.as_ref().map_or(value.dtype, |fold| fold.total.dtype());
         let lanes = lanes.or(Tiling::along(block).lanes);
-        let lanes = lanes.map(|(axis, most)| (axis, most.min(unit.tile_lanes(dtype)).min(extents[axis])));
+        let lanes = lanes.map(|(axis, most)| (axis, most.min(unit.tile_lanes(dtype)).min(extents[axis].most().max(1))));
         let most_rows = unit.tile_rows(lanes.map_or(1, |(_, count)| count), dtype);
-        let wraps = rows.filter(|&axis| match wrap {
+        // Rows that wrap at an open extent would need a division for each address.
+        let wraps = rows.filter(|&axis| !extents[axis].is_open()).filter(|&axis| match wrap {
             Wrap::Never => false,
-            Wrap::AtACost => most_rows <= MAX_ADDRESSES && Cut::evenly(extents[axis], most_rows).size < most_rows - 1,
+            Wrap::AtACost => {
+                most_rows <= MAX_ADDRESSES && Cut::evenly(&extents[axis], most_rows).size() < most_rows - 1
+            }
             Wrap::Freely => true,
         });
         if let Some(axis) = wraps {
-            (extents[axis - 1], extents[axis]) = (1, extents[axis - 1] * extents[axis]);
+            (extents[axis - 1], extents[axis]) = (1.into(), &extents[axis - 1] * &extents[axis]);
         }
         let cut = |axis: usize| match lanes {
-            Some((along, most)) if along == axis => Cut::into_tiles(extents[axis], most),
-            _ if *rows == Some(axis) => Cut::evenly(extents[axis], most_rows),
-            _ => Cut::into_tiles(extents[axis], 1),
+            Some((along, most)) if along == axis => Cut::into_tiles(&extents[axis], most),
+            _ if *rows == Some(axis) => Cut::evenly(&extents[axis], most_rows),
+            _ => Cut::into_tiles(&extents[axis], 1),
         };
-        let tiles = |axis: usize| cut(axis).count + cut(axis).rest;
-        let loops = (0..extents.len()).map(|axis| Loop { axis, extent: tiles(axis), step: 1 });
-        let mut loops: Vec<Loop> = loops.filter(|each| each.extent > 1).collect();
+        let least = values::typical_shape(&extents);
+        let loops = (0..extents.len()).map(|axis| {
+            let [typical, least] = [values::typical(&extents[axis]), least[axis]].map(|size| cut(axis).tiles_for(size));
+            Loop { axis, extent: cut(axis).tiles(), step: 1, typical, least }
+        });
+        let mut loops: Vec<Loop> = loops.filter(|each| each.extent.as_int() != Some(1)).collect();
         if let Some(panels) = panels {
             loops = banded(loops, panels);
         }
 
-        let work = fold.iter().flat_map(|fold| &fold.over.extents).fold(count, |work, extent| work * extent);
+        let work = Size::product(extents.iter().chain(fold.iter().flat_map(|fold| &fold.over.extents)));
         // Dividing a joined index would keep LLVM from vectorizing the innermost loop.
         let joinable =
             if lanes.is_none() && fold.is_none() { loops.len().saturating_sub(1).max(1) } else { loops.len() };
-        let is_enough = |&joined: &usize| loops[..joined].iter().map(|each| each.extent).product::<i128>() >= MIN_TASKS;
-        let joined = if work < MIN_PARALLEL_WORK { 0 } else { (0..joinable).find(is_enough).unwrap_or(joinable) };
+        let is_enough = |&joined: &usize| product_of(loops[..joined].iter().map(|each| each.least)) >= MIN_TASKS;
+        let joined =
+            if work.most() < MIN_PARALLEL_WORK { 0 } else { (0..joinable).find(is_enough).unwrap_or(joinable) };
         let (outer, inner) = loops.split_at(joined.min(loops.len()));
-        let outer: Vec<i128> = outer.iter().map(|each| each.extent).collect();
+        let outer: Vec<Expr> = outer.iter().map(|each| each.extent.clone()).collect();
         let inner: Vec<_> =
-            inner.iter().map(|each| (format!("i{}", each.axis), each.extent, ForKind::Serial)).collect();
+            inner.iter().map(|each| (format!("i{}", each.axis), each.extent.clone(), ForKind::Serial)).collect();
         // The last band may be short.
-        let short = loops.iter().find(|each| each.step > 1 && each.extent * each.step > tiles(each.axis));
+        let is_whole = |each: &Loop| cut(each.axis).tiles().as_int().is_some_and(|tiles| tiles % each.step == 0);
+        let short = loops.iter().find(|each| each.step > 1 && !is_whole(each));
 
         let sides = [(*rows, ForKind::Unrolled), (lanes.map(|(axis, _)| axis), ForKind::Vectorized)];
         let sides: Vec<_> = sides.into_iter().filter_map(|(axis, kind)| Some((axis?, cut(axis?), kind))).collect();
-        self.repeat("task", outer.iter().product(), ForKind::Parallel, |task| {
+        self.repeat("task", build::product(&outer), ForKind::Parallel, |task| {
             self.grid(&inner, &values::unflatten(&task, &outer), &|numbers| {
                 let mut first = vec![int(0); extents.len()];
                 for (Loop { axis, step, .. }, number) in loops.iter().zip(numbers) {
                     first[*axis] = first[*axis].clone() + number.clone() * *step;
                 }
-                let is_there = short.map(|each| values::index(BinOp::Lt, &first[each.axis], tiles(each.axis)));
+                let is_there =
+                    short.map(|each| build::binary(BinOp::Lt, first[each.axis].clone(), cut(each.axis).tiles()));
                 let body = self.sized(Tile { first, sides: Vec::new(), wraps }, &sides);
                 is_there.map_or(body.clone(), |is_there| emit::when(is_there, body, self.span).into())
             })
         })
-    }
-
-    /// The code for a tile of each size. Along the axes in `sides`, `tile` has its number in place of its position.
-    fn sized(&self, tile: Tile, sides: &[(usize, Cut, ForKind)]) -> Body {
-        let Some(((axis, cut, kind), others)) = sides.split_first() else { return self.tile(&tile) };
-        let number = &tile.first[*axis];
-        let version = |first: Expr, size: i128| {
-            let sides = tile.sides.iter().cloned().chain([(*axis, size, kind.clone())]).collect();
-            self.sized(Tile { first: values::with(&tile.first, *axis, first), sides, ..tile }, others)
-        };
-        let then = version(number.clone() * cut.size, cut.size);
-        if cut.rest == 0 {
-            return then;
-        }
-        let later = if cut.rest == 1 { int(0) } else { (number.clone() - cut.count) * cut.rest_size };
-        let otherwise = Some(version(later + cut.count * cut.size, cut.rest_size));
-        Stmt::new(StmtKind::If { condition: values::index(BinOp::Lt, number, cut.count), then, otherwise }, self.span)
-            .into()
     }
 }

@@ -1,6 +1,7 @@
 //! Gives a stage its loops: tiles in registers and parallel loops on a CPU, and threads on a GPU.
 
 mod cpu;
+mod cut;
 mod gpu;
 
 pub use cpu::MIN_TASKS;
@@ -9,11 +10,12 @@ use super::Hardware;
 use super::reduction::Blocking;
 use super::stages::{Fold, Merge, Stage};
 use super::values::{self, int};
-use crate::base::{DType, Span};
-use crate::tir::emit;
+use crate::base::{DType, Span, Tensor};
+use crate::relay::ty::Size;
 use crate::tir::ir::*;
 use crate::tir::rewrite::Rewrite;
 use crate::tir::substitute::Substitution;
+use crate::tir::{build, emit};
 
 /// The most floats that are added one after another. A running total loses what is far smaller than itself, so a
 /// longer sum is a sum of such blocks.
@@ -21,19 +23,25 @@ const MAX_TERMS: i128 = 1024;
 
 /// The statements that give a temporary its memory.
 pub fn declare(buffer: &Buffer) -> [Stmt; 2] {
-    let count = int(buffer.shape.iter().filter_map(Expr::as_int).product::<i128>().max(1));
+    let count = build::product(&buffer.shape).as_int();
+    let extents = count.map_or_else(|| buffer.shape.clone(), |count| vec![int(count.max(1))]);
     let (var, dtype) = (buffer.data.clone(), buffer.dtype.stored());
-    let node = Allocate { var, dtype, extents: vec![count], condition: Expr::bool(true), annotations: Attrs::new() };
+    let node = Allocate { var, dtype, extents, condition: Expr::bool(true), annotations: Attrs::new() };
     [StmtKind::Allocate(node), StmtKind::DeclBuffer(buffer.clone())].map(|kind| Stmt::new(kind, buffer.span))
 }
 
 pub fn nest(stage: &Stage, hardware: Hardware) -> Body {
     let nest = Nest { stage, span: stage.buffer.span };
-    match (stage.axes.extents.iter().product(), hardware) {
-        (0, _) => Body::default(),
-        (count, Hardware::Gpu { threads }) => nest.threads(count, threads),
-        (count, Hardware::Cpu(unit)) => nest.loops(count, unit),
+    match hardware {
+        _ if stage.axes.extents.contains(&0.into()) => Body::default(),
+        Hardware::Gpu { threads } => nest.threads(threads),
+        Hardware::Cpu(unit) => nest.loops(unit),
     }
+}
+
+/// `count / size`, rounded up. Unlike `(count + size - 1) / size`, it cannot overflow.
+fn blocks_of(count: &Expr, size: i128) -> Expr {
+    if size == 1 { count.clone() } else { values::quotient(&(count.clone() - 1), size) + 1 }
 }
 
 /// Neighbouring positions along one axis of a reduction.
@@ -44,19 +52,40 @@ struct Run {
     count: Expr,
     /// The most that `count` can be.
     most: i128,
+    /// Whether `count` depends on an open size, and so is usually far less than `most`.
+    is_open: bool,
 }
 
 impl Run {
-    fn whole(name: &str, extent: i128) -> Run {
-        Run { name: name.into(), first: int(0), count: int(extent), most: extent }
+    fn whole(name: &str, extent: &Size) -> Run {
+        let most = extent.known().unwrap_or_else(|| extent.most().clamp(1, Tensor::MAX_BYTES as i128));
+        Run { name: name.into(), first: int(0), count: extent.expr(), most, is_open: extent.is_open() }
     }
 
-    /// One of the blocks of `size` that it is cut into. The last may be short.
+    /// The numbers of the blocks of `size` that it is cut into.
+    fn blocks(&self, size: i128) -> Run {
+        let blocks = Run::whole(&format!("{}_block", self.name), &Size::from(self.most).ceil_div(size));
+        if self.is_open { Run { count: blocks_of(&self.count, size), is_open: true, ..blocks } } else { blocks }
+    }
+
+    /// One of those blocks. The last may be short.
     fn block(&self, number: &Expr, size: i128) -> Run {
         let skipped = number.clone() * size;
-        let is_even = self.count.as_int().is_some_and(|count| count % size == 0);
+        let is_even = self.count.as_int().map_or(self.is_open && size == 1, |count| count % size == 0);
         let count = if is_even { int(size) } else { values::clamp(&(self.count.clone() - skipped.clone()), 0, size) };
-        Run { name: self.name.clone(), first: self.first.clone() + skipped, count, most: size }
+        let (first, is_open) = (self.first.clone() + skipped, self.is_open && !is_even);
+        Run { name: self.name.clone(), first, count, most: size, is_open }
+    }
+}
+
+/// How to cut a sum over `runs` into blocks, if it may have more than [`MAX_TERMS`] terms.
+fn blocks_of_sum(runs: &[Run]) -> Option<Blocking> {
+    // Any open run may be long, so a second one is summed on its own for each position of the runs before it.
+    let second_open = (0..runs.len()).filter(|&axis| runs[axis].is_open).nth(1);
+    let extents: Vec<i128> = runs[..second_open.unwrap_or(runs.len())].iter().map(|run| run.most).collect();
+    match values::product_of(extents.iter().copied()) {
+        length if length > MAX_TERMS => Some(Blocking::of(&extents, MAX_TERMS.pow((length - 1).ilog(MAX_TERMS)))),
+        _ => second_open.map(|axis| Blocking { axis: axis - 1, size: 1 }),
     }
 }
 
@@ -76,11 +105,7 @@ struct Nest<'n> {
 }
 
 impl Nest<'_> {
-    fn repeat(&self, name: &str, extent: i128, kind: ForKind, body: impl FnOnce(Expr) -> Body) -> Body {
-        self.repeat_times(name, int(extent), kind, body)
-    }
-
-    fn repeat_times(&self, name: &str, extent: Expr, kind: ForKind, body: impl FnOnce(Expr) -> Body) -> Body {
+    fn repeat(&self, name: &str, extent: Expr, kind: ForKind, body: impl FnOnce(Expr) -> Body) -> Body {
         if extent.as_int() == Some(1) && !matches!(kind, ForKind::Thread(_)) {
             return body(int(0));
         }
@@ -89,30 +114,30 @@ impl Nest<'_> {
         Stmt::new(StmtKind::For(For { var, range, kind, annotations: Attrs::new(), body }), self.span).into()
     }
 
-    /// Loops in one another. `body` is given `outer` and then their variables.
-    fn grid(&self, loops: &[(String, i128, ForKind)], outer: &[Expr], body: &dyn Fn(&[Expr]) -> Body) -> Body {
+    /// Nests the loops, the first outermost. `body` is given `outer` and then their variables.
+    fn grid(&self, loops: &[(String, Expr, ForKind)], outer: &[Expr], body: &dyn Fn(&[Expr]) -> Body) -> Body {
         let Some(((name, extent, kind), inner)) = loops.split_first() else { return body(outer) };
-        self.repeat(name, *extent, kind.clone(), |index| self.grid(inner, &[outer, &[index]].concat(), body))
+        self.repeat(name, extent.clone(), kind.clone(), |index| self.grid(inner, &[outer, &[index]].concat(), body))
     }
 
     /// Serial loops over `runs`. `body` is given `outer` and then a position along each.
     fn walk(&self, runs: &[Run], outer: &[Expr], body: &dyn Fn(&[Expr]) -> Body) -> Body {
         let Some((run, inner)) = runs.split_first() else { return body(outer) };
-        self.repeat_times(&run.name, run.count.clone(), ForKind::Serial, |index| {
+        self.repeat(&run.name, run.count.clone(), ForKind::Serial, |index| {
             self.walk(inner, &[outer, &[run.first.clone() + index]].concat(), body)
         })
     }
 
     /// A statement for each element of a tile. `stmt` is given its indices, and its position in a buffer of totals.
     fn each(&self, tile: &Tile, stmt: &dyn Fn(&[Expr], &Expr) -> Stmt) -> Body {
-        let sizes: Vec<i128> = tile.sides.iter().map(|side| side.1).collect();
+        let sizes: Vec<Expr> = tile.sides.iter().map(|side| int(side.1)).collect();
         let loops: Vec<_> =
-            tile.sides.iter().map(|(axis, size, kind)| (format!("j{axis}"), *size, kind.clone())).collect();
+            tile.sides.iter().map(|(axis, size, kind)| (format!("j{axis}"), int(*size), kind.clone())).collect();
         self.grid(&loops, &[], &|offsets| {
             let mut at = tile.first.clone();
             tile.sides.iter().zip(offsets).for_each(|(side, offset)| at[side.0] = at[side.0].clone() + offset.clone());
             if let Some(axis) = tile.wraps {
-                let (position, size) = (at[axis].clone(), self.stage.axes.extents[axis]);
+                let (position, size) = (at[axis].clone(), &self.stage.axes.extents[axis]);
                 (at[axis - 1], at[axis]) = (values::quotient(&position, size), values::remainder(&position, size));
             }
             stmt(&at, &values::flatten(offsets, &sizes)).into()
@@ -154,13 +179,9 @@ impl Nest<'_> {
         let totals = emit::buffer("total", dtype.stored(), int(size), "local", self.span);
         let start =
             self.each(tile, &|at, slot| self.set_total(&totals, slot, self.known(at, slot, None).expr(&fold.start)));
-        let extents: Vec<i128> = runs.iter().map(|run| run.most).collect();
-        let length: i128 = extents.iter().product();
         let rounds = dtype.is_float() && matches!(fold.merge, Some(Merge { op: BinOp::Add, .. }));
-        let steps = if rounds && length > MAX_TERMS {
-            let Blocking { axis, size } = Blocking::of(&extents, MAX_TERMS.pow((length - 1).ilog(MAX_TERMS)));
-            let blocks = Run::whole(&format!("{}_block", runs[axis].name), (extents[axis] + size - 1) / size);
-            self.walk(&[&runs[..axis], &[blocks]].concat(), &[], &|outer| {
+        let steps = if let Some(Blocking { axis, size }) = blocks_of_sum(runs).filter(|_| rounds) {
+            self.walk(&[&runs[..axis], &[runs[axis].blocks(size)]].concat(), &[], &|outer| {
                 let inner = [&[runs[axis].block(&outer[axis], size)], &runs[axis + 1..]].concat();
                 let (parts, mut stmts) =
                     self.accumulate(tile, fold, &inner, &|parts, at| step(parts, &[&outer[..axis], at].concat()));
@@ -190,7 +211,7 @@ impl Nest<'_> {
     fn tile(&self, tile: &Tile) -> Body {
         let Some(fold) = &self.stage.fold else { return self.finish(tile, None) };
         let axes = fold.over.vars.iter().zip(&fold.over.extents);
-        let runs: Vec<Run> = axes.map(|(var, &extent)| Run::whole(&var.name, extent)).collect();
+        let runs: Vec<Run> = axes.map(|(var, extent)| Run::whole(&var.name, extent)).collect();
         let (totals, stmts) = self.accumulate(tile, fold, &runs, &|totals, at| self.step(tile, fold, totals, at));
         stmts.into_iter().chain(self.finish(tile, Some((fold, &totals))).iter().cloned()).collect()
     }

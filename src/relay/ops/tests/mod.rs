@@ -22,7 +22,7 @@ fn attr_value(json: &Value) -> AttrValue {
 }
 
 /// Reads `name key=value key=value`.
-fn bind(call: &str) -> Result<(Op, Attrs), AttrError> {
+pub fn bind(call: &str) -> Result<(Op, Attrs), AttrError> {
     let mut words = call.split(' ');
     let op = Op::named(words.next().unwrap()).unwrap();
     let value =

@@ -151,7 +151,8 @@ fn blocked(graph: &Graph, id: Id, unit: VectorUnit) -> Option<Wanted> {
     let size = |id: Id, layout: &str, name: char| {
         let tensor = graph[id].ty.as_tensor().filter(|tensor| tensor.dtype == DType::FLOAT32)?;
         let layout = Layout::parse(layout).filter(|layout| !has_blocks(layout))?;
-        Some(tensor.sizes().filter(|sizes| !sizes.contains(&0))?[layout.position(name)?])
+        let is_empty = tensor.shape.iter().any(|dim| dim.known() == Some(0));
+        tensor.shape[layout.position(name)?].known().filter(|_| !is_empty).map(|size| size as usize)
     };
     let (inputs, outputs) =
         (size(call.args[0], call.attrs.str("data_layout"), 'C')?, size(id, call.out_layout(), 'C')?);

@@ -99,7 +99,7 @@ impl Engine<'_, '_> {
     /// For the operators whose first argument decides the layout.
     fn on_first(&mut self, call: &Applied, moved: &Transform) -> Option<Id> {
         let types: Vec<Type> = call.args.iter().map(|&arg| self.build.graph[arg].ty.clone()).collect();
-        let (typed, rank) = (Call { op: call.op, args: &types, attrs: &call.attrs }, moved.to.axes.len());
+        let (typed, rank) = (Call::new(call.op, &types, &call.attrs), moved.to.axes.len());
         let (mut args, mut dropped) = (call.args.clone(), Vec::new());
         args[0] = moved.value;
         let changes = match (call.op.kind(), call.name()) {
