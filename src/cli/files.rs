@@ -72,13 +72,13 @@ fn content_of(path: &Path, most: u64, may_do: fn(&[u8]) -> bool) -> Result<Conte
 
 pub fn read(path: &Path, sources: &mut Sources) -> Result<Input, Failure> {
     let name = if is_stdin(path) { "<stdin>".to_owned() } else { path.display().to_string() };
-    let may_be_text = |head: &[u8]| Encoding::of(head) != Encoding::Utf8 || !head.contains(&0);
+    let may_be_text = |head: &[u8]| Encoding::of(head) != Encoding::UTF_8 || !head.contains(&0);
     let (bytes, is_binary) = match content_of(path, SourceFile::MAX_BYTES as u64, may_be_text)? {
         Content::Whole(bytes) => (bytes, false),
         Content::Refused(head) => (head.into_iter().take_while(|&byte| byte != 0).collect(), true),
         Content::TooLarge => {
             let file = sources.add(name, "");
-            return Ok(Input { refusal: Some(Diagnostic::file_too_large(&file)), file, encoding: Encoding::Utf8 });
+            return Ok(Input { refusal: Some(Diagnostic::file_too_large(&file)), file, encoding: Encoding::UTF_8 });
         }
     };
     let encoding = Encoding::of(&bytes);

@@ -160,7 +160,7 @@ fn run_test(path: &Path, bless: bool, color: bool) -> Result<Ending, Failure> {
             ""
         };
         let output = mark.to_owned() + &output.replace('\n', stored.as_ref().unwrap_or(&input).file.newline());
-        files::replace(&expected_path, &stored.map_or(Encoding::Utf8, |stored| stored.encoding).encode(&output))?;
+        files::replace(&expected_path, &stored.map_or(Encoding::UTF_8, |stored| stored.encoding).encode(&output))?;
         return Ok(Ending::Blessed);
     }
     let mut warnings = std::mem::take(&mut capture.warnings);

@@ -1,92 +1,123 @@
 //! NumPy's file of one array: a Python dictionary that describes it, then its elements.
+//!
+//! `npyz` reads and writes the dictionary. The elements are copied in bulk, straight into the tensor's memory.
 
 use super::{printable, too_many_dimensions};
 use crate::base::dtype::Class;
-use crate::base::ndarray::{self, Cursor, Entry, Error, MAX_RANK};
+use crate::base::ndarray::{self, Entry, Error, MAX_RANK};
 use crate::base::tensor::with_element;
 use crate::base::{DType, Tensor};
-use crate::runtime::view::tuple;
+use npyz::{Endianness, NpyHeader, Order, TypeChar, TypeStr, WriteOptions, WriterBuilder};
 use std::io::Read;
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
 
 /// NumPy's letter for each class of element. It has no `bfloat16`, and saves that of `ml_dtypes` as two raw bytes.
-const LETTERS: [(char, Class); 4] = [('i', Class::Int), ('u', Class::UInt), ('f', Class::Float), ('V', Class::BFloat)];
+const LETTERS: [(TypeChar, Class); 4] = [
+    (TypeChar::Int, Class::Int),
+    (TypeChar::Uint, Class::UInt),
+    (TypeChar::Float, Class::Float),
+    (TypeChar::RawData, Class::BFloat),
+];
 
-/// All that the first version of the format allows. Only an array of records needs more.
-const MAX_HEADER: u64 = u16::MAX as u64;
+/// The longest dictionary that the first version of the format allows. Only an array of records needs more.
+const MAX_HEADER: usize = u16::MAX as usize;
+
+const NO_RECORDS: &str = "arrays of records are not supported";
 
 /// Reads the `size` bytes of `file`.
 pub fn read(mut file: impl Read, size: u64) -> Result<Entry, Error> {
-    let mut head = Vec::new();
-    file.by_ref().take(size.min(MAX_HEADER + 12)).read_to_end(&mut head).map_err(ndarray::damaged)?;
-    let mut input = Cursor(head.strip_prefix(MAGIC).ok_or("the data is not a NumPy array")?);
-    let length = match input.array()? {
-        [1, _] => u16::from_le_bytes(input.array()?).into(),
-        [2 | 3, _] => u32::from_le_bytes(input.array()?).into(),
-        [major, minor] => return Err(format!("version {major}.{minor} of the .npy format is not supported").into()),
-    };
-    if length > MAX_HEADER {
-        return Err(Error::limit(format!("the array's header claims {length} bytes, and the most is {MAX_HEADER}")));
-    }
-    let header = String::from_utf8_lossy(input.take(length)?);
-    let missing = |what| format!("the array's header has no valid `{what}`");
-    let (dtype, big_endian) = match dtype(value(&header, "descr").ok_or_else(|| missing("descr"))?) {
+    let (mut header, start) = read_header(&mut file.by_ref().take(size))?;
+    let described = screen(&mut header[start..])?.and_then(|()| {
+        let header = NpyHeader::from_reader(&*header).map_err(|error| {
+            format!(
+                "the array's header is not supported ({})",
+                printable(error.to_string().lines().next().unwrap_or(""))
+            )
+        })?;
+        let npyz::DType::Plain(element) = header.dtype() else { return Err(NO_RECORDS.to_owned()) };
+        Ok((dtype(&element)?, element.endianness(), header))
+    });
+    let left = size - header.len() as u64;
+    let (dtype, endianness, header) = match described {
         Ok(known) => known,
         Err(why) => return Ok(Err(why)),
     };
-    let mut shape = value(&header, "shape").and_then(shape).ok_or_else(|| missing("shape"))?;
+    let mut shape: Vec<usize> = header.shape().iter().map(|&size| size.try_into().unwrap_or(usize::MAX)).collect();
     if shape.len() > MAX_RANK {
         return Err(too_many_dimensions().into());
     }
-    let order = value(&header, "fortran_order").filter(|text| text.starts_with("True") || text.starts_with("False"));
-    let column_major = order.ok_or_else(|| missing("fortran_order"))?.starts_with("True");
-    if column_major {
+    let is_column_major = header.order() == Order::Fortran;
+    if is_column_major {
         shape.reverse();
     }
-    let left = size - (head.len() - input.0.len()) as u64;
-    let mut tensor = ndarray::tensor(dtype, shape, left, input.0.chain(file))?;
-    if big_endian {
+    let mut tensor = ndarray::tensor(dtype, shape, left, file)?;
+    if endianness == Endianness::Big {
         tensor.elements_mut::<u8>().chunks_exact_mut(dtype.bytes() as usize).for_each(<[u8]>::reverse);
     }
-    Ok(Ok(if column_major { transposed(&tensor).map_err(Error::limit)? } else { tensor }))
+    Ok(Ok(if is_column_major { transposed(&tensor).map_err(Error::limit)? } else { tensor }))
 }
 
-/// The rest of the header, from a key's value on.
-fn value<'a>(header: &'a str, key: &str) -> Option<&'a str> {
-    let (_, rest) = ['\'', '"'].iter().find_map(|quote| header.split_once(&format!("{quote}{key}{quote}")))?;
-    Some(rest.trim_start().strip_prefix(':')?.trim_start())
-}
-
-fn shape(text: &str) -> Option<Vec<usize>> {
-    let (sizes, _) = text.strip_prefix('(')?.split_once(')')?;
-    // Python 2 wrote an `L` after a long integer.
-    let sizes = sizes.trim().split_terminator(',').map(|size| size.trim().trim_end_matches('L').parse().ok());
-    sizes.take(MAX_RANK + 1).collect()
-}
-
-/// The element type, and whether it is big-endian.
-fn dtype(text: &str) -> Result<(DType, bool), String> {
-    let Some((descr, _)) = text.strip_prefix(['\'', '"']).and_then(|text| text.split_once(['\'', '"'])) else {
-        return Err("arrays of records are not supported".to_owned());
+/// The bytes that come before the elements, and where the dictionary starts in them. `npyz` would allocate whatever
+/// length the file claims, so that is tested here.
+fn read_header(file: &mut impl Read) -> Result<(Vec<u8>, usize), Error> {
+    let mut header = Vec::new();
+    let mut extend = |header: &mut Vec<u8>, count: usize| {
+        let start = header.len();
+        header.resize(start + count, 0);
+        file.read_exact(&mut header[start..]).map_err(ndarray::damaged)
     };
-    let code = descr.strip_prefix(['<', '>', '|', '=']).unwrap_or(descr);
-    let number = |&(letter, class): &(char, Class)| match code.strip_prefix(letter)?.parse::<u8>().ok()? {
-        1 if class == Class::Float => None,
-        1 | 4 | 8 if class == Class::BFloat => None,
-        bytes @ (1 | 2 | 4 | 8) => Some(DType::scalar(class, bytes * 8)),
-        _ => None,
-    };
-    let dtype = if matches!(code, "b1" | "?") { Some(DType::BOOL) } else { LETTERS.iter().find_map(number) };
-    let what = match (dtype, code.chars().next()) {
-        (Some(dtype), _) => return Ok((dtype, descr.starts_with('>'))),
-        (_, Some('O')) => "pickled Python objects",
-        (_, Some('c')) => "complex numbers",
-        (_, Some('S' | 'U')) => "strings",
-        (_, Some('M' | 'm')) => "dates or times",
+    extend(&mut header, MAGIC.len() + 2)?;
+    let version = header.strip_prefix(MAGIC).ok_or("the data is not a NumPy array")?[0];
+    extend(&mut header, if version == 1 { 2 } else { 4 })?;
+    let start = header.len();
+    let length = header[MAGIC.len() + 2..].iter().rfold(0, |length, &byte| length << 8 | usize::from(byte));
+    if length > MAX_HEADER {
+        return Err(Error::limit(format!("the array's header claims {length} bytes, and the most is {MAX_HEADER}")));
+    }
+    extend(&mut header, length)?;
+    Ok((header, start))
+}
+
+/// Keeps from `npyz` what it cannot take: nested brackets, on which its parser needs exponential time, and sizes whose
+/// product overflows. As in an [`Entry`], the inner error is about this array alone.
+fn screen(dictionary: &mut [u8]) -> Result<Result<(), String>, Error> {
+    // Without records, only the dictionary, the shape and a unit of time open a bracket.
+    if dictionary.iter().filter(|byte| b"{([".contains(byte)).count() > 3 {
+        return Ok(Err(NO_RECORDS.to_owned()));
+    }
+    let mut count = 1u64;
+    for word in dictionary.split_mut(|byte| !byte.is_ascii_alphanumeric() && !b"_+-".contains(byte)) {
+        if word.first().is_none_or(u8::is_ascii_alphabetic) {
+            continue;
+        }
+        // Python 2 wrote an `L` after a long integer.
+        if let [.., last @ b'L'] = word {
+            *last = b' ';
+        }
+        let digits = str::from_utf8(word).ok().map(str::trim_end).filter(|digits| !digits.contains('+'));
+        let size: u64 =
+            digits.and_then(|digits| digits.parse().ok()).ok_or("the array's header has no valid `shape`")?;
+        count =
+            count.checked_mul(size.max(1)).ok_or_else(|| Error::limit("the array is larger than 1 GiB".to_owned()))?;
+    }
+    Ok(Ok(()))
+}
+
+fn dtype(element: &TypeStr) -> Result<DType, String> {
+    let class = LETTERS.iter().find(|(letter, _)| *letter == element.type_char()).map(|&(_, class)| class);
+    let what = match (element.type_char(), class, element.size_field()) {
+        (TypeChar::Bool, ..) => return Ok(DType::BOOL),
+        (_, Some(class), bytes @ (1 | 2 | 4 | 8)) if class != Class::BFloat || bytes == 2 => {
+            return Ok(DType::scalar(class, bytes as u8 * 8));
+        }
+        (TypeChar::Object, ..) => "pickled Python objects",
+        (TypeChar::Complex, ..) => "complex numbers",
+        (TypeChar::ByteStr | TypeChar::UnicodeStr, ..) => "strings",
+        (TypeChar::DateTime | TypeChar::TimeDelta, ..) => "dates or times",
         _ => "this type",
     };
-    Err(format!("arrays of {what} (`{}`) are not supported", printable(descr)))
+    Err(format!("arrays of {what} (`{element}`) are not supported"))
 }
 
 /// The tensor with its dimensions in reverse order.
@@ -122,13 +153,10 @@ fn transposed(tensor: &Tensor) -> Result<Tensor, String> {
 pub fn header(tensor: &Tensor) -> Vec<u8> {
     let dtype = tensor.dtype();
     let (letter, _) = LETTERS.iter().find(|(_, class)| *class == dtype.class).expect("a tensor holds no other class");
-    let letter = if dtype == DType::BOOL { 'b' } else { *letter };
-    let (bytes, shape) = (dtype.bytes(), tuple(tensor.shape()));
-    let order = if bytes == 1 { '|' } else { '<' };
-    let dict = format!("{{'descr': '{order}{letter}{bytes}', 'fortran_order': False, 'shape': {shape}, }}");
-    // Spaces and a newline bring the elements to a multiple of 64 bytes.
-    let before = MAGIC.len() + 4;
-    let width = (before + dict.len() + 1).next_multiple_of(64) - before - 1;
-    let text = format!("{dict:width$}\n");
-    [MAGIC, &[1, 0], &(text.len() as u16).to_le_bytes(), text.as_bytes()].concat()
+    let letter = if dtype == DType::BOOL { TypeChar::Bool } else { *letter };
+    let order = if dtype.bytes() == 1 { Endianness::Irrelevant } else { Endianness::Little };
+    let element = format!("{order}{letter}{}", dtype.bytes()).parse().expect("NumPy has each type of tensor");
+    let shape: Vec<u64> = tensor.shape().iter().map(|&size| size as u64).collect();
+    let options = WriteOptions::new_header_only().dtype(npyz::DType::Plain(element)).shape(&shape);
+    options.writer(Vec::new()).write_header_only().expect("writing to memory cannot fail")
 }

@@ -3,6 +3,7 @@
 use super::{about, npy, printable};
 use crate::base::Tensor;
 use crate::base::ndarray::{Entry, Error, damaged};
+use rayon::prelude::*;
 use std::io::{Cursor, Read, Write};
 use zip::result::ZipError;
 use zip::write::SimpleFileOptions;
@@ -10,6 +11,9 @@ use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 /// The most that an archive may unpack to.
 const MAX_BYTES: u64 = 2 << 30;
+
+/// An archive that unpacks to less than this is read by one thread, since starting others would take longer.
+const MIN_PARALLEL_BYTES: u64 = 4 << 20;
 
 fn unreadable(error: ZipError) -> String {
     let cause = printable(&error.to_string());
@@ -34,25 +38,31 @@ pub fn read(bytes: &[u8]) -> Result<Vec<(String, Entry)>, Error> {
     if packed > bytes.len() as u64 {
         return Err("the .npz archive claims to hold more bytes than it has".into());
     }
-    let mut tensors = Vec::new();
-    for index in 0..archive.len() {
-        let mut member = archive.by_index(index).map_err(unreadable)?;
-        if member.is_dir() {
-            continue;
-        }
-        let (file, size) = (member.name().map_err(unreadable)?.into_owned(), member.size());
-        let name = file.strip_suffix(".npy").unwrap_or(&file);
-        if name.ends_with(".pkl") {
-            return Err("the archive holds pickled Python objects, which irc does not read".into());
-        }
-        let tensor = npy::read(&mut member, size).map_err(|problem| about(name, problem))?;
-        // Reading past the end is also what has the checksum compared.
-        if tensor.is_ok() && member.read(&mut [0]).map_err(|error| about(name, damaged(error)))? > 0 {
-            return Err(about(name, "the data does not have the size that the archive claims"));
-        }
-        tensors.push((name.to_owned(), tensor));
+    let (count, read_one) = (archive.len(), |index| read_member(&mut archive.clone(), index));
+    let members: Vec<_> = match unpacked < MIN_PARALLEL_BYTES {
+        true => return (0..count).filter_map(|index| read_one(index).transpose()).collect(),
+        false => (0..count).into_par_iter().map(read_one).collect(),
+    };
+    members.into_iter().filter_map(Result::transpose).collect()
+}
+
+/// The name and the array of one member of the archive, unless that is a folder.
+fn read_member(archive: &mut ZipArchive<Cursor<&[u8]>>, index: usize) -> Result<Option<(String, Entry)>, Error> {
+    let mut member = archive.by_index(index).map_err(unreadable)?;
+    if member.is_dir() {
+        return Ok(None);
     }
-    Ok(tensors)
+    let (file, size) = (member.name().map_err(unreadable)?.into_owned(), member.size());
+    let name = file.strip_suffix(".npy").unwrap_or(&file);
+    if name.ends_with(".pkl") {
+        return Err("the archive holds pickled Python objects, which irc does not read".into());
+    }
+    let tensor = npy::read(&mut member, size).map_err(|problem| about(name, problem))?;
+    // Reading past the end is also what has the checksum compared.
+    if tensor.is_ok() && member.read(&mut [0]).map_err(|error| about(name, damaged(error)))? > 0 {
+        return Err(about(name, "the data does not have the size that the archive claims"));
+    }
+    Ok(Some((name.to_owned(), tensor)))
 }
 
 pub fn write(tensors: &[(String, Tensor)]) -> Result<Vec<u8>, String> {

@@ -52,6 +52,12 @@ fn archives_hold_any_number_of_distinct_names() {
 }
 
 #[test]
+fn an_archive_that_is_read_in_parallel_keeps_its_order() {
+    let tensors: Vec<_> = (0..20).rev().map(|number| named(&format!("w{number}"), "int64", &[1 << 15])).collect();
+    assert!(read(&write(Format::Npz, &tensors).unwrap()) == Ok((Format::Npz, tensors)));
+}
+
+#[test]
 fn every_truncation_is_an_error_and_no_damage_panics() {
     let tensors = [named("x", "int16", &[2, 3])];
     let files = FORMATS.map(|format| write(format, &tensors).unwrap());
@@ -82,9 +88,13 @@ fn an_error_names_its_cause() {
     let cases = [
         ("'|O'", "(1,)", "pickled"),
         ("'<c8'", "(1,)", "complex"),
-        ("'<f1'", "(4,)", "`<f1`"),
+        ("'<f1'", "(4,)", "'<f1'"),
         ("[('a', '<i4')]", "(1,)", "records"),
+        ("'<M8[ns]'", "(1,)", "dates"),
+        (&"[{(".repeat(9000), "(1,)", "records"),
         ("'<i4'", "(-1,)", "`shape`"),
+        ("'<i4'", "(0xffffffffff, 0xffffffffff)", "`shape`"),
+        ("'<i4'", "(0, 4294967296, 4294967296)", "larger than"),
         ("'<i4'", "(1000000,)", "cut short"),
         ("'<i2'", "(1,)", "more data"),
         ("'<i4'", "(4294967295, 4294967295)", "larger than"),

@@ -1,6 +1,6 @@
 //! Statements.
 
-use super::{Access, Attrs, BinOp, Body, Buffer, Expr, Name, Range, Region, Value, Var};
+use super::{Access, Attrs, Body, Buffer, Expr, Name, Range, Region, Value, Var};
 use crate::base::{DType, Span, with_stack};
 use std::sync::Arc;
 
