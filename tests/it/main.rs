@@ -43,5 +43,7 @@ mod report;
 mod saved;
 mod snapshots;
 mod support;
+#[cfg(feature = "llvm")]
+mod tvm_ffi;
 mod verdicts;
 mod weights;

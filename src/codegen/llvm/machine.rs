@@ -1,6 +1,7 @@
 //! Chooses the CPU, optimises a module for it, and writes the result.
 
 use super::emitter::{Emitter, Frame};
+use super::tvm_ffi::EntryPoints;
 use super::{Error, Outcome, header, start};
 use crate::base::Target;
 use crate::tir::arith::Analyzer;
@@ -129,14 +130,17 @@ pub fn build(source: &ir::Module, target: &Target, format: Format, has_checks: b
     let emitter = generate(&context, &module, source, &machine, (true, has_checks))?;
     let libraries =
         ["-lm"].into_iter().chain(module.get_function("irc_parallel").map(|_| "-lgomp")).collect::<Vec<_>>();
-    let header = header::write(&source.functions, &emitter.interfaces, &emitter.faults, &libraries);
+    let entry_points = EntryPoints::of(&source.functions, &emitter.interfaces);
+    let header =
+        header::write(&source.functions, &emitter.interfaces, &emitter.faults, &libraries) + &entry_points.remark();
 
-    let support = concat!(include_str!("support.ll"), "\0");
-    let support =
-        context.create_module_from_ir(MemoryBuffer::create_from_memory_range_copy(support.as_bytes(), "support"))?;
-    support.set_triple(&machine.get_triple());
-    support.set_data_layout(&machine.get_target_data().get_data_layout());
-    module.link_in_module(support)?;
+    for assembly in [include_str!("support.ll").to_owned()].into_iter().chain(entry_points.assembly(&emitter.faults)) {
+        let text = MemoryBuffer::create_from_memory_range_copy((assembly + "\0").as_bytes(), "support");
+        let support = context.create_module_from_ir(text)?;
+        support.set_triple(&machine.get_triple());
+        support.set_data_layout(&machine.get_target_data().get_data_layout());
+        module.link_in_module(support)?;
+    }
     optimize(&emitter, &machine)?;
     let written = |kind: FileType| Ok::<_, Error>(machine.write_to_memory_buffer(&module, kind)?.as_slice().to_vec());
     let mut bytes = match format {

@@ -22,6 +22,7 @@ mod overlap;
 
 mod start;
 mod stmt;
+mod tvm_ffi;
 
 pub use arguments::{Call, Words};
 pub use header::HEADER_START;
