@@ -1,4 +1,4 @@
-use crate::support::{assert_has, irc};
+use crate::support::{Folder, assert_has, irc};
 
 /// The Relay passes that run, each with its reason.
 fn listed(args: &[&str]) -> Vec<(String, String)> {
@@ -61,4 +61,24 @@ fn a_relay_request_that_cannot_be_met_is_refused_with_the_reason() {
         assert_eq!(ran.status, 2);
         assert_has(&ran.err, reason);
     }
+}
+
+#[test]
+fn an_open_batch_keeps_its_blocked_layout() {
+    let calls = |batch: &str| {
+        let source = format!(
+            "#[version = \"0.0.5\"]
+def @main(%x: Tensor[({batch}, 16, 8, 8), float32], %w: Tensor[(16, 16, 3, 3), float32], %b: Tensor[(16), float32]) {{
+  %0 = nn.relu(nn.bias_add(nn.conv2d(%x, %w, padding=[1, 1]), %b));
+  %1 = strided_slice(add(%0, nn.conv2d(%0, %w, padding=[1, 1])), begin=[0, 0, 1], end=[99, 16, 7]);
+  nn.conv2d(nn.max_pool2d(%1, pool_size=[2, 2]), %w)
+}}"
+        );
+        let folder = Folder::with(&[("main.relay", &source)]);
+        let ran = folder.irc(&["run-pass", "main.relay", "--pass", "AlterOpLayout"]);
+        assert_eq!((ran.status, &*ran.err), (0, ""));
+        ["nn.contrib_conv2d_NCHWc(", "layout_transform("].map(|name| ran.out.matches(name).count())
+    };
+    assert_eq!(calls("1")[0], 3);
+    assert_eq!([calls("?"), calls("n")], [calls("1"); 2]);
 }

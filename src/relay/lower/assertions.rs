@@ -81,9 +81,32 @@ impl Assertions {
         }
     }
 
+    /// Whether `limit` follows from the assertions so far. It looks through `depth` remainders and quotients at most.
+    fn implies(&self, limit: &ProductLimit, depth: u32) -> bool {
+        /// A factor with a bound up to this is replaced by its bound.
+        const SMALL: i128 = 1 << 16;
+        let with_simpler = |(at, factor): (usize, &Size)| {
+            let holds = |simpler: Size, most: i128| {
+                let factors = super::values::with(&limit.factors, at, simpler);
+                ProductLimit::new(&factors, most).is_some_and(|limit| self.implies(&limit, depth - 1))
+            };
+            match factor.as_quotient() {
+                _ if factor.most() <= SMALL => holds(factor.most().into(), limit.most),
+                // The quotient counts as 1, or else is at most the exact one.
+                Some((whole, divisor)) => {
+                    holds(1.into(), limit.most) && holds(whole, limit.most.saturating_mul(divisor))
+                }
+                None => false,
+            }
+        };
+        limit.factors.is_empty()
+            || self.limits.iter().any(|known| known.implies(limit))
+            || depth > 0 && limit.factors.iter().enumerate().take(8).any(with_simpler)
+    }
+
     /// Asserts `limit` for the sizes that meet the condition `when`.
     pub fn add_limit(&mut self, when: &Condition, limit: ProductLimit, message: String, span: Span) {
-        if limit.factors.is_empty() || self.limits.iter().any(|known| known.implies(&limit)) {
+        if self.implies(&limit, 2) {
             return;
         }
         self.add(build::binary(BinOp::Or, (!when.clone()).expr(), limit.condition()), message, span);

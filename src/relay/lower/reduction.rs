@@ -95,10 +95,15 @@ impl Reduction<'_> {
         if count == 0 || self.op == BinOp::Mul && dtype.is_float() {
             return self.whole(stages, false);
         }
-        // A part whose sizes are open is not cut again, and one with few results needs no version for short rows.
+        // Each version of a kernel adds to the time that it takes to compile. So a part whose sizes are open is not cut
+        // again, nor is a reduction with both its count and its length open, and a part has no version for short rows.
         let is_cut = |stages: &mut Stages, count_below: i128, least_length: i128| {
             let condition = count.at_most(count_below - 1) & length.at_least(least_length);
-            if is_part { condition.known() == Some(true) } else { stages.version.is_for(Case::FewLongSums, condition) }
+            if is_part || count.is_open() && length.is_open() {
+                condition.known() == Some(true)
+            } else {
+                stages.version.is_for(Case::FewLongSums, condition)
+            }
         };
         let is_long = |stages: &mut Stages, condition: Condition| match is_part && !count.is_open() {
             true => condition.may_hold(),

@@ -14,6 +14,7 @@ use crate::tir::visit::any_part;
 use rustc_hash::FxHashMap;
 
 /// One loop nest, which fills a buffer.
+#[derive(Clone)]
 pub struct Stage {
     pub buffer: Buffer,
     pub axes: Axes,
@@ -24,6 +25,7 @@ pub struct Stage {
 }
 
 /// For each element, `total` is first `start`, and then `step` at each position of `over`.
+#[derive(Clone)]
 pub struct Fold {
     pub total: Var,
     pub over: Axes,
@@ -242,12 +244,17 @@ impl Producer {
     }
 
     fn reads(&self) -> Vec<Buffer> {
-        let stage = match self {
-            Producer::Stage(stage) => stage,
-            Producer::Verbatim(verbatim) => return verbatim.reads.clone(),
-        };
+        match self {
+            Producer::Stage(stage) => stage.reads(),
+            Producer::Verbatim(verbatim) => verbatim.reads.clone(),
+        }
+    }
+}
+
+impl Stage {
+    pub fn reads(&self) -> Vec<Buffer> {
         let mut found = indexmap::IndexSet::new();
-        for expr in stage.fold.iter().flat_map(|fold| [&fold.start, &fold.step]).chain([&stage.value]) {
+        for expr in self.fold.iter().flat_map(|fold| [&fold.start, &fold.step]).chain([&self.value]) {
             any_part(expr, |part| {
                 if let ExprKind::Load(access) = &part.kind {
                     found.insert(access.buffer.clone());
@@ -257,9 +264,8 @@ impl Producer {
         }
         found.into_iter().collect()
     }
-}
 
-impl Stage {
+    /// Whether this stage reads each total of the reduction `other` at its own position, and nowhere else.
     fn can_absorb(&self, other: &Stage) -> bool {
         let own = self.axes.indices();
         let is_elsewhere = |part: &Expr| matches!(&part.kind, ExprKind::Load(access) if access.buffer == other.buffer && *access.indices != *own);

@@ -408,3 +408,41 @@ fn a_symbol_is_one_variable_and_a_result_is_an_expression_of_the_variables() {
     assert_eq!(shapes, ["n0, n0, n1, n2", "n0, n0, n1 // 2, n2 - 1"]);
     assert_eq!(kernel.result.to_string(), "Tensor[(?, ?, ?, ?), float32]");
 }
+
+#[test]
+fn a_users_kernel_fits_open_sizes_only_if_it_leaves_them_open() {
+    let dense = |rows: &str| {
+        let text = format!(
+            "@T.prim_func
+def dense(a: T.handle, b: T.handle, c: T.handle):
+    n, k = T.int32(), T.int32()
+    A, B, C = T.match_buffer(a, ({rows}, k)), T.match_buffer(b, (3, k)), T.match_buffer(c, ({rows}, 3))
+    for i, j, r in T.grid({rows}, 3, k):
+        with T.block('C'):
+            vi, vj, vr = T.axis.remap('SSR', [i, j, r])
+            with T.init():
+                C[vi, vj] = T.float32(0)
+            C[vi, vj] = C[vi, vj] + A[vi, vr] * B[vj, vr]
+"
+        );
+        let file = crate::base::Sources::default().add("dense.tir", text);
+        let (mut module, problems) = crate::tir::parse::read(&file, true);
+        assert_eq!(problems, []);
+        [Custom::new(Op::named("nn.dense").unwrap(), module.functions.remove(0)).unwrap()]
+    };
+    let (op, attrs) = bind("nn.dense").unwrap();
+    let args = arguments(op, "2,100; 3,100", &[]);
+    let (types, expected) = (opened(&args, |dim| dim < 2), tensors(&op.eval(&args, &attrs).unwrap()));
+
+    let kernel = lower_call(op, &attrs, &types, &targets()[0], &dense("n")).unwrap();
+    assert_eq!(kernel.notes, []);
+    let tried = Type::Tuple(kernel.customs[0].args.clone().into());
+    assert_eq!(tried.to_string(), "(Tensor[(6, 100), float32], Tensor[(3, 100), float32])");
+    assert!(refusal(&kernel, &arguments(op, "2,99; 3,100", &[])).unwrap().contains("`nn.dense` cannot multiply"));
+    assert_eq!(run(kernel, &args).unwrap(), expected);
+
+    let kernel = lower_call(op, &attrs, &types, &targets()[0], &dense("2")).unwrap();
+    assert!(kernel.customs.is_empty());
+    assert_eq!(kernel.notes[0].labels[0].1, "`A` is float32 [2, k], and the call has a compact float32 [?, ?]");
+    assert_eq!(run(kernel, &args).unwrap(), expected);
+}

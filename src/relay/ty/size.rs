@@ -61,6 +61,18 @@ fn select(condition: Expr, then: Expr, otherwise: Expr) -> Expr {
     Expr::new(ExprKind::Select { condition, then, otherwise }, dtype, Span::NONE)
 }
 
+/// The operands of a chain of `op`, such as the factors of a product, in order.
+fn operands(op: BinOp, chain: &Expr) -> Vec<Expr> {
+    let (mut found, mut pending) = (Vec::new(), vec![chain]);
+    while let Some(part) = pending.pop() {
+        match &part.kind {
+            ExprKind::Binary(own, a, b) if *own == op => pending.extend([b, a]),
+            _ => found.push(part.clone()),
+        }
+    }
+    found
+}
+
 /// Rewrites an `int64` size, or a condition on such sizes, to compute in `dtype`.
 ///
 /// A sum or a product may wrap around on the way, as long as its total fits. Any other operation needs its operands
@@ -214,16 +226,19 @@ impl Size {
 
     /// A constant and some open sizes, none of them a product, which multiply to this size.
     pub fn factors(&self) -> (i128, Vec<Size>) {
-        let (mut constant, mut factors, mut pending) = (self.known().unwrap_or(1), Vec::new(), Vec::new());
-        pending.extend(self.is_open().then(|| self.wide()));
-        while let Some(factor) = pending.pop() {
-            match &factor.kind {
-                ExprKind::Binary(BinOp::Mul, a, b) => pending.extend([b.clone(), a.clone()]),
-                ExprKind::Int(value) => constant = constant.saturating_mul(*value),
-                _ => factors.push(Size::Open(factor)),
-            }
-        }
-        (constant, factors)
+        let parts = match self {
+            Size::Known(size) => return (*size, Vec::new()),
+            Size::Open(expr) => operands(BinOp::Mul, expr),
+        };
+        let constant = parts.iter().filter_map(|part| part.as_int()).fold(1, i128::saturating_mul);
+        (constant, parts.into_iter().filter(|part| part.as_int().is_none()).map(Size::Open).collect())
+    }
+
+    /// The dividend and the divisor, if this is an open size that is divided by a constant.
+    pub fn as_quotient(&self) -> Option<(Size, i128)> {
+        let Size::Open(expr) = self else { return None };
+        let ExprKind::Binary(BinOp::FloorDiv, dividend, divisor) = &expr.kind else { return None };
+        Some((Size::Open(dividend.clone()), divisor.as_int()?))
     }
 
     /// Sorts the factors, so that two products of the same sizes are equal.
@@ -334,7 +349,7 @@ impl Condition {
         }
     }
 
-    /// `op` is `And` or `Or`.
+    /// Joins the two with `op`, which is `And` or `Or`. A clause that both have is written once.
     fn joined(self, op: BinOp, other: Condition) -> Condition {
         match (self, other) {
             (Condition::Known(value), other) | (other, Condition::Known(value)) => {
@@ -344,7 +359,11 @@ impl Condition {
                     other
                 }
             }
-            (Condition::Open(a), Condition::Open(b)) => Condition::of(build::binary(op, a, b)),
+            (Condition::Open(a), Condition::Open(b)) => {
+                let mut parts = operands(op, &a);
+                parts.extend(operands(op, &b).into_iter().filter(|part| !operands(op, &a).contains(part)));
+                Condition::of(parts.into_iter().fold(Expr::bool(op == BinOp::And), |a, b| build::binary(op, a, b)))
+            }
         }
     }
 }

@@ -3,6 +3,7 @@
 mod cpu;
 mod cut;
 mod gpu;
+mod loads;
 
 pub use cpu::MIN_TASKS;
 
@@ -35,7 +36,9 @@ pub fn nest(stage: &Stage, hardware: Hardware) -> Body {
     match hardware {
         _ if stage.axes.extents.contains(&0.into()) => Body::default(),
         Hardware::Gpu { threads } => nest.threads(threads),
-        Hardware::Cpu(unit) => nest.loops(unit),
+        Hardware::Cpu(unit) => {
+            Nest { stage: loads::ahead_of_choices(stage).as_ref().unwrap_or(stage), ..nest }.loops(unit)
+        }
     }
 }
 

@@ -176,12 +176,13 @@ fn slice(call: &Call, moved: &Transform) -> Option<Changes> {
     // The axis, the beginning, the end and the step.
     let mut bounds: Vec<[i64; 4]> = Vec::new();
     for slice in Slice::all(call).ok()? {
-        let ((place, block), size) = (moved.place(slice.axis)?, shape[slice.axis].known()?);
+        let ((place, block), size) = (moved.place(slice.axis)?, shape[slice.axis].known());
         let (begin, end) = if block > 1 {
-            let (first, count) = (slice.step == 1).then(|| slice.within(size.into()))?;
+            let (first, count) = slice.within(size.filter(|_| slice.step == 1)?.into());
             (exact(first as i64, block)?, exact((if by_size { count } else { first + count }) as i64, block)?)
         } else if slice.step > 0 {
-            (slice.begin.unwrap_or(0), slice.end.unwrap_or(size))
+            // An end beyond the axis stands for its size, whatever that turns out to be.
+            (slice.begin.unwrap_or(0), slice.end.or(size).unwrap_or(i32::MAX.into()))
         } else {
             (slice.begin?, slice.end?)
         };
