@@ -122,23 +122,29 @@ pub fn flatten(indices: &[Expr], shape: &[Expr]) -> Expr {
 pub fn unflatten(position: &Expr, shape: &[Expr]) -> Vec<Expr> {
     let divisor = |size: Expr| size.as_int().map_or(size, |size| int(size.max(1)));
     let part = |axis: usize| {
-        let within = build::binary(BinOp::FloorDiv, position.clone(), divisor(build::product(&shape[axis + 1..])));
+        let (inner, count) = (&shape[axis + 1..], build::product(&shape[axis + 1..]));
+        let divide = |dividend: Expr, size: &Expr| build::binary(BinOp::FloorDiv, dividend, divisor(size.clone()));
+        // Dividing by one open size at a time lets the axes share their quotients, and the simplifier undo them.
+        let within = match count.as_int() {
+            Some(_) => divide(position.clone(), &count),
+            None => inner.iter().rev().fold(position.clone(), divide),
+        };
         let is_outermost = axis == 0 && shape[0].as_int().is_none_or(|size| size > 1);
         if is_outermost { within } else { build::binary(BinOp::FloorMod, within, divisor(shape[axis].clone())) }
     };
     (0..shape.len()).map(part).collect()
 }
 
-/// The value that a schedule expects a size to have, when it must choose before the size is known.
+/// The value that a schedule expects a size to have, when it must fit a tile or a band to it before it is known.
 pub fn typical(size: &Size) -> i128 {
     size.known().unwrap_or_else(|| size.given(&|_| 32).max(1))
 }
 
-/// The sizes that a schedule expects a tensor to have. An open size in front is usually a batch, which is often 1.
+/// The sizes that a schedule expects a tensor to have, when it counts the work that there is to share among threads.
+/// An open size in front is usually a batch, which is often 1. Any other is the length of a sequence or of an image.
 pub fn typical_shape(shape: &[Size]) -> Vec<i128> {
-    let size = |(axis, size): (usize, &Size)| match axis {
-        0 if size.is_open() => size.given(&|_| 1).max(1),
-        _ => typical(size),
+    let size = |(axis, size): (usize, &Size)| {
+        size.known().unwrap_or_else(|| size.given(&|_| if axis == 0 { 1 } else { 128 }).max(1))
     };
     shape.iter().enumerate().map(size).collect()
 }

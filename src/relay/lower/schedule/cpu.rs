@@ -24,9 +24,10 @@ struct Loop {
     axis: usize,
     extent: Expr,
     step: i128,
-    /// The extent if open sizes are typical, and if they are so but for a batch of 1.
+    /// The extent that is expected when bands are cut, by [`values::typical`].
     typical: i128,
-    least: i128,
+    /// The extent that is expected when tasks are counted, by [`values::typical_shape`].
+    tasks: i128,
 }
 
 /// The loops in the order that `panels` asks for.
@@ -40,14 +41,14 @@ fn banded(loops: Vec<Loop>, panels: &Panels) -> Vec<Loop> {
     let Blocking { axis, size } = Blocking::of(&extents, most);
     let whole = &places[axis];
     let count = |tiles: i128| (tiles + size - 1) / size;
-    let (typical, least) = (count(whole.typical), count(whole.least));
-    let bands = Loop { axis: whole.axis, extent: blocks_of(&whole.extent, size), step: size, typical, least };
-    let (extent, least) = match whole.extent.as_int() {
+    let (typical, tasks) = (count(whole.typical), count(whole.tasks));
+    let bands = Loop { axis: whole.axis, extent: blocks_of(&whole.extent, size), step: size, typical, tasks };
+    let (extent, tasks) = match whole.extent.as_int() {
         Some(_) => (int(size), size),
         None if size == 1 => (int(1), 1),
-        None => (values::index(BinOp::Min, &whole.extent, size), whole.least.min(size)),
+        None => (values::index(BinOp::Min, &whole.extent, size), whole.tasks.min(size)),
     };
-    let band = Loop { axis: whole.axis, extent, step: 1, typical: size, least };
+    let band = Loop { axis: whole.axis, extent, step: 1, typical: size, tasks };
     [&places[..axis], &[bands], &across, &[band], &places[axis + 1..]].concat()
 }
 
@@ -78,10 +79,11 @@ impl Nest<'_> {
             _ if *rows == Some(axis) => Cut::evenly(&extents[axis], most_rows),
             _ => Cut::into_tiles(&extents[axis], 1),
         };
-        let least = values::typical_shape(&extents);
+        let expected = values::typical_shape(&extents);
         let loops = (0..extents.len()).map(|axis| {
-            let [typical, least] = [values::typical(&extents[axis]), least[axis]].map(|size| cut(axis).tiles_for(size));
-            Loop { axis, extent: cut(axis).tiles(), step: 1, typical, least }
+            let [typical, tasks] =
+                [values::typical(&extents[axis]), expected[axis]].map(|size| cut(axis).tiles_for(size));
+            Loop { axis, extent: cut(axis).tiles(), step: 1, typical, tasks }
         });
         let mut loops: Vec<Loop> = loops.filter(|each| each.extent.as_int() != Some(1)).collect();
         if let Some(panels) = panels {
@@ -92,7 +94,7 @@ impl Nest<'_> {
         // Dividing a joined index would keep LLVM from vectorizing the innermost loop.
         let joinable =
             if lanes.is_none() && fold.is_none() { loops.len().saturating_sub(1).max(1) } else { loops.len() };
-        let is_enough = |&joined: &usize| product_of(loops[..joined].iter().map(|each| each.least)) >= MIN_TASKS;
+        let is_enough = |&joined: &usize| product_of(loops[..joined].iter().map(|each| each.tasks)) >= MIN_TASKS;
         let joined =
             if work.most() < MIN_PARALLEL_WORK { 0 } else { (0..joinable).find(is_enough).unwrap_or(joinable) };
         let (outer, inner) = loops.split_at(joined.min(loops.len()));

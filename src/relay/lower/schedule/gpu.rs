@@ -13,6 +13,8 @@ const ROWS_IN_THREAD: i128 = 4;
 const MIN_THREADS: i128 = 4096;
 /// The fewest steps of a shared reduction that are worth a thread.
 const MIN_STEPS_IN_THREAD: i128 = 4;
+/// The threads that share a row, if neither its length nor the number of rows is known.
+const THREADS_IN_OPEN_ROW: i128 = 64;
 
 impl Nest<'_> {
     /// `most` is the most threads that a block may have.
@@ -58,6 +60,9 @@ impl Nest<'_> {
     /// are then merged in pairs, in shared memory.
     fn block_for_each(&self, fold: &Fold, op: BinOp, most: i128) -> Body {
         let (length, span) = (Size::product(&fold.over.extents), self.span);
+        // Rows of an open length are often short, so they get small blocks, unless their number is known.
+        let is_one_of_many = length.is_open() && self.stage.axes.extents.iter().any(Size::is_open);
+        let most = if is_one_of_many { most.min(THREADS_IN_OPEN_ROW) } else { most };
         let levels = (length.most() / MIN_STEPS_IN_THREAD).clamp(1, most).ilog2();
         let threads = 1 << levels;
         let shared = emit::buffer("totals", fold.total.dtype().stored(), int(threads), "shared", span);
