@@ -16,7 +16,7 @@ pub type Name = Arc<str>;
 #[derive(Clone, Debug)]
 #[rustfmt::skip]
 pub enum Dim {
-    /// With `wide`, TVM holds it in 64 bits and prints it as `4i64`. That changes nothing else.
+    /// A number. If it is `wide`, TVM holds it in 64 bits and prints it as `4i64`, but it is the same size.
     Known { size: i64, wide: bool },
     /// `?`: known only when the program runs.
     Any,
@@ -165,7 +165,7 @@ impl Type {
         })
     }
 
-    /// With each leaf that `replace` has an answer for replaced.
+    /// The same type, with each part for which `replace` gives another type replaced by that.
     pub fn replacing(&self, replace: &mut impl FnMut(&Type) -> Option<Type>) -> Type {
         replace(self).unwrap_or_else(|| {
             let Ok(ty) = self.map_parts(|part| Ok::<_, std::convert::Infallible>(part.replacing(replace)));
@@ -180,7 +180,7 @@ impl Type {
         })
     }
 
-    /// With `args` in place of the type parameters `names`.
+    /// The same type, with `args` in place of the type parameters `names`.
     pub fn with_args(&self, names: &[Name], args: &[Type]) -> Type {
         self.replacing(&mut |ty| match ty {
             Type::Param(name) => names.iter().position(|known| known == name).map(|at| args[at].clone()),
@@ -192,7 +192,7 @@ impl Type {
         if let Type::Unknown(unknown) = self { Some(*unknown) } else { self.parts().find_map(Type::first_unknown) }
     }
 
-    /// What a value has if it is one of these two, which unify: `?` wherever their sizes may differ.
+    /// The type of a value that has one of these two types, which must unify. It has `?` wherever their sizes differ.
     pub fn either(&self, other: &Type) -> Type {
         match (self, other) {
             (Type::Tensor(a), Type::Tensor(b)) if a != b => TensorType::new(

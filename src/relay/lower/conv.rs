@@ -6,7 +6,7 @@ use super::movement::{padded, relaid, whole_index, whole_size};
 use super::reduction::Reduction;
 use super::stages::{Panels, Stages, Tiling, Wrap};
 use super::values::*;
-use super::{Hardware, Job};
+use super::{Hardware, LoweringJob};
 use crate::relay::ops::call::Result;
 use crate::relay::ops::conv::{Conv, Geometry};
 use crate::relay::ops::layout::{Axis, Layout};
@@ -24,35 +24,36 @@ fn ends_in(layout: &Layout, name: char) -> bool {
     layout.axes.last().is_some_and(|axis| axis.name == name)
 }
 
-/// A tensor in the plain layout, read from memory that has it in another.
+/// Stores a tensor in `layout`, and gives a formula that reads it back in the `plain` layout.
 fn stored_as(stages: &mut Stages, name: &str, tensor: &Formula, plain: &Layout, layout: &Layout) -> Formula {
     let whole = relaid(&stages.stored(name, &relaid(tensor, plain, layout)), layout, plain);
     Formula::new(tensor.shape(), |at| whole.at(at))
 }
 
 /// A convolution in the plain layouts, with no padding left to add.
-struct Plain {
+struct PlainConv {
     data: Formula,
     weight: Formula,
     windows: Vec<Window>,
 }
 
-impl Plain {
-    fn forward(geometry: &Geometry, data: Formula, weight: Formula) -> Plain {
+impl PlainConv {
+    fn forward(geometry: &Geometry, data: Formula, weight: Formula) -> PlainConv {
         let sides =
             || [(0, 0); 2].into_iter().chain(geometry.windows.iter().map(|window| (window.before, window.after)));
         let shape: Vec<Size> =
             data.shape().iter().zip(sides()).map(|(size, (before, after))| size + (before + after)).collect();
         let before: Vec<i128> = sides().map(|(before, _)| before).collect();
-        Plain {
+        PlainConv {
             data: padded(&data, &shape, &before, number(0.0, data.dtype())),
             weight,
             windows: geometry.windows.clone(),
         }
     }
 
-    /// With zeros between the data's elements and the weight reversed, it is a convolution of stride 1.
-    fn transposed(geometry: &Geometry, data: &Formula, weight: &Formula, result: &[Size]) -> Plain {
+    /// Rewrites a transposed convolution as an ordinary one of stride 1, with zeros between the data's elements and
+    /// the weight reversed.
+    fn transposed(geometry: &Geometry, data: &Formula, weight: &Formula, result: &[Size]) -> PlainConv {
         let (windows, taps) = (&geometry.windows, &weight.shape()[2..]);
         let overhang = |side: usize| windows[side].reach(&taps[side]) - 1;
         let sizes: Vec<Size> = (0..taps.len()).map(|side| &result[2 + side] + overhang(side)).collect();
@@ -72,7 +73,7 @@ impl Plain {
             let taps = at[2..].iter().zip(taps).map(|(tap, size)| (size - 1).expr() - tap.clone());
             weight.at(&channels.into_iter().chain(taps).collect::<Vec<_>>())
         });
-        Plain {
+        PlainConv {
             data: spread,
             weight: reversed,
             windows: windows.iter().map(|&window| Window { stride: 1, ..window }).collect(),
@@ -80,7 +81,7 @@ impl Plain {
     }
 }
 
-pub fn lower(job: &mut Job, member: Conv) -> Result<Formula> {
+pub fn lower(job: &mut LoweringJob, member: Conv) -> Result<Formula> {
     let geometry = member.geometry(&job.call)?;
     let (Conv::Forward(spatial) | Conv::Transposed(spatial)) = member;
     let (plain_data, plain_kernel) = (&geometry.plain_data, &Layout::plain(&format!("OI{spatial}")));
@@ -104,9 +105,9 @@ pub fn lower(job: &mut Job, member: Conv) -> Result<Formula> {
         let reach = window.reach(&weight.shape()[2 + side]);
         job.limit_index(&data.shape()[2 + side] + &result[2 + side] + window.before + window.after + reach)?;
     }
-    let Plain { mut data, mut weight, windows } = match geometry.transposed {
-        true => Plain::transposed(&geometry, &data, &weight, &result),
-        false => Plain::forward(&geometry, data, weight),
+    let PlainConv { mut data, mut weight, windows } = match geometry.transposed {
+        true => PlainConv::transposed(&geometry, &data, &weight, &result),
+        false => PlainConv::forward(&geometry, data, weight),
     };
 
     // A partial block is filled with zeros afterwards.
@@ -121,7 +122,7 @@ pub fn lower(job: &mut Job, member: Conv) -> Result<Formula> {
     let stages = &mut *job.stages;
     let tiling = match stages.hardware {
         Hardware::Gpu { .. } => Tiling { rows: Some(channels).filter(|_| outputs.most() > 1), ..Tiling::default() },
-        // So little is done with each element that a padded copy would double the time.
+        // A depthwise convolution does so little with each element that a padded copy would double its time.
         Hardware::Cpu(_) if geometry.groups > 1 && outputs == 1 && ends_in(out, 'C') => Tiling::along(Some(channels)),
         Hardware::Cpu(unit) => {
             let is_padded = geometry.transposed || windows.iter().any(|window| window.before + window.after > 0);

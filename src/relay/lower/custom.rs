@@ -104,7 +104,7 @@ impl Custom {
             let (has, needs) = (count(self.function.params.len(), "buffer"), tensors.len());
             return Err((self.function.span, format!("this takes {has}, and the arguments and results are {needs}")));
         }
-        // What each part of a buffer's layout must be, for a compact tensor.
+        // Pairs each size, stride and offset of a buffer with the value that it has in a compact tensor of `shape`.
         let parts = |buffer: &Buffer, shape: &[Size]| -> Vec<(Expr, Size)> {
             let strides = (0..shape.len()).map(|axis| Size::product(&shape[axis + 1..]));
             let sizes = buffer.shape.iter().cloned().zip(shape.iter().cloned());

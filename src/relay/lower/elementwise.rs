@@ -5,7 +5,7 @@ use super::reduce::require;
 use super::stages::Tiling;
 use super::values::*;
 use super::versions::Case;
-use super::{Hardware, Job};
+use super::{Hardware, LoweringJob};
 use crate::base::{Code, DType};
 use crate::relay::ops::broadcast::Broadcast;
 use crate::relay::ops::call::Result;
@@ -39,7 +39,7 @@ fn math(function: Math, x: Expr) -> Expr {
 }
 
 fn negated(x: Expr) -> Expr {
-    // Zero minus zero is not the negative zero.
+    // A float is multiplied by -1, since subtracting 0.0 from 0.0 would not give -0.0.
     if x.dtype.is_float() { against(BinOp::Mul, x, -1.0) } else { apply(BinOp::Sub, number(0.0, x.dtype), x) }
 }
 
@@ -47,7 +47,7 @@ fn leaky(x: Expr, alpha: Expr) -> Expr {
     select(against(BinOp::Gt, x.clone(), 0.0), x.clone(), apply(BinOp::Mul, x, alpha))
 }
 
-pub fn unary(job: &Job, member: Elementwise) -> Result<Formula> {
+pub fn unary(job: &LoweringJob, member: Elementwise) -> Result<Formula> {
     let (dtype, attrs) = (job.dtype, job.call.attrs);
     if member == Elementwise::BitwiseNot {
         job.call.integers(0)?;
@@ -81,7 +81,7 @@ pub fn unary(job: &Job, member: Elementwise) -> Result<Formula> {
 }
 
 /// Gives each operand the result's last size, in a version of the kernel for operands that are not stretched there.
-fn presume_unstretched(job: &mut Job) {
+fn presume_unstretched(job: &mut LoweringJob) {
     let (Some(length), Hardware::Cpu(_)) = (job.shape.last(), job.stages.hardware) else { return };
     for input in &mut job.inputs {
         if let Some((own, others)) = input.shape().split_last()
@@ -93,7 +93,7 @@ fn presume_unstretched(job: &mut Job) {
     }
 }
 
-pub fn broadcast(job: &mut Job, member: Broadcast) -> Result<Formula> {
+pub fn broadcast(job: &mut LoweringJob, member: Broadcast) -> Result<Formula> {
     if !matches!(member, Broadcast::BiasAdd | Broadcast::Prelu) {
         presume_unstretched(job);
     }
@@ -148,7 +148,7 @@ fn floored(op: BinOp, a: Expr, b: Expr) -> Expr {
 }
 
 /// Squares and multiplies, from the exponent's highest bit. Overflow wraps, and a negative power rounds to zero.
-fn integer_power(job: &mut Job) -> Formula {
+fn integer_power(job: &mut LoweringJob) -> Formula {
     let (base, exponent, dtype) = (&job.inputs[0], &job.inputs[1], job.dtype);
     let (bits, one) = (i128::from(dtype.bits), number(1.0, dtype));
     let power = job.stages.fold((&job.shape, dtype), (&[bits.into()], None), Tiling::default(), |at, step, total| {
@@ -161,14 +161,14 @@ fn integer_power(job: &mut Job) -> Formula {
         [one.clone(), apply(BinOp::Mul, apply(BinOp::Mul, total.clone(), total), factor)]
     });
     Formula::new(&job.shape, |at| {
-        // For 1 and -1 only the exponent's last bit counts, and a negative one has the same.
+        // A power of 1 or -1 depends only on the exponent's lowest bit, so it is right for a negative exponent too.
         let is_not = |value| against(BinOp::Ne, base.stretched_at(at, &job.shape), value);
         let vanishes = all([against(BinOp::Lt, exponent.stretched_at(at, &job.shape), 0.0), is_not(1.0), is_not(-1.0)]);
         select(vanishes, number(0.0, dtype), power.at(at))
     })
 }
 
-pub fn fill(job: &Job, member: Fill) -> Formula {
+pub fn fill(job: &LoweringJob, member: Fill) -> Formula {
     let (inputs, dtype) = (&job.inputs, job.dtype);
     let size = |size: &Size| cast(size.expr_of(DType::INT64), dtype);
     Formula::new(&job.shape, |at| match member {

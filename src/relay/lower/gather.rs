@@ -1,6 +1,6 @@
 //! Operators that pick elements by another tensor's values. No index, however wrong, leaves its tensor.
 
-use super::Job;
+use super::LoweringJob;
 use super::formula::Formula;
 use super::reduce::require;
 use super::values::*;
@@ -10,7 +10,7 @@ use crate::relay::ops::gather::{self, Gather};
 use crate::relay::ty::Size;
 use crate::tir::ir::Expr;
 
-pub fn lower(job: &mut Job, member: Gather) -> Result<Formula> {
+pub fn lower(job: &mut LoweringJob, member: Gather) -> Result<Formula> {
     let (mut data, call) = (job.inputs[0].clone(), job.call);
     // Unsigned indices stay as they are, since the largest would turn negative.
     let indices = job.inputs[1].cast(if job.inputs[1].dtype() == DType::UINT64 { DType::UINT64 } else { DType::INT64 });

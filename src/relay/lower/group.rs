@@ -4,7 +4,7 @@ use super::assertions::{Assertions, ProductLimit};
 use super::formula::Formula;
 use super::stages::{Producer, Stages};
 use super::versions::Version;
-use super::{Customs, Hardware, Job, Use, custom};
+use super::{Customs, Hardware, LoweringJob, Use, custom};
 use crate::base::{Code, DType, Diagnostic, Span, Tensor};
 use crate::relay::infer::op_error;
 use crate::relay::ir::{Graph, Id, Kind};
@@ -25,7 +25,7 @@ const MAX_SIZE_COMPLEXITY: u32 = 10_000;
 pub struct Group<'g> {
     pub graph: &'g Graph,
     pub params: &'g [Id],
-    /// In the order that they are computed. The last is the result, unless that is a parameter.
+    /// The nodes, in the order that they are computed. The last is the result, unless that is a parameter.
     nodes: Vec<Id>,
     /// The value of each variable that a let binds.
     lets: FxHashMap<Id, Id>,
@@ -121,7 +121,7 @@ impl<'g> Group<'g> {
 pub(super) struct Lowered {
     pub params: Vec<Buffer>,
     pub producers: Vec<Producer>,
-    /// What keeps the memory and the work of its stages within the limits, each with a message and a span.
+    /// The limits on the memory and the work of its stages, each with the message and the span of its assertion.
     pub stage_limits: Vec<(ProductLimit, String, Span)>,
     pub constants: Vec<Tensor>,
     pub result: Type,
@@ -132,23 +132,23 @@ pub(super) struct Lowered {
 
 /// The value of a node.
 #[derive(Clone)]
-enum Part {
+enum NodeValue {
     Tensor(Formula),
-    Tuple(Vec<Part>),
+    Tuple(Vec<NodeValue>),
 }
 
-impl Part {
+impl NodeValue {
     fn ty(&self) -> Type {
         match self {
-            Part::Tensor(tensor) => TensorType::new(tensor.shape().iter().map(Dim::from), tensor.dtype()).into(),
-            Part::Tuple(fields) => Type::Tuple(fields.iter().map(Part::ty).collect()),
+            NodeValue::Tensor(tensor) => TensorType::new(tensor.shape().iter().map(Dim::from), tensor.dtype()).into(),
+            NodeValue::Tuple(fields) => Type::Tuple(fields.iter().map(NodeValue::ty).collect()),
         }
     }
 
     fn tensors(&self) -> Vec<Formula> {
         match self {
-            Part::Tensor(tensor) => vec![tensor.clone()],
-            Part::Tuple(fields) => fields.iter().flat_map(Part::tensors).collect(),
+            NodeValue::Tensor(tensor) => vec![tensor.clone()],
+            NodeValue::Tuple(fields) => fields.iter().flat_map(NodeValue::tensors).collect(),
         }
     }
 }
@@ -174,7 +174,7 @@ struct Walker<'w> {
     customs: Customs<'w>,
     assertions: &'w mut Assertions,
     stages: Stages,
-    parts: FxHashMap<Id, Part>,
+    parts: FxHashMap<Id, NodeValue>,
     inputs: Vec<Buffer>,
     checks: Vec<(Formula, Diagnostic)>,
     used: Vec<Use>,
@@ -229,21 +229,23 @@ impl Walker<'_> {
         Ok(())
     }
 
-    fn input(&mut self, ty: &Type) -> Result<Part, Diagnostic> {
+    fn input(&mut self, ty: &Type) -> Result<NodeValue, Diagnostic> {
         let span = self.stages.span;
         match ty {
             Type::Tensor(ty) => {
                 let shape = self.shape_of(ty, "a kernel cannot be given")?;
                 let buffer = self.stages.buffer(&format!("p{}", self.inputs.len()), ty.dtype, &shape);
                 self.inputs.push(buffer.clone());
-                Ok(Part::Tensor(Formula::of(&buffer, &shape)))
+                Ok(NodeValue::Tensor(Formula::of(&buffer, &shape)))
             }
-            Type::Tuple(fields) => fields.iter().map(|ty| self.input(ty)).collect::<Result<_, _>>().map(Part::Tuple),
+            Type::Tuple(fields) => {
+                fields.iter().map(|ty| self.input(ty)).collect::<Result<_, _>>().map(NodeValue::Tuple)
+            }
             _ => Err(Diagnostic::error(Code::Unsupported, span, format!("a kernel cannot be given `{ty}`"))),
         }
     }
 
-    fn node(&mut self, group: &Group, id: Id) -> Result<Part, Diagnostic> {
+    fn node(&mut self, group: &Group, id: Id) -> Result<NodeValue, Diagnostic> {
         let node = &self.graph[id];
         self.stages.span = node.span.or(self.stages.span);
         let ill_formed = || Diagnostic::error(Code::TypeMismatch, node.span, "this is not a tensor or a tuple of them");
@@ -251,9 +253,9 @@ impl Walker<'_> {
         match &node.kind {
             Kind::Var { .. } => part(&group.lets[&id]),
             Kind::OnDevice(body, _) | Kind::Let { body, .. } => part(body),
-            Kind::Tuple(fields) => fields.iter().map(part).collect::<Result<_, _>>().map(Part::Tuple),
+            Kind::Tuple(fields) => fields.iter().map(part).collect::<Result<_, _>>().map(NodeValue::Tuple),
             Kind::Field(tuple, index) => match self.parts.get(tuple) {
-                Some(Part::Tuple(fields)) => fields.get(*index).cloned().ok_or_else(ill_formed),
+                Some(NodeValue::Tuple(fields)) => fields.get(*index).cloned().ok_or_else(ill_formed),
                 _ => Err(ill_formed()),
             },
             Kind::Op { op, args, attrs } => {
@@ -263,14 +265,21 @@ impl Walker<'_> {
             _ => {
                 let tensor =
                     node.as_tensor().ok_or_else(|| crate::relay::ir::missing_values(node.span, "compile it"))?;
-                Ok(Part::Tensor(self.stages.constant(tensor.clone())))
+                Ok(NodeValue::Tensor(self.stages.constant(tensor.clone())))
             }
         }
     }
 
-    fn call(&mut self, id: Id, op: Op, attrs: &Attrs, args: &[Id], parts: &[Part]) -> Result<Part, Diagnostic> {
+    fn call(
+        &mut self,
+        id: Id,
+        op: Op,
+        attrs: &Attrs,
+        args: &[Id],
+        parts: &[NodeValue],
+    ) -> Result<NodeValue, Diagnostic> {
         let (graph, span) = (self.graph, self.stages.span);
-        let types: Vec<Type> = parts.iter().map(Part::ty).collect();
+        let types: Vec<Type> = parts.iter().map(NodeValue::ty).collect();
         let blame = |error| op_error(graph, op, args, &types, error, span);
         let assumptions = Assumptions::default();
         let call = Call { assumptions: Some(&assumptions), ..Call::new(op, &types, attrs) };
@@ -285,7 +294,7 @@ impl Walker<'_> {
         let subject = format!("`{}` would give", op.name());
         let output = |ty: &TensorType| Ok((self.shape_of(ty, &subject)?, declared.unwrap_or(ty.dtype)));
         let outputs = fields.iter().filter_map(Type::as_tensor).map(output).collect::<Result<Vec<_>, Diagnostic>>()?;
-        let inputs: Vec<Formula> = parts.iter().flat_map(Part::tensors).collect();
+        let inputs: Vec<Formula> = parts.iter().flat_map(NodeValue::tensors).collect();
         self.stages.name = op.name().rsplit('.').next().unwrap_or_default().to_owned();
 
         let first_producer = self.stages.producers.len();
@@ -297,7 +306,7 @@ impl Walker<'_> {
             }
             None => {
                 let (shape, dtype) = outputs.first().cloned().unwrap_or((Vec::new(), DType::BOOL));
-                Job { call, inputs, shape, dtype, stages: &mut self.stages }.lower().map_err(blame)?
+                LoweringJob { call, inputs, shape, dtype, stages: &mut self.stages }.lower().map_err(blame)?
             }
         };
         self.assert(&assumptions);
@@ -307,11 +316,11 @@ impl Walker<'_> {
             let tensor =
                 tensor.with_shape(shape).map(|value| if value.span.is_none() { value.at(span) } else { value });
             let name = self.stages.name.clone();
-            Part::Tensor(if tensor.value.size > MAX_FORMULA { self.stages.stored(&name, &tensor) } else { tensor })
+            NodeValue::Tensor(if tensor.value.size > MAX_FORMULA { self.stages.stored(&name, &tensor) } else { tensor })
         });
         Ok(match result {
-            Type::Tuple(_) => Part::Tuple(tensors.collect()),
-            _ => tensors.next().unwrap_or(Part::Tuple(Vec::new())),
+            Type::Tuple(_) => NodeValue::Tuple(tensors.collect()),
+            _ => tensors.next().unwrap_or(NodeValue::Tuple(Vec::new())),
         })
     }
 }

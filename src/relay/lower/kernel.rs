@@ -86,7 +86,7 @@ fn with_size_variables(args: &[Type], span: Span) -> Vec<Type> {
     args.iter().map(|ty| ty.map_dims(&mut variable)).collect()
 }
 
-/// The temporaries and the loops of one version. What the user's kernels allocate in their root blocks goes to `allocs`.
+/// The temporaries and the loops of one version. The root allocations of the user's kernels are added to `allocs`.
 fn statements(version: &mut Lowered, hardware: Hardware, span: Span, allocs: &mut Vec<Buffer>) -> Body {
     let (producers, params) = (std::mem::take(&mut version.producers), FxHashSet::from_iter(&version.params));
     let temporaries = producers.iter().flat_map(Producer::writes).filter(|buffer| !params.contains(buffer));

@@ -6,7 +6,7 @@ use super::reduction::Reduction;
 use super::stages::{Panels, Stages, Tiling};
 use super::values::*;
 use super::versions::Case;
-use super::{Hardware, Job};
+use super::{Hardware, LoweringJob};
 use crate::base::DType;
 use crate::relay::ops::matmul::Matmul;
 use crate::relay::ty::Size;
@@ -88,7 +88,7 @@ fn packed(stages: &mut Stages, matrix: &Formula, lanes: i128) -> Formula {
     })
 }
 
-pub fn lower(job: &mut Job, member: Matmul) -> Formula {
+pub fn lower(job: &mut LoweringJob, member: Matmul) -> Formula {
     let swaps = member.transposes(&job.call);
     let [a, b] = [0, 1].map(|input| {
         let matrix = operand(&job.stages.stored("matrix", &job.inputs[input]), job.dtype);

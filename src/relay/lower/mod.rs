@@ -44,7 +44,7 @@ use stages::Stages;
 #[derive(Clone, Copy)]
 pub enum Hardware {
     Cpu(VectorUnit),
-    /// With the most threads that a block is given.
+    /// `threads` is the most threads that a block is given.
     Gpu {
         threads: i128,
     },
@@ -77,7 +77,7 @@ pub struct Kernel {
 }
 
 /// One call, as its family's lowering sees it.
-struct Job<'j> {
+struct LoweringJob<'j> {
     call: Call<'j>,
     /// The arguments, with the fields of a tuple in its place.
     inputs: Vec<Formula>,
@@ -87,7 +87,7 @@ struct Job<'j> {
     stages: &'j mut Stages,
 }
 
-impl Job<'_> {
+impl LoweringJob<'_> {
     /// Gives a formula for the result, or one for each of its fields.
     fn lower(&mut self) -> Result<Vec<Formula>> {
         use crate::relay::ops::{elementwise::Elementwise, join::Join, norm::Norm};

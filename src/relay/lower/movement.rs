@@ -3,7 +3,7 @@
 use super::formula::Formula;
 use super::stages::Stages;
 use super::values::*;
-use super::{Hardware, Job};
+use super::{Hardware, LoweringJob};
 use crate::relay::ops::call::Result;
 use crate::relay::ops::join::{self, Join};
 use crate::relay::ops::layout::Layout;
@@ -14,7 +14,7 @@ use crate::tir::ir::{BinOp, Expr};
 /// The most nodes that one GPU kernel joins. Each tensor takes two or more, and OpenCL may allow only 128 arguments.
 const MAX_JOINED: u32 = 200;
 
-pub fn lower(job: &Job, member: Movement) -> Result<Formula> {
+pub fn lower(job: &LoweringJob, member: Movement) -> Result<Formula> {
     let (data, call) = (&job.inputs[0], &job.call);
     let sizes = data.shape();
     let moved = |source: &dyn Fn(&[Expr]) -> Vec<Expr>| Formula::new(&job.shape, |at| data.at(&source(at)));
@@ -121,7 +121,7 @@ pub fn relaid(data: &Formula, from: &Layout, to: &Layout) -> Formula {
     })
 }
 
-pub fn join(job: &mut Job, member: Join) -> Formula {
+pub fn join(job: &mut LoweringJob, member: Join) -> Formula {
     let (axis, mut end) = (job.call.attrs.axis(job.shape.len()), Size::from(0));
     let place = |input: &Formula| {
         let part = match member {
@@ -164,7 +164,7 @@ fn search(parts: &[(Size, Formula)], axis: usize, at: &[Expr]) -> Expr {
     branch(index(BinOp::Lt, &at[axis], &late[0].0), search(early, axis, at), search(late, axis, at))
 }
 
-pub fn split(job: &Job) -> Result<Vec<Formula>> {
+pub fn split(job: &LoweringJob) -> Result<Vec<Formula>> {
     let (data, axis, mut end) = (&job.inputs[0], job.call.data_axis()?, Size::from(0));
     let part = |size: Size| {
         let first = end.clone();

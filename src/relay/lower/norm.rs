@@ -1,6 +1,6 @@
 //! Operators that rescale a tensor by statistics along some of its axes.
 
-use super::Job;
+use super::LoweringJob;
 use super::formula::Formula;
 use super::reduce::{average, statistic};
 use super::reduction::Reduction;
@@ -21,7 +21,7 @@ fn root(value: Expr) -> Expr {
     call(Intrinsic::Sqrt, vec![value])
 }
 
-pub fn lower(job: &mut Job, member: Norm) -> Result<Formula> {
+pub fn lower(job: &mut LoweringJob, member: Norm) -> Result<Formula> {
     let (mut axes, attrs, dtype) = (member.axes(&job.call)?, job.call.attrs, real(job.dtype));
     let data = job.inputs[0].cast(dtype);
     let deviation = |variance: Expr| root(against(BinOp::Add, variance, attrs.float("epsilon")));

@@ -1,6 +1,6 @@
 //! Operators that summarise regions of each image.
 
-use super::Job;
+use super::LoweringJob;
 use super::formula::Formula;
 use super::reduce::average;
 use super::reduction::Reduction;
@@ -14,8 +14,8 @@ use crate::relay::ty::Size;
 use crate::tir::build;
 use crate::tir::ir::{BinOp, Expr};
 
-/// The regions along the height or the width.
-struct Side {
+/// The height or the width of an image, and how it is divided into the regions that are pooled.
+struct PoolAxis {
     axis: usize,
     size: Size,
     /// How many regions there are.
@@ -26,7 +26,7 @@ struct Side {
     window: Option<Window>,
 }
 
-impl Side {
+impl PoolAxis {
     fn first(&self, part: &Expr) -> Expr {
         match self.window {
             Some(window) => part.clone() * window.stride - window.before,
@@ -44,7 +44,7 @@ impl Side {
         (position, is_there)
     }
 
-    /// How many elements a region has. What `ceil_mode` lets hang over the padding never counts.
+    /// How many elements a region has. Positions that `ceil_mode` adds beyond the padding never count.
     fn count(&self, part: &Expr, with_padding: bool) -> Expr {
         let Some(Window { dilation, after, .. }) = self.window else {
             return quotient(&((part.clone() + 1) * &self.size + &(&self.parts - 1)), &self.parts) - self.first(part);
@@ -56,7 +56,7 @@ impl Side {
     }
 }
 
-pub fn lower(job: &mut Job, member: Pool) -> Result<Formula> {
+pub fn lower(job: &mut LoweringJob, member: Pool) -> Result<Formula> {
     let (Pool::Max(region) | Pool::Average(region)) = member;
     let windows = if region == Region::Sliding { pool::windows(&job.call)? } else { Vec::new() };
     let mut sides = Vec::new();
@@ -70,7 +70,7 @@ pub fn lower(job: &mut Job, member: Pool) -> Result<Formula> {
         job.limit_index(window.map_or((&size + 1) * &parts, |window| {
             &size + (window.before + window.after + window.stride + window.dilation)
         }))?;
-        sides.push(Side { axis, size, parts, taps, window });
+        sides.push(PoolAxis { axis, size, parts, taps, window });
     }
     job.limit_index(&sides[0].taps * &sides[1].taps)?;
     let is_max = matches!(member, Pool::Max(_));
@@ -82,7 +82,7 @@ pub fn lower(job: &mut Job, member: Pool) -> Result<Formula> {
         Pool::Average(_) => (number(0.0, dtype), if dtype.is_bool() { BinOp::Or } else { BinOp::Add }),
     };
     // A window that reaches past the edge also holds the edge, and seeing an element twice changes no maximum.
-    let has_edge = |side: &Side| {
+    let has_edge = |side: &PoolAxis| {
         // A window that fits in the padding alone may be given an image with no elements.
         let fits_in_padding = |window: Window| window.before + window.after + window.stride > side.taps.most();
         side.window.is_some_and(|window| window.dilation == 1 && !(side.size.is_open() && fits_in_padding(window)))

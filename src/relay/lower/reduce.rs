@@ -1,6 +1,6 @@
 //! Operators that combine the elements along some axes.
 
-use super::Job;
+use super::LoweringJob;
 use super::formula::Formula;
 use super::reduction::Reduction;
 use super::stages::{Stages, Tiling};
@@ -12,13 +12,13 @@ use crate::relay::ops::reduce::Reduce;
 use crate::relay::ty::{Condition, Size};
 use crate::tir::ir::{BinOp, Expr};
 
-/// Some axes of a shape, and the others.
-struct Division<'d> {
+/// Parts the axes of a shape into those that are combined, which `axes` lists, and those that are kept.
+struct AxisSplit<'d> {
     shape: &'d [Size],
     axes: &'d [usize],
 }
 
-impl Division<'_> {
+impl AxisSplit<'_> {
     fn kept(&self) -> Vec<Size> {
         (0..self.shape.len()).filter(|axis| !self.axes.contains(axis)).map(|axis| self.shape[axis].clone()).collect()
     }
@@ -27,7 +27,7 @@ impl Division<'_> {
         self.axes.iter().map(|&axis| self.shape[axis].clone()).collect()
     }
 
-    /// The indices into the whole, from those along the kept axes and along the combined ones.
+    /// Interleaves the indices along the kept axes with those along the combined ones, to index the whole tensor.
     fn merge(&self, kept: &[Expr], combined: &[Expr]) -> Vec<Expr> {
         let (mut kept, mut combined) = (kept.iter(), combined.iter());
         let next = |axis| if self.axes.contains(&axis) { combined.next() } else { kept.next() };
@@ -37,7 +37,7 @@ impl Division<'_> {
 
 /// Combines `data` with `op` along `axes`, which are in increasing order and are left out of the result.
 fn combine(stages: &mut Stages, data: &Formula, axes: &[usize], op: BinOp) -> Formula {
-    let (division, dtype) = (Division { shape: data.shape(), axes }, data.dtype());
+    let (split, dtype) = (AxisSplit { shape: data.shape(), axes }, data.dtype());
     let identity = match op {
         BinOp::Max | BinOp::Min => far_end(op, dtype, data.is_empty()),
         BinOp::Mul | BinOp::And => number(1.0, dtype),
@@ -45,14 +45,14 @@ fn combine(stages: &mut Stages, data: &Formula, axes: &[usize], op: BinOp) -> Fo
     };
     // A sum of `bool`s is whether any is true.
     let op = if op == BinOp::Add && dtype.is_bool() { BinOp::Or } else { op };
-    let (shape, over) = (&division.kept(), &division.combined());
+    let (shape, over) = (&split.kept(), &split.combined());
     let is_contiguous = axes.last().is_some_and(|axis| axis + 1 == data.shape().len());
     let tiling = Tiling::along(shape.len().checked_sub(1).filter(|_| !is_contiguous));
-    let term = &|at: &[Expr], step: &[Expr]| data.at(&division.merge(at, step));
+    let term = &|at: &[Expr], step: &[Expr]| data.at(&split.merge(at, step));
     Reduction { shape, over, op, identity, term, tiling, is_contiguous }.lower(stages)
 }
 
-/// As [`combine`], with a size of 1 in place of each of the axes.
+/// Combines as [`combine`] does, but keeps each of the axes with a size of 1, so that the result broadcasts to `data`.
 pub fn statistic(stages: &mut Stages, data: &Formula, axes: &[usize], op: BinOp) -> Formula {
     let shape = axes.iter().fold(data.shape().to_vec(), |shape, &axis| with(&shape, axis, 1.into()));
     let combined = combine(stages, data, axes, op);
@@ -62,7 +62,7 @@ pub fn statistic(stages: &mut Stages, data: &Formula, axes: &[usize], op: BinOp)
 }
 
 /// Makes the call fail with `error` unless every element of `conditions` holds, or its result has no elements.
-pub fn require(job: &mut Job, conditions: &Formula, error: OpError) {
+pub fn require(job: &mut LoweringJob, conditions: &Formula, error: OpError) {
     let axes: Vec<usize> = (0..conditions.shape().len()).collect();
     let flag = combine(job.stages, &conditions.map(|holds| against(BinOp::Eq, holds, 0.0)), &axes, BinOp::Or);
     let flag = flag.map(|fails| select_if(&job.is_empty(), Expr::bool(false), fails));
@@ -76,7 +76,7 @@ pub fn average(total: Expr, count: Expr) -> Expr {
     cast(apply(BinOp::Div, cast(total, wide), cast(count, wide)), dtype)
 }
 
-pub fn lower(job: &mut Job, member: Reduce) -> Result<Formula> {
+pub fn lower(job: &mut LoweringJob, member: Reduce) -> Result<Formula> {
     let (call, mut axes, mut data) = (job.call, member.axes(&job.call)?, job.inputs[0].clone());
     if matches!(member, Reduce::CollapseLike | Reduce::CollapseTo) {
         (data, axes) = with_open_axes_parted(&data, &axes, &job.shape);
@@ -150,9 +150,9 @@ fn with_open_axes_parted(data: &Formula, axes: &[usize], target: &[Size]) -> (Fo
 }
 
 /// Finds the extreme value, and then the first or the last position that has it. A NaN beats every number.
-fn position(job: &mut Job, axes: &[usize], op: BinOp) -> Formula {
+fn position(job: &mut LoweringJob, axes: &[usize], op: BinOp) -> Formula {
     let data = job.stages.stored("values", &job.inputs[0]);
-    let (best, sizes) = (statistic(job.stages, &data, axes, op), Division { shape: data.shape(), axes }.combined());
+    let (best, sizes) = (statistic(job.stages, &data, axes, op), AxisSplit { shape: data.shape(), axes }.combined());
     let choice = if job.call.attrs.flag("select_last_index") { BinOp::Max } else { BinOp::Min };
     let positions = Formula::new(data.shape(), |at| {
         let mut is_best = apply(BinOp::Eq, data.at(at), best.stretched_at(at, data.shape()));

@@ -46,7 +46,7 @@ impl Blocking {
         Blocking { axis, size: even.unwrap_or(size) }
     }
 
-    /// The same for a nest whose extents may be open. A block that holds an open axis whole may have any number of steps.
+    /// Cuts a nest whose extents may be open. A block that holds a whole open axis may have any number of steps.
     fn of_sizes(extents: &[Size], most: i128) -> Blocking {
         /// The fewest steps in the known axes that make it worth cutting the open axis before them.
         const MIN_INSIDE: i128 = 64;

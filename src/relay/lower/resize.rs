@@ -1,6 +1,6 @@
 //! Operators that resample images, one axis after the other, by tables of positions and weights.
 
-use super::Job;
+use super::LoweringJob;
 use super::formula::Formula;
 use super::sampling::Tables;
 use super::stages::Tiling;
@@ -10,7 +10,7 @@ use crate::relay::ops::resize::{Blend, Resize};
 use crate::relay::ty::Condition;
 use crate::tir::ir::BinOp;
 
-pub fn lower(job: &mut Job, member: Resize) -> Result<Formula> {
+pub fn lower(job: &mut LoweringJob, member: Resize) -> Result<Formula> {
     let (call, mut image) = (job.call, job.inputs[0].clone());
     job.require_unless_empty(!Condition::is_empty(image.shape()), || Resize::empty_image(&call))?;
     if image.is_empty() {

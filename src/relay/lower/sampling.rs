@@ -3,7 +3,7 @@
 //! For known sizes they are constants. For open sizes the kernel fills them first, with the same roundings, since a
 //! coordinate that is off by one bit could pick the other neighbour.
 
-use super::Job;
+use super::LoweringJob;
 use super::formula::Formula;
 use super::values::*;
 use crate::base::scalar::Scalar;
@@ -85,13 +85,19 @@ impl<'a> Tables<'a> {
     }
 
     /// A table that the kernel fills, with `entry` for each position and column.
-    fn computed(&self, job: &mut Job, name: &str, width: usize, entry: impl FnOnce(&Expr, &Expr) -> Expr) -> Formula {
+    fn computed(
+        &self,
+        job: &mut LoweringJob,
+        name: &str,
+        width: usize,
+        entry: impl FnOnce(&Expr, &Expr) -> Expr,
+    ) -> Formula {
         let table = Formula::new(&[self.new.clone(), (width as i128).into()], |at| entry(&at[0], &at[1]));
         job.stages.stored(name, &table)
     }
 
     /// The position of the nearest neighbour. It may have to be clamped to the axis.
-    pub fn nearest(&self, job: &mut Job) -> Result<Formula> {
+    pub fn nearest(&self, job: &mut LoweringJob) -> Result<Formula> {
         if let Some(sampling) = self.known() {
             return constant(job, &sampling, 1, DType::INT32, |at| vec![sampling.nearest(at) as f64]);
         }
@@ -106,7 +112,7 @@ impl<'a> Tables<'a> {
     }
 
     /// Whether a position lies inside the image.
-    pub fn is_inside(&self, job: &mut Job) -> Result<Formula> {
+    pub fn is_inside(&self, job: &mut LoweringJob) -> Result<Formula> {
         if let Some(sampling) = self.known() {
             return constant(job, &sampling, 1, DType::BOOL, |at| vec![sampling.is_inside(at).into()]);
         }
@@ -117,7 +123,7 @@ impl<'a> Tables<'a> {
     }
 
     /// The positions of the `width` neighbours that are blended, which may have to be clamped, and their weights.
-    pub fn taps(&self, job: &mut Job, width: usize, blend: Blend) -> Result<[Formula; 2]> {
+    pub fn taps(&self, job: &mut LoweringJob, width: usize, blend: Blend) -> Result<[Formula; 2]> {
         if let Some(sampling) = self.known() {
             let taps = |at| sampling.taps(at, blend).into_iter();
             return Ok([
@@ -165,7 +171,7 @@ impl<'a> Tables<'a> {
 
 /// A constant table with `width` values for each position. Zeros fill a `row` that is shorter.
 fn constant(
-    job: &mut Job,
+    job: &mut LoweringJob,
     sampling: &Sampling,
     width: usize,
     dtype: DType,

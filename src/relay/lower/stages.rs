@@ -24,7 +24,8 @@ pub struct Stage {
     pub tiling: Tiling,
 }
 
-/// For each element, `total` is first `start`, and then `step` at each position of `over`.
+/// A reduction. For each element, the accumulator `total` is first set to `start`, and then to the value of `step` at
+/// each position of `over`.
 #[derive(Clone)]
 pub struct Fold {
     pub total: Var,
@@ -47,7 +48,7 @@ pub struct Merge {
 /// Which elements are best computed together. It never changes a result.
 #[derive(Clone, Default)]
 pub struct Tiling {
-    /// An axis along which what is read lies side by side, and the most positions to take at once.
+    /// The axis to vectorize, along which the operands are contiguous, and the most lanes to use.
     pub lanes: Option<(usize, i128)>,
     /// An axis along which one operand stays the same, so that it is loaded once for several elements.
     pub rows: Option<usize>,
@@ -138,7 +139,7 @@ pub struct Stages {
     /// The name and the place of the operator that is being lowered.
     pub name: String,
     pub span: Span,
-    /// In the order that they run.
+    /// The parts of the kernel so far, in the order that they run.
     pub producers: Vec<Producer>,
     pub constants: Vec<(Buffer, Tensor)>,
     /// Each flag that this operator sets if its arguments are wrong.
@@ -273,7 +274,7 @@ impl Stage {
             && !any_part(&self.value, is_elsewhere)
     }
 
-    /// Becomes the epilogue of `other`.
+    /// Takes over the loops of the reduction `other`, and becomes its epilogue.
     fn absorb(&mut self, other: Stage) {
         struct Replace<'r>(&'r Stage);
         impl Rewrite for Replace<'_> {

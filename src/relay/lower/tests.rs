@@ -170,7 +170,7 @@ fn each_operator_computes_what_its_evaluator_does() {
 #[test]
 fn with_open_sizes_each_operator_computes_and_refuses_what_its_evaluator_does() {
     // One call in three has every size open, and the bits of a scrambled number choose for the others.
-    compare_odd_calls(|args, round| opened(args, |dim| round % 3 == 0 || round * 40_503 >> (3 + dim) & 1 == 1));
+    compare_odd_calls(|args, round| opened(args, |dim| round % 3 == 0 || ((round * 40_503) >> (3 + dim)) & 1 == 1));
 }
 
 /// Reads arguments such as `a,3; int32:b`, where a letter stands for the size at its position in `sizes`.

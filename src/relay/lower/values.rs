@@ -1,4 +1,5 @@
-//! The expressions that formulas are made of. Arithmetic on indices folds; that on elements is kept as written.
+//! The expressions that formulas are made of. Constants fold in arithmetic on indices, and arithmetic on elements is
+//! kept as it is written.
 
 use crate::base::scalar::{self, Scalar};
 use crate::base::{DType, Span};
@@ -31,7 +32,7 @@ pub fn cast(value: Expr, dtype: DType) -> Expr {
     }
 }
 
-/// As a comparison, which a loop over lanes can vectorize.
+/// Tests for NaN by a comparison, since a loop over lanes can vectorize that.
 pub fn is_nan(value: Expr) -> Expr {
     apply(BinOp::Ne, value.clone(), value)
 }
@@ -43,7 +44,7 @@ pub fn merged(op: BinOp, a: Expr, b: Expr) -> Expr {
     let constant = |value: &Expr| value.as_scalar().map(Scalar::as_f64).filter(|value| !value.is_nan());
     match op {
         BinOp::Max | BinOp::Min if a.dtype.is_float() && constant(&a).is_none() => match constant(&b) {
-            // The order decides between the two zeros.
+            // Swapping the operands could turn 0.0 into -0.0, so a zero keeps its place.
             Some(value) if value != 0.0 => apply(op, b, a),
             _ => select(is_nan(a.clone()), a.clone(), apply(op, a, b)),
         },
@@ -62,7 +63,7 @@ pub fn against(op: BinOp, value: Expr, constant: f64) -> Expr {
     apply(op, value, constant)
 }
 
-/// Both values may be computed.
+/// Chooses between two values. Both may be computed, so neither may read outside its tensor.
 pub fn select(condition: Expr, then: Expr, otherwise: Expr) -> Expr {
     let dtype = then.dtype;
     Expr::new(ExprKind::Select { condition, then, otherwise }, dtype, Span::NONE)
@@ -154,7 +155,7 @@ pub fn product_of(counts: impl IntoIterator<Item = i128>) -> i128 {
     counts.into_iter().fold(1, i128::saturating_mul)
 }
 
-/// `items` with another at `position`.
+/// A copy of `items` that has `item` at `position`.
 pub fn with<T: Clone>(items: &[T], position: usize, item: T) -> Vec<T> {
     let mut changed = items.to_vec();
     changed[position] = item;

@@ -198,7 +198,7 @@ pub(super) struct Job<'a> {
     pub call: Call<'a>,
     /// The arguments, with the fields of a tuple in its place.
     pub inputs: Vec<&'a Tensor>,
-    /// Of the result, or of its first field.
+    /// The element type and the shape of the result, or of its first field.
     pub dtype: DType,
     pub shape: Vec<usize>,
 }

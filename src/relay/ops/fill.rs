@@ -8,9 +8,9 @@ use crate::relay::ty::{Dim, TensorType};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fill {
-    /// With the shape in an attribute.
+    /// The result has the shape that an attribute gives.
     Shaped(Filler),
-    /// With the type of the first argument.
+    /// The result has the type of the first argument.
     Like(Filler),
     ShapeOf,
     Size,

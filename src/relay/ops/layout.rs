@@ -15,9 +15,9 @@ pub struct Layout {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Axis {
-    /// A capital, for a block too.
+    /// The capital letter that names the axis. A block has the name of the axis that it is split off from.
     pub name: char,
-    /// The size of a block.
+    /// The size of the block, or `None` if this is not a block.
     pub block: Option<u32>,
 }
 
@@ -88,7 +88,7 @@ impl Layout {
         Ok(shape)
     }
 
-    /// What `shape` becomes in a layout with the same capitals. As in TVM, no size stays wide without need.
+    /// Converts a shape to a layout with the same capitals. As in TVM, a size that fits in 32 bits loses its `i64`.
     pub fn convert_shape(&self, shape: &[Dim], to: &Layout) -> Result<Vec<Dim>> {
         let convert = |axis: &Axis| {
             let outer = self.position(axis.name).map_or(Dim::Any, |position| dims::narrow(&shape[position]));

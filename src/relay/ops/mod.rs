@@ -100,7 +100,7 @@ impl OpError {
     }
 }
 
-/// What an operator takes and gives.
+/// A value that an operator takes or gives.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Data {
     Tensor(Tensor),
@@ -108,8 +108,8 @@ pub enum Data {
 }
 
 impl Data {
-    /// With the element type that the program gives it. That of `argmax` follows how its argument's
-    /// sizes are spelled, which a tensor does not know.
+    /// Converts a tensor to the element type that the program gives it. `argmax` gives `int64` if its argument's first
+    /// size is spelled like `4i64`, which an evaluator cannot tell from a tensor.
     pub fn typed_as(self, ty: &Type) -> Data {
         match (&self, ty) {
             (Data::Tensor(tensor), Type::Tensor(ty)) if tensor.dtype() != ty.dtype => {
@@ -171,7 +171,7 @@ impl Op {
         format!("{}({})", self.name(), parts.join(", "))
     }
 
-    /// The same as TVM's, so that operators are fused as TVM fuses them.
+    /// Its fusion pattern. That is the same as TVM's, so that operators are fused as TVM fuses them.
     pub fn pattern(self) -> Pattern {
         use {elementwise::Elementwise, fill::Fill, movement::Movement, norm::Norm};
         match self.kind() {

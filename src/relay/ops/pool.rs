@@ -22,43 +22,43 @@ pub enum Pool {
 pub enum Region {
     Sliding,
     Global,
-    /// As many regions as `output_size` says, which together cover the image.
+    /// There are as many regions as `output_size` says, and together they cover the image.
     Adaptive,
 }
 
 /// The positions along one axis that one region covers, without its padding.
 #[derive(Clone, Copy)]
-struct Span {
+struct Coverage {
     first: usize,
     count: usize,
     step: usize,
-    /// What an average divides by.
+    /// The number that an average divides by. It may count the padding too.
     weight: i128,
 }
 
-impl Span {
+impl Coverage {
     fn positions(self) -> impl Iterator<Item = usize> {
         (0..self.count).map(move |index| self.first + index * self.step)
     }
 
-    fn sliding(window: &Window, taps: i128, size: usize, position: usize, counts_padding: bool) -> Span {
+    fn sliding(window: &Window, taps: i128, size: usize, position: usize, counts_padding: bool) -> Coverage {
         let start = window.source(position, 0);
         let taps_before = |limit: i128| ((limit - start + window.dilation - 1) / window.dilation).clamp(0, taps);
         let (skipped, size) = (taps_before(0), size as i128);
         let count = taps_before(size) - skipped;
-        Span {
+        Coverage {
             first: (start + skipped * window.dilation) as usize,
             count: count as usize,
             step: window.dilation as usize,
-            // What `ceil_mode` lets hang over the padding never counts.
+            // Positions that `ceil_mode` adds beyond the padding never count.
             weight: if counts_padding { taps_before(size + window.after) } else { count },
         }
     }
 
-    fn share(size: usize, parts: usize, position: usize) -> Span {
+    fn share(size: usize, parts: usize, position: usize) -> Coverage {
         let first = position * size / parts;
         let count = ((position + 1) * size).div_ceil(parts) - first;
-        Span { first, count, step: 1, weight: count as i128 }
+        Coverage { first, count, step: 1, weight: count as i128 }
     }
 }
 
@@ -73,7 +73,7 @@ pub fn empty_window(call: &Call) -> Option<(&'static str, usize)> {
     windows(call).ok()?.into_iter().zip(axes).zip(["height", "width"]).find_map(|(((window, taps), axis), name)| {
         let size = data.shape[axis].known()? as usize;
         let count = window.positions(call, &data.shape[axis], &Dim::from(taps as i64)).ok()?.known()? as usize;
-        let is_empty = |&position: &usize| Span::sliding(&window, taps, size, position, false).count == 0;
+        let is_empty = |&position: &usize| Coverage::sliding(&window, taps, size, position, false).count == 0;
         [0, count.checked_sub(1)?].into_iter().find(is_empty).map(|position| (name, position))
     })
 }
@@ -103,18 +103,18 @@ impl Pool {
         let (sizes, parts) = (axes.map(|axis| job.inputs[0].shape()[axis]), axes.map(|axis| job.shape[axis]));
         let windows = if region == Region::Sliding { windows(job)? } else { Vec::new() };
         let counts_padding = job.attrs.flag("count_include_pad");
-        let span = |side: usize, position: usize| match windows.get(side) {
-            Some((window, taps)) => Span::sliding(window, *taps, sizes[side], position, counts_padding),
-            None => Span::share(sizes[side], parts[side], position),
+        let coverage = |side: usize, position: usize| match windows.get(side) {
+            Some((window, taps)) => Coverage::sliding(window, *taps, sizes[side], position, counts_padding),
+            None => Coverage::share(sizes[side], parts[side], position),
         };
         let images = job.count() / parts[0] / parts[1];
-        let covered = |side: usize| (0..parts[side]).map(|position| span(side, position).count.max(1)).sum();
+        let covered = |side: usize| (0..parts[side]).map(|position| coverage(side, position).count.max(1)).sum();
         job.limit_work(&[images, covered(0), covered(1)], Job::MAX_STEPS)?;
 
         let data = array::move_last(job.inputs[0], &axes)?;
         let floats = (job.dtype == DType::FLOAT32).then(|| data.elements::<f32>());
         let summary = |at: usize| {
-            let (rows, columns) = (span(0, at / parts[1] % parts[0]), span(1, at % parts[1]));
+            let (rows, columns) = (coverage(0, at / parts[1] % parts[0]), coverage(1, at % parts[1]));
             let row_start = |row| (at / parts[1] / parts[0] * sizes[0] + row) * sizes[1];
             let region =
                 rows.positions().map(row_start).flat_map(|start| columns.positions().map(move |column| start + column));

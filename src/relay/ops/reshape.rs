@@ -107,7 +107,7 @@ fn decode(call: &Call, old: &[Dim]) -> Result<Vec<Dim>> {
 
     let mut codes = call.attrs.get("newshape").items().iter().filter_map(AttrValue::dim);
     let (mut new, mut position, mut open) = (Vec::new(), 0, None);
-    // What -1 stands for is found without the dimensions that are carried over, since those may be unknown.
+    // The size that -1 stands for is computed without the dimensions that are copied over, since those may be `?`.
     let (mut not_carried, mut literal) = (Vec::new(), Vec::new());
     while let Some(code) = codes.next() {
         match code.known().unwrap_or(-1) {

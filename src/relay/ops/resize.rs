@@ -95,8 +95,8 @@ impl Resize {
 #[derive(Clone, Copy)]
 pub enum Blend {
     Float(DType),
-    /// For narrow integers: in `int64`, with weights that have this many bits after the point and add up to exactly 1.
-    /// In floats an even patch of 255 could come to just under that, and be cut to 254 on some devices only.
+    /// Narrow integers are blended in `int64`, with weights that have `fraction` bits after the point and add up to
+    /// exactly 1. In floats, a patch that is all 255 could come to just under that, and become 254 on some devices.
     FixedPoint {
         fraction: u32,
     },

@@ -20,7 +20,7 @@ const MAX_ADDRESSES: i128 = 8;
 
 /// One loop over tiles. Each iteration moves on by `step` tiles along `axis`.
 #[derive(Clone)]
-struct Loop {
+struct TileLoop {
     axis: usize,
     extent: Expr,
     step: i128,
@@ -31,8 +31,9 @@ struct Loop {
 }
 
 /// The loops in the order that `panels` asks for.
-fn banded(loops: Vec<Loop>, panels: &Panels) -> Vec<Loop> {
-    let (across, places): (Vec<Loop>, Vec<Loop>) = loops.into_iter().partition(|each| panels.axes.contains(&each.axis));
+fn banded(loops: Vec<TileLoop>, panels: &Panels) -> Vec<TileLoop> {
+    let (across, places): (Vec<TileLoop>, Vec<TileLoop>) =
+        loops.into_iter().partition(|each| panels.axes.contains(&each.axis));
     let extents: Vec<i128> = places.iter().map(|each| each.typical).collect();
     let most = panels.tiles_in_band(product_of(extents.iter().copied()));
     let Some(most) = most.filter(|_| !across.is_empty() && !places.is_empty()) else {
@@ -42,13 +43,13 @@ fn banded(loops: Vec<Loop>, panels: &Panels) -> Vec<Loop> {
     let whole = &places[axis];
     let count = |tiles: i128| (tiles + size - 1) / size;
     let (typical, tasks) = (count(whole.typical), count(whole.tasks));
-    let bands = Loop { axis: whole.axis, extent: blocks_of(&whole.extent, size), step: size, typical, tasks };
+    let bands = TileLoop { axis: whole.axis, extent: blocks_of(&whole.extent, size), step: size, typical, tasks };
     let (extent, tasks) = match whole.extent.as_int() {
         Some(_) => (int(size), size),
         None if size == 1 => (int(1), 1),
         None => (values::index(BinOp::Min, &whole.extent, size), whole.tasks.min(size)),
     };
-    let band = Loop { axis: whole.axis, extent, step: 1, typical: size, tasks };
+    let band = TileLoop { axis: whole.axis, extent, step: 1, typical: size, tasks };
     [&places[..axis], &[bands], &across, &[band], &places[axis + 1..]].concat()
 }
 
@@ -83,9 +84,9 @@ impl Nest<'_> {
         let loops = (0..extents.len()).map(|axis| {
             let [typical, tasks] =
                 [values::typical(&extents[axis]), expected[axis]].map(|size| cut(axis).tiles_for(size));
-            Loop { axis, extent: cut(axis).tiles(), step: 1, typical, tasks }
+            TileLoop { axis, extent: cut(axis).tiles(), step: 1, typical, tasks }
         });
-        let mut loops: Vec<Loop> = loops.filter(|each| each.extent.as_int() != Some(1)).collect();
+        let mut loops: Vec<TileLoop> = loops.filter(|each| each.extent.as_int() != Some(1)).collect();
         if let Some(panels) = panels {
             loops = banded(loops, panels);
         }
@@ -102,7 +103,7 @@ impl Nest<'_> {
         let inner: Vec<_> =
             inner.iter().map(|each| (format!("i{}", each.axis), each.extent.clone(), ForKind::Serial)).collect();
         // The last band may be short.
-        let is_whole = |each: &Loop| cut(each.axis).tiles().as_int().is_some_and(|tiles| tiles % each.step == 0);
+        let is_whole = |each: &TileLoop| cut(each.axis).tiles().as_int().is_some_and(|tiles| tiles % each.step == 0);
         let short = loops.iter().find(|each| each.step > 1 && !is_whole(each));
 
         let sides = [(*rows, ForKind::Unrolled), (lanes.map(|(axis, _)| axis), ForKind::Vectorized)];
@@ -110,7 +111,7 @@ impl Nest<'_> {
         self.repeat("task", build::product(&outer), ForKind::Parallel, |task| {
             self.grid(&inner, &values::unflatten(&task, &outer), &|numbers| {
                 let mut first = vec![int(0); extents.len()];
-                for (Loop { axis, step, .. }, number) in loops.iter().zip(numbers) {
+                for (TileLoop { axis, step, .. }, number) in loops.iter().zip(numbers) {
                     first[*axis] = first[*axis].clone() + number.clone() * *step;
                 }
                 let is_there =

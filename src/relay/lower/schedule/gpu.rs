@@ -1,7 +1,7 @@
 //! The loops of a stage on a GPU: a thread for each element, or a block for each long reduction.
 
 use super::cut::Cut;
-use super::{Nest, Run, Tile, blocks_of, declare};
+use super::{Nest, Segment, Tile, blocks_of, declare};
 use crate::relay::lower::stages::{Fold, Merge, Stage};
 use crate::relay::lower::values::{self, int};
 use crate::relay::ty::Size;
@@ -71,7 +71,7 @@ impl Nest<'_> {
             let tile = Tile { first: values::unflatten(&block, &shape), sides: Vec::new(), wraps: None };
             let below =
                 |value: &Expr, limit: Size, body| emit::when(values::index(BinOp::Lt, value, limit), body, span);
-            let turns = [Run { name: "turn".into(), ..Run::whole("", &length).blocks(threads) }];
+            let turns = [Segment { name: "turn".into(), ..Segment::whole("", &length).blocks(threads) }];
             let (own, mut stmts) = self.accumulate(&tile, fold, &turns, &|own, turn| {
                 let position = turn[0].clone() * threads + thread.clone();
                 let step = self.step(&tile, fold, own, &values::unflatten(&position, &over));

@@ -49,7 +49,7 @@ fn blocks_of(count: &Expr, size: i128) -> Expr {
 
 /// Neighbouring positions along one axis of a reduction.
 #[derive(Clone)]
-struct Run {
+struct Segment {
     name: Name,
     first: Expr,
     count: Expr,
@@ -59,33 +59,34 @@ struct Run {
     is_open: bool,
 }
 
-impl Run {
-    fn whole(name: &str, extent: &Size) -> Run {
+impl Segment {
+    fn whole(name: &str, extent: &Size) -> Segment {
         let most = extent.known().unwrap_or_else(|| extent.most().clamp(1, Tensor::MAX_BYTES as i128));
-        Run { name: name.into(), first: int(0), count: extent.expr(), most, is_open: extent.is_open() }
+        Segment { name: name.into(), first: int(0), count: extent.expr(), most, is_open: extent.is_open() }
     }
 
-    /// The numbers of the blocks of `size` that it is cut into.
-    fn blocks(&self, size: i128) -> Run {
-        let blocks = Run::whole(&format!("{}_block", self.name), &Size::from(self.most).ceil_div(size));
-        if self.is_open { Run { count: blocks_of(&self.count, size), is_open: true, ..blocks } } else { blocks }
+    /// A segment that counts the blocks of `size` which this one is cut into.
+    fn blocks(&self, size: i128) -> Segment {
+        let blocks = Segment::whole(&format!("{}_block", self.name), &Size::from(self.most).ceil_div(size));
+        if self.is_open { Segment { count: blocks_of(&self.count, size), is_open: true, ..blocks } } else { blocks }
     }
 
-    /// One of those blocks. The last may be short.
-    fn block(&self, number: &Expr, size: i128) -> Run {
+    /// The block of `size` that has this number. The last block may be short.
+    fn block(&self, number: &Expr, size: i128) -> Segment {
         let skipped = number.clone() * size;
         let is_even = self.count.as_int().map_or(self.is_open && size == 1, |count| count % size == 0);
         let count = if is_even { int(size) } else { values::clamp(&(self.count.clone() - skipped.clone()), 0, size) };
         let (first, is_open) = (self.first.clone() + skipped, self.is_open && !is_even);
-        Run { name: self.name.clone(), first, count, most: size, is_open }
+        Segment { name: self.name.clone(), first, count, most: size, is_open }
     }
 }
 
-/// How to cut a sum over `runs` into blocks, if it may have more than [`MAX_TERMS`] terms.
-fn blocks_of_sum(runs: &[Run]) -> Option<Blocking> {
-    // Any open run may be long, so a second one is summed on its own for each position of the runs before it.
-    let second_open = (0..runs.len()).filter(|&axis| runs[axis].is_open).nth(1);
-    let extents: Vec<i128> = runs[..second_open.unwrap_or(runs.len())].iter().map(|run| run.most).collect();
+/// How to cut a sum over `segments` into blocks, if it may have more than [`MAX_TERMS`] terms.
+fn blocks_of_sum(segments: &[Segment]) -> Option<Blocking> {
+    // Any open segment may be long, so a second one is summed on its own for each position of the segments before it.
+    let second_open = (0..segments.len()).filter(|&axis| segments[axis].is_open).nth(1);
+    let extents: Vec<i128> =
+        segments[..second_open.unwrap_or(segments.len())].iter().map(|segment| segment.most).collect();
     match values::product_of(extents.iter().copied()) {
         length if length > MAX_TERMS => Some(Blocking::of(&extents, MAX_TERMS.pow((length - 1).ilog(MAX_TERMS)))),
         _ => second_open.map(|axis| Blocking { axis: axis - 1, size: 1 }),
@@ -123,11 +124,11 @@ impl Nest<'_> {
         self.repeat(name, extent.clone(), kind.clone(), |index| self.grid(inner, &[outer, &[index]].concat(), body))
     }
 
-    /// Serial loops over `runs`. `body` is given `outer` and then a position along each.
-    fn walk(&self, runs: &[Run], outer: &[Expr], body: &dyn Fn(&[Expr]) -> Body) -> Body {
-        let Some((run, inner)) = runs.split_first() else { return body(outer) };
-        self.repeat(&run.name, run.count.clone(), ForKind::Serial, |index| {
-            self.walk(inner, &[outer, &[run.first.clone() + index]].concat(), body)
+    /// Serial loops over `segments`. `body` is given `outer` and then a position along each.
+    fn walk(&self, segments: &[Segment], outer: &[Expr], body: &dyn Fn(&[Expr]) -> Body) -> Body {
+        let Some((segment, inner)) = segments.split_first() else { return body(outer) };
+        self.repeat(&segment.name, segment.count.clone(), ForKind::Serial, |index| {
+            self.walk(inner, &[outer, &[segment.first.clone() + index]].concat(), body)
         })
     }
 
@@ -170,12 +171,12 @@ impl Nest<'_> {
         })
     }
 
-    /// A new buffer of totals, and the statements that fill it by a `step` at each position of `runs`.
+    /// A new buffer of totals, and the statements that fill it by a `step` at each position of `segments`.
     fn accumulate(
         &self,
         tile: &Tile,
         fold: &Fold,
-        runs: &[Run],
+        segments: &[Segment],
         step: &dyn Fn(&Buffer, &[Expr]) -> Body,
     ) -> (Buffer, Vec<Stmt>) {
         let (dtype, size) = (fold.total.dtype(), tile.sides.iter().map(|side| side.1).product());
@@ -183,9 +184,9 @@ impl Nest<'_> {
         let start =
             self.each(tile, &|at, slot| self.set_total(&totals, slot, self.known(at, slot, None).expr(&fold.start)));
         let rounds = dtype.is_float() && matches!(fold.merge, Some(Merge { op: BinOp::Add, .. }));
-        let steps = if let Some(Blocking { axis, size }) = blocks_of_sum(runs).filter(|_| rounds) {
-            self.walk(&[&runs[..axis], &[runs[axis].blocks(size)]].concat(), &[], &|outer| {
-                let inner = [&[runs[axis].block(&outer[axis], size)], &runs[axis + 1..]].concat();
+        let steps = if let Some(Blocking { axis, size }) = blocks_of_sum(segments).filter(|_| rounds) {
+            self.walk(&[&segments[..axis], &[segments[axis].blocks(size)]].concat(), &[], &|outer| {
+                let inner = [&[segments[axis].block(&outer[axis], size)], &segments[axis + 1..]].concat();
                 let (parts, mut stmts) =
                     self.accumulate(tile, fold, &inner, &|parts, at| step(parts, &[&outer[..axis], at].concat()));
                 let add = self.each(tile, &|_, slot| {
@@ -196,7 +197,7 @@ impl Nest<'_> {
                 stmts.into_iter().collect()
             })
         } else {
-            self.walk(runs, &[], &|at| step(&totals, at))
+            self.walk(segments, &[], &|at| step(&totals, at))
         };
         let stmts = declare(&totals).into_iter().chain(start.iter().chain(steps.iter()).cloned()).collect();
         (totals, stmts)
@@ -214,8 +215,8 @@ impl Nest<'_> {
     fn tile(&self, tile: &Tile) -> Body {
         let Some(fold) = &self.stage.fold else { return self.finish(tile, None) };
         let axes = fold.over.vars.iter().zip(&fold.over.extents);
-        let runs: Vec<Run> = axes.map(|(var, extent)| Run::whole(&var.name, extent)).collect();
-        let (totals, stmts) = self.accumulate(tile, fold, &runs, &|totals, at| self.step(tile, fold, totals, at));
+        let segments: Vec<Segment> = axes.map(|(var, extent)| Segment::whole(&var.name, extent)).collect();
+        let (totals, stmts) = self.accumulate(tile, fold, &segments, &|totals, at| self.step(tile, fold, totals, at));
         stmts.into_iter().chain(self.finish(tile, Some((fold, &totals))).iter().cloned()).collect()
     }
 }

@@ -145,7 +145,8 @@ pub fn alter(module: &mut Module, target: &Target, keep: &[String]) {
     });
 }
 
-/// Blocks of channels that fill a CPU's vector registers.
+/// Chooses layouts for a convolution whose blocks of channels fill a CPU's vector registers. Only the numbers of
+/// channels need to be known.
 fn blocked(graph: &Graph, id: Id, unit: VectorUnit) -> Option<Wanted> {
     let call = Applied::of(&graph[id])?;
     let size = |id: Id, layout: &str, name: char| {
@@ -206,7 +207,7 @@ impl Transform {
         })
     }
 
-    /// As one with the transform that made its value, if there is one.
+    /// Merges it with the transform that made its operand, if there is one.
     pub fn merged(self, graph: &Graph) -> Transform {
         match Transform::of(graph, &graph[self.value]) {
             Some(inner) if inner.to == self.from => Transform { to: self.to, ..inner },
@@ -214,7 +215,7 @@ impl Transform {
         }
     }
 
-    /// It gives `None` if a block does not divide its axis.
+    /// Adds the call to the graph. It gives `None` if a block does not divide its axis.
     pub fn add(&self, build: &mut Builder) -> Option<Id> {
         if self.from == self.to {
             return Some(self.value);
@@ -228,7 +229,7 @@ impl Transform {
     }
 }
 
-struct Engine<'e, 'g> {
+struct Propagator<'e, 'g> {
     build: &'e mut Builder<'g>,
     /// The transforms that have been added, by their operand and layouts.
     converted: &'e mut FxHashMap<(Id, String, String), Id>,
@@ -249,15 +250,15 @@ fn propagate(
             return sinking.contains(&tuple).then(|| fields[index]);
         }
         let call = Applied::of(node).filter(|call| free[id] && !call.is_among(keep))?;
-        let mut engine = Engine { build, converted: &mut converted, sinking: &mut sinking };
+        let mut propagator = Propagator { build, converted: &mut converted, sinking: &mut sinking };
         match choose(id, &call) {
-            Some(wanted) => engine.give(&call, &wanted),
-            None => engine.sink(&call, node),
+            Some(wanted) => propagator.give(&call, &wanted),
+            None => propagator.sink(&call, node),
         }
     })
 }
 
-impl Engine<'_, '_> {
+impl Propagator<'_, '_> {
     fn convert(&mut self, value: Id, from: &Layout, to: &Layout) -> Option<Id> {
         let transform = Transform { value, from: from.clone(), to: to.clone() };
         if from == to {

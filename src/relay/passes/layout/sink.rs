@@ -1,6 +1,6 @@
 //! How each operator works on an operand that is in a new layout.
 
-use super::{Engine, Transform, has_blocks};
+use super::{Propagator, Transform, has_blocks};
 use crate::relay::ir::*;
 use crate::relay::ops::broadcast::Broadcast;
 use crate::relay::ops::call::Call;
@@ -13,7 +13,7 @@ use crate::relay::passes::build::{Applied, int, ints, text};
 use crate::relay::passes::canonicalize::broadcast_bias;
 use crate::relay::ty::Type;
 
-/// Here a transform goes `from` the new layout `to` the one that the user of its result expects.
+/// A sinking transform goes `from` the new layout `to` the old one, which the users of its result still expect.
 impl Transform {
     /// Where an axis of the old layout is in the new one, and the size of its block.
     fn place(&self, axis: usize) -> Option<(usize, i64)> {
@@ -36,7 +36,7 @@ fn exact(size: i64, block: i64) -> Option<i64> {
     (size % block == 0).then(|| size / block)
 }
 
-impl Engine<'_, '_> {
+impl Propagator<'_, '_> {
     fn sinking(&self, id: Id) -> Option<Transform> {
         let graph = &*self.build.graph;
         self.sinking.contains(&id).then(|| Transform::of(graph, &graph[id]))?.filter(|moved| !has_blocks(&moved.to))
@@ -96,7 +96,7 @@ impl Engine<'_, '_> {
         self.restore(result, &moved.from, &moved.to)
     }
 
-    /// For the operators whose first argument decides the layout.
+    /// Moves a call into the new layout of its first argument, if the operator can work there.
     fn on_first(&mut self, call: &Applied, moved: &Transform) -> Option<Id> {
         let types: Vec<Type> = call.args.iter().map(|&arg| self.build.graph[arg].ty.clone()).collect();
         let (typed, rank) = (Call::new(call.op, &types, &call.attrs), moved.to.axes.len());
