@@ -1,6 +1,7 @@
 //! Generated Relay programs through each pass and each level, validated and read back.
 
 mod extremes;
+mod open_sizes;
 mod operators;
 mod program;
 
@@ -90,15 +91,21 @@ fn targets_for(seed: u64) -> impl Iterator<Item = &'static str> {
     targets().into_iter().filter(move |target| *target == "llvm" || seed % 8 == 2)
 }
 
+fn assert_back_ends_agree(seed: u64, folder: &Folder) {
+    let share = if folder.read("main.relay").contains("float16") { 2e-2 } else { 1e-3 };
+    for target in targets_for(seed) {
+        assert_near_interpreter(folder, &["--target", target, &format!("-O{}", seed / 5 % 5)], share);
+    }
+}
+
 #[test]
 fn generated_programs_give_the_interpreters_values_on_the_back_ends() {
-    for seed in seeds() {
-        let text = program(seed).0;
-        let share = if text.contains("float16") { 2e-2 } else { 1e-3 };
-        for target in targets_for(seed) {
-            assert_near_interpreter(&network(&text), &["--target", target, &format!("-O{}", seed / 5 % 5)], share);
-        }
-    }
+    seeds().for_each(|seed| assert_back_ends_agree(seed, &network(&program(seed).0)));
+}
+
+#[test]
+fn generated_programs_with_most_sizes_open_give_the_interpreters_values_on_the_back_ends() {
+    seeds().for_each(|seed| assert_back_ends_agree(seed, &open_sizes::program(seed)));
 }
 
 #[test]

@@ -262,12 +262,17 @@ impl Writer {
 /// A program, and whether all its sizes are known.
 pub fn program(seed: u64) -> (String, bool) {
     let style = [Style::Calls, Style::Effects, Style::Devices, Style::Pinned, Style::Open][(seed % 5) as usize];
-    let mut attempts = (0..100).map(|attempt| write(seed ^ attempt << 40, style));
+    let mut attempts = (0..100).map(|attempt| write(seed ^ attempt << 40, style).0);
     let may_fail = matches!(style, Style::Pinned | Style::Open);
     (attempts.find(|text| !may_fail || irc::check("generated.relay", text).is_empty()).unwrap(), style != Style::Open)
 }
 
-fn write(seed: u64, style: Style) -> String {
+/// A program that names no device and whose sizes are all known, with the parameters of its `@main`.
+pub fn written_with_known_sizes(seed: u64) -> (String, Vec<Value>) {
+    write(seed, if seed.is_multiple_of(4) { Style::Effects } else { Style::Calls })
+}
+
+fn write(seed: u64, style: Style) -> (String, Vec<Value>) {
     let mut random = Random(seed.wrapping_mul(0x9E37_79B9_7F4A_7C15));
     let image = random.pick(&[[1, 4, 4, 4], [2, 4, 3, 3], [1, 3, 5, 4], [1, 8, 2, 3], [4, 4, 2, 4]]);
     let (values, functions, lines) = Default::default();
@@ -302,12 +307,13 @@ fn write(seed: u64, style: Style) -> String {
     let (cell, read) =
         if style == Style::Effects { ("let %cell = ref(0.5f);\n", "ref_read(%cell) + 2f") } else { ("", "1") };
     let results: Vec<String> = results.map(shown).chain([read.to_owned(), "2".to_owned()]).collect();
-    let mut params: Vec<String> = params.iter().flatten().map(|param| format!("{param}: {}", param.ty())).collect();
+    let inputs = params.unwrap_or_default();
+    let mut params: Vec<String> = inputs.iter().map(|param| format!("{param}: {}", param.ty())).collect();
     // A size that is left open is made up as 4.
     let forms = [("(4,", "(?,"), ("(4,", "(n,"), (" 4,", " ?,"), (" 4)", " n)"), (" 4)", " ?)")];
     for param in params.iter_mut().filter(|_| style == Style::Open) {
         let (known, open) = random.pick(&forms);
         *param = param.replacen(known, open, 1);
     }
-    format!("{text}def @main({}) {{\n{cell}{lines}({})\n}}\n", params.join(", "), results.join(", "))
+    (format!("{text}def @main({}) {{\n{cell}{lines}({})\n}}\n", params.join(", "), results.join(", ")), inputs)
 }
