@@ -22,7 +22,7 @@ pub enum Dim {
     Any,
     /// Known only when the program runs, and the same wherever it appears.
     Symbol(Arc<Symbol>),
-    /// An open [`Size`], such as `n * 2`. When a group is lowered, each `?` and each symbol of its arguments becomes a
+    /// An open [`Size`], such as `n * 2`. When a group is lowered, each open dimension of its arguments becomes a
     /// size variable, and the type relations give expressions of those. Relay's text can only write one as `?`.
     Expr(Expr),
 }

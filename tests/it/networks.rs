@@ -237,3 +237,20 @@ fn bisect_names_the_first_pass_that_is_wrong_and_shows_its_diff() {
     assert_has(&fails.out, "Leaving out ToGraphNormalForm(keep_captured=True) makes the program fail.");
     assert_has(&fails.err, "error[division-by-zero]");
 }
+
+#[test]
+fn two_dimensions_with_one_symbol_may_differ_when_a_kernel_runs() {
+    // Each call gives the type `Tensor[(n, 8), float32]`. The first sum stretches an operand, and the second does not.
+    let folder = network(
+        "#[version = \"0.0.5\"]
+def @rows(%x: Tensor[(n, 8), float32]) { nn.relu(%x) }
+def @main(%a: Tensor[(1, 8), float32], %b: Tensor[(9, 8), float32], %w: Tensor[(8, 8), float32]) {
+  let %one = @rows(%a);
+  let %nine = @rows(%b);
+  (concatenate((%one, %nine)), tanh(nn.dense(%one, %w) + %nine), tanh(nn.dense(%nine, %w) + @rows(-%b)))
+}",
+    );
+    for target in targets() {
+        assert_near_interpreter(&folder, &["--target", target], 1e-5);
+    }
+}

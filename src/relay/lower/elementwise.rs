@@ -2,9 +2,8 @@
 
 use super::formula::Formula;
 use super::reduce::require;
-use super::stages::Tiling;
+use super::stages::{Producer, Tiling};
 use super::values::*;
-use super::versions::Case;
 use super::{Hardware, LoweringJob};
 use crate::base::{Code, DType};
 use crate::relay::ops::broadcast::Broadcast;
@@ -80,16 +79,24 @@ pub fn unary(job: &LoweringJob, member: Elementwise) -> Result<Formula> {
     }))
 }
 
-/// Gives each operand the result's last size, in a version of the kernel for operands that are not stretched there.
+/// Gives the operands the sizes of the result, in a version of the kernel for open sizes that are not stretched.
+///
+/// That is worth a version for a CPU's last axis, and for every axis if the broadcast could be a reduction's epilogue.
 fn presume_unstretched(job: &mut LoweringJob) {
-    let (Some(length), Hardware::Cpu(_)) = (job.shape.last(), job.stages.hardware) else { return };
+    let is_reduction = |producer: &Producer| matches!(producer, Producer::Stage(stage) if stage.fold.is_some());
+    let axes = match job.stages.hardware {
+        _ if job.stages.producers.iter().any(is_reduction) => job.shape.len(),
+        Hardware::Cpu(_) => 1,
+        Hardware::Gpu { .. } => 0,
+    };
     for input in &mut job.inputs {
-        if let Some((own, others)) = input.shape().split_last()
-            && own.is_open()
-            && job.stages.version.is_for(Case::Unstretched, own.equals(length))
-        {
-            *input = input.with_shape(&[others, std::slice::from_ref(length)].concat());
+        let mut shape = input.shape().to_vec();
+        for (own, result) in shape.iter_mut().rev().zip(job.shape.iter().rev()).take(axes) {
+            if own.is_open() && job.stages.version.is_unstretched(own, result) {
+                *own = result.clone();
+            }
         }
+        *input = input.with_shape(&shape);
     }
 }
 

@@ -6,11 +6,10 @@ use super::group::{Group, Lowered, limit};
 use super::stages::Producer;
 use super::{Customs, Hardware, Kernel, schedule, versions};
 use crate::base::{DType, Diagnostic, Span};
-use crate::relay::ty::{Condition, Dim, Size, Symbol, Type};
+use crate::relay::ty::{Condition, Dim, Size, Type};
 use crate::tir::ir::{self as tir, Block, Body, Buffer, Function, Param, Stmt, StmtKind, Value, Var, key};
 use crate::tir::rewrite::Rewrite;
-use rustc_hash::{FxHashMap, FxHashSet};
-use std::sync::Arc;
+use rustc_hash::FxHashSet;
 
 /// The most tensors that a function takes. The time that LLVM needs grows with their square.
 const MAX_TENSORS: usize = 1_000;
@@ -19,7 +18,7 @@ const MAX_NAMED: usize = 6;
 
 /// Lowers a group for arguments of these types.
 ///
-/// Each `?` in them becomes a size variable of the function, and so does each symbol. The function then starts with
+/// Each open dimension in them becomes a size variable of the function. The function then starts with
 /// assertions of all that its operators need of those variables, and the shapes of its results are expressions of them.
 pub fn lower(group: &Group, args: &[Type], hardware: Hardware, customs: Customs) -> Result<Kernel, Diagnostic> {
     let (span, mut assertions) = (group.span(), Assertions::default());
@@ -71,17 +70,15 @@ pub fn lower(group: &Group, args: &[Type], hardware: Hardware, customs: Customs)
     Ok(Kernel { function, constants, result, checks, customs, notes })
 }
 
-/// The types with a size variable for each open dimension. Only a symbol that is repeated shares its variable.
+/// The types with a size variable of its own for each open dimension.
+///
+/// Two dimensions with the same symbol do not share one, since they can differ: every call to a function has the
+/// symbols of that function's result type, whatever the sizes of its arguments are.
 fn with_size_variables(args: &[Type], span: Span) -> Vec<Type> {
-    let (mut count, mut symbols) = (0, FxHashMap::<*const Symbol, Dim>::default());
-    let mut fresh = || {
-        count += 1;
-        Dim::from(&Size::variable(&format!("n{}", count - 1), span))
-    };
-    let mut variable = |dim: &Dim| match dim {
-        Dim::Known { .. } => dim.clone(),
-        Dim::Symbol(symbol) => symbols.entry(Arc::as_ptr(symbol)).or_insert_with(&mut fresh).clone(),
-        Dim::Any | Dim::Expr(_) => fresh(),
+    let mut names = (0..).map(|number| format!("n{number}"));
+    let mut variable = |dim: &Dim| match dim.known() {
+        Some(_) => dim.clone(),
+        None => Dim::from(&Size::variable(&names.next().unwrap_or_default(), span)),
     };
     args.iter().map(|ty| ty.map_dims(&mut variable)).collect()
 }

@@ -217,7 +217,9 @@ impl Stages {
             let (reads, written) = (producer.reads(), &producer.writes()[0]);
             let only_reader = readers.get(written).filter(|(count, _)| *count == 1).and_then(|(_, at)| *at);
             let position = match (producer, only_reader.map(|at| (at, &mut kept[at]))) {
-                (Producer::Stage(stage), Some((at, Producer::Stage(reader)))) if reader.can_absorb(&stage) => {
+                (Producer::Stage(stage), Some((at, Producer::Stage(reader))))
+                    if reader.can_absorb(&stage, &self.version) =>
+                {
                     reader.absorb(stage);
                     at
                 }
@@ -267,11 +269,12 @@ impl Stage {
     }
 
     /// Whether this stage reads each total of the reduction `other` at its own position, and nowhere else.
-    fn can_absorb(&self, other: &Stage) -> bool {
-        let own = self.axes.indices();
+    fn can_absorb(&self, other: &Stage, version: &Version) -> bool {
+        let (own, [shape, other_shape]) = (self.axes.indices(), [self, other].map(|stage| &stage.axes.extents));
+        let has_shape =
+            shape.len() == other_shape.len() && shape.iter().zip(other_shape).all(|(a, b)| version.are_equal(a, b));
         let is_elsewhere = |part: &Expr| matches!(&part.kind, ExprKind::Load(access) if access.buffer == other.buffer && *access.indices != *own);
-        (self.fold.is_none() && other.fold.is_some() && self.axes.extents == other.axes.extents)
-            && !any_part(&self.value, is_elsewhere)
+        self.fold.is_none() && other.fold.is_some() && has_shape && !any_part(&self.value, is_elsewhere)
     }
 
     /// Takes over the loops of the reduction `other`, and becomes its epilogue.

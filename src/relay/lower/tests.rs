@@ -396,7 +396,7 @@ fn a_sum_over_an_open_length_keeps_its_small_terms() {
 }
 
 #[test]
-fn a_symbol_is_one_variable_and_a_result_is_an_expression_of_the_variables() {
+fn each_open_size_is_a_variable_and_a_result_is_an_expression_of_those() {
     let symbol = crate::relay::ty::Symbol { name: "n".into(), dtype: DType::INT32, is_size: true };
     let n = Dim::Symbol(symbol.into());
     let image = TensorType::new([n.clone(), n, Dim::Any, Dim::Any], DType::FLOAT32).into();
@@ -405,7 +405,7 @@ fn a_symbol_is_one_variable_and_a_result_is_an_expression_of_the_variables() {
     let buffers = kernel.function.params.iter().map(|param| param.buffer.as_ref().unwrap());
     let shapes: Vec<String> =
         buffers.map(|buffer| Vec::from_iter(buffer.shape.iter().map(crate::tir::print::expr)).join(", ")).collect();
-    assert_eq!(shapes, ["n0, n0, n1, n2", "n0, n0, n1 // 2, n2 - 1"]);
+    assert_eq!(shapes, ["n0, n1, n2, n3", "n0, n1, n2 // 2, n3 - 1"]);
     assert_eq!(kernel.result.to_string(), "Tensor[(?, ?, ?, ?), float32]");
 }
 

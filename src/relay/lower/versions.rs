@@ -4,12 +4,13 @@
 //! If that size is open, the group is lowered once for each answer. Each version is right wherever its condition
 //! holds, and the last has no condition.
 
-use crate::relay::ty::Condition;
+use crate::relay::ty::{Condition, Size};
 
 /// A special case that has a faster schedule than the general one.
 #[derive(Clone, Copy)]
 pub enum Case {
-    /// No operand of a broadcast is stretched along the last axis, so its elements can be loaded as vectors.
+    /// No open size of a broadcast's operand is stretched. Its elements can then be loaded as vectors, and a reduction
+    /// that gives the operand can have the broadcast in its epilogue.
     Unstretched,
     /// The first matrix of a product has few rows.
     FewRows,
@@ -31,6 +32,8 @@ pub struct Version {
     asked: Cases,
     /// What the sizes must meet for the presumed cases to apply.
     condition: Condition,
+    /// Sets of sizes that are written differently, but are equal whenever that condition holds.
+    equal_sizes: Vec<Vec<Size>>,
 }
 
 impl Version {
@@ -45,6 +48,22 @@ impl Version {
             is_presumed
         })
     }
+
+    /// Whether to schedule for an operand whose size `own` needs no stretching to be the size `result`.
+    pub fn is_unstretched(&mut self, own: &Size, result: &Size) -> bool {
+        let is_unstretched = self.is_for(Case::Unstretched, own.equals(result));
+        if is_unstretched && !self.are_equal(own, result) {
+            let joined = self.equal_sizes.extract_if(.., |set| set.contains(own) || set.contains(result)).flatten();
+            let joined = joined.chain([own.clone(), result.clone()]).collect();
+            self.equal_sizes.push(joined);
+        }
+        is_unstretched
+    }
+
+    /// Whether two sizes are known to be equal wherever this version runs.
+    pub fn are_equal(&self, a: &Size, b: &Size) -> bool {
+        a == b || self.equal_sizes.iter().any(|set| set.contains(a) && set.contains(b))
+    }
 }
 
 /// Calls `lower` for each version that differs, and gives each result with its condition. The first whose condition
@@ -53,7 +72,7 @@ pub fn each<T, E>(mut lower: impl FnMut(Version) -> Result<(Version, T), E>) -> 
     let mut versions: Vec<(Version, T)> = Vec::new();
     for presumed in (0..=ALL).rev() {
         if versions.iter().all(|(known, _)| (known.presumed ^ presumed) & known.asked != 0) {
-            versions.push(lower(Version { presumed, asked: 0, condition: true.into() })?);
+            versions.push(lower(Version { presumed, asked: 0, condition: true.into(), equal_sizes: Vec::new() })?);
         }
     }
     versions.sort_by_key(|(version, _)| std::cmp::Reverse(version.presumed & version.asked));
