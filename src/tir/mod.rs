@@ -5,6 +5,7 @@ pub mod analysis;
 pub mod arith;
 pub mod build;
 pub mod builtins;
+pub mod conditions;
 pub mod context;
 pub mod dialect;
 pub mod effects;

@@ -24,7 +24,7 @@ const LAYERS: &[&[&str]] = &[
         "tir::jumps",
         "tir::parallel",
     ],
-    &["tir::arith", "tir::extents", "tir::dialect", "tir::equal", "tir::print"],
+    &["tir::arith", "tir::conditions", "tir::extents", "tir::dialect", "tir::equal", "tir::print"],
     &["tir::analysis"],
     &["tir::parse", "tir::passes"],
     &["relay::ty", "relay::device", "relay::metadata", "relay::ops", "relay::ir"],

@@ -4,9 +4,10 @@
 //! have the same value of the loop's variable. An index shows that when it is a sum whose terms are
 //! like the digits of a number, each too large for the smaller ones to add up to.
 
+use super::accesses::{AccessVisitor, Accesses, Enclosure, MemoryAccess, Place, Usage};
+use super::memory::Origins;
 use crate::base::dtype::Class;
 use crate::base::{DType, Span};
-use crate::tir::analysis::memory::Origins;
 use crate::tir::arith::{Analyzer, Interval, Linear};
 use crate::tir::builtins::Effect;
 use crate::tir::context::{Context, Fact};
@@ -15,7 +16,7 @@ use crate::tir::extents;
 use crate::tir::ir::*;
 use crate::tir::rewrite::Rewrite;
 use crate::tir::substitute::Substitution;
-use crate::tir::visit::{Visit, any_part, walk_expr, walk_stmt};
+use crate::tir::visit::any_part;
 use indexmap::IndexMap;
 use rustc_hash::FxHashSet;
 
@@ -36,13 +37,12 @@ impl Independence {
     /// For each of `loops`, which are nested directly in one another, whether its iterations are
     /// independent. If the nest does something that threads cannot, this gives the place.
     pub fn of(&self, loops: &[&For]) -> Result<Vec<bool>, Span> {
-        let mut nest = Accesses {
+        let mut nest = Nest {
             origins: &self.origins,
             values: Substitution::default(),
             analyzer: Analyzer::on_entry(&self.params),
             varying: FxHashSet::default(),
-            axes: FxHashSet::default(),
-            conditions: vec![false],
+            conditions: Vec::new(),
             memory: IndexMap::new(),
             obstacle: None,
         };
@@ -52,7 +52,7 @@ impl Independence {
             nest.analyzer.bounds(&Expr::var(&node.var, Span::NONE))
         };
         let ranges: Vec<Interval> = loops.iter().map(range).collect();
-        loops.last().into_iter().for_each(|innermost| nest.body(&innermost.body));
+        loops.last().into_iter().for_each(|innermost| Accesses::of(&innermost.body).replay(&mut nest));
         if let Some(span) = nest.obstacle {
             return Err(span);
         }
@@ -131,45 +131,47 @@ impl Uses {
         self.atoms.iter().find(|(known, _)| known == atom).map_or(Interval::of_type(atom.dtype), |(_, values)| *values)
     }
 
-    /// Whether an index with these places can wrap around, and come back to an element that it has passed.
-    fn may_wrap(&self, places: &[Place]) -> bool {
+    /// Whether an index with these positions can wrap around, and come back to an element that it has passed.
+    fn may_wrap(&self, positions: &[Position]) -> bool {
         let Some(dtype) = self.narrowest else { return false };
         // With no condition to skip them, a signed index would first go out of bounds in the negative numbers.
         let must_fail_first = !self.is_conditional
             && dtype.class == Class::Int
-            && places.iter().all(|place| place.coefficient < 1 << (dtype.bits - 1));
-        !must_fail_first && reach(places) >= 1 << dtype.bits
+            && positions.iter().all(|position| position.coefficient < 1 << (dtype.bits - 1));
+        !must_fail_first && reach(positions) >= 1 << dtype.bits
     }
 }
 
-/// How far apart two values of an index with these places can be.
-fn reach(places: &[Place]) -> i128 {
-    let own = |place: &Place| place.coefficient.saturating_mul(place.values.max.saturating_sub(place.values.min));
-    places.iter().map(own).fold(0, i128::saturating_add)
+/// How far apart two values of an index with these positions can be.
+fn reach(positions: &[Position]) -> i128 {
+    let own = |position: &Position| {
+        position.coefficient.saturating_mul(position.values.max.saturating_sub(position.values.min))
+    };
+    positions.iter().map(own).fold(0, i128::saturating_add)
 }
 
-struct Accesses<'o> {
+/// What is known of one loop nest and its accesses.
+struct Nest<'o> {
     origins: &'o Origins,
     values: Substitution,
     analyzer: Analyzer,
     /// The variables that the nest defines.
     varying: FxHashSet<Var>,
-    axes: FxHashSet<Var>,
     /// For each open scope, whether it is under a condition.
     conditions: Vec<bool>,
     memory: IndexMap<Var, Uses>,
     obstacle: Option<Span>,
 }
 
-/// The terms of one dimension's indices that have one coefficient.
-struct Place {
+/// One position of an index that is read as a number with several digits: the terms that have one coefficient.
+struct Position {
     coefficient: i128,
     values: Interval,
     /// The atom, if it is the same one in every access.
     atom: Option<Expr>,
 }
 
-impl Accesses<'_> {
+impl Nest<'_> {
     fn add(&mut self, access: &Access, span: Span, is_write: bool) {
         let origin = self.origins.get(&access.buffer.data);
         if self.varying.contains(origin) {
@@ -199,6 +201,7 @@ impl Accesses<'_> {
     fn bind(&mut self, var: &Var, value: &Expr) {
         let value = self.values.expr(value);
         self.values.remove(var);
+        self.varying.insert(var.clone());
         if var.dtype().is_integer() && value.size < 1000 && effect(&value) == Effect::Pure {
             self.values.insert(var.clone(), crate::tir::build::cast(value, var.dtype()));
         }
@@ -217,12 +220,13 @@ impl Accesses<'_> {
         let mut digits = Vec::new();
         for dimension in 0..first.shape.len() {
             let forms: Vec<Linear> = uses.accesses.iter().map(|(_, indices)| indices[dimension].clone()).collect();
-            let places = self.places(&forms, uses).filter(|places| !uses.may_wrap(places)).unwrap_or_default();
-            for (index, place) in places.iter().enumerate() {
-                if reach(&places[index + 1..]) >= place.coefficient {
+            let positions =
+                self.positions(&forms, uses).filter(|positions| !uses.may_wrap(positions)).unwrap_or_default();
+            for (index, position) in positions.iter().enumerate() {
+                if reach(&positions[index + 1..]) >= position.coefficient {
                     break;
                 }
-                digits.extend(place.atom.as_ref().and_then(Digit::of));
+                digits.extend(position.atom.as_ref().and_then(Digit::of));
             }
         }
         digits
@@ -234,8 +238,8 @@ impl Accesses<'_> {
             || any_part(expr, |part| part.as_var().is_some_and(|var| self.varying.contains(var)))
     }
 
-    /// The places of these indices, largest first. What does not vary must be the same in all.
-    fn places(&self, forms: &[Linear], uses: &Uses) -> Option<Vec<Place>> {
+    /// The positions of these indices, largest first. What does not vary must be the same in all.
+    fn positions(&self, forms: &[Linear], uses: &Uses) -> Option<Vec<Position>> {
         let is_fixed = |atom: &Expr| !self.varies(atom);
         let fixed = |form: &Linear| Linear {
             terms: form.terms.iter().filter(|(atom, _)| is_fixed(atom)).cloned().collect(),
@@ -263,7 +267,7 @@ impl Accesses<'_> {
         coefficients.sort_unstable_by(|a, b| b.cmp(a));
         coefficients.dedup();
 
-        let mut places = Vec::new();
+        let mut positions = Vec::new();
         for coefficient in coefficients {
             let here: Vec<Vec<&(Expr, i128)>> =
                 terms.iter().map(|own| own.iter().filter(|term| term.1.abs() == coefficient).collect()).collect();
@@ -278,15 +282,15 @@ impl Accesses<'_> {
                 })
             };
             let shared = here[0].len() == 1 && here.iter().all(|own| *own == here[0]);
-            places.push(Place {
+            positions.push(Position {
                 coefficient,
                 values: here.iter().map(sum).reduce(Interval::union)?,
                 atom: shared.then(|| here[0][0].0.clone()),
             });
         }
         let offsets = forms.iter().map(offset).map(|offset| Interval::new(offset, offset)).reduce(Interval::union)?;
-        places.push(Place { coefficient: 1, values: offsets, atom: None });
-        Some(places)
+        positions.push(Position { coefficient: 1, values: offsets, atom: None });
+        Some(positions)
     }
 }
 
@@ -298,60 +302,35 @@ fn scalar_form(index: &Expr) -> Linear {
     Linear::of(base).plus(&Linear::atom(&lanes), 1).unwrap_or_else(|| Linear::atom(index))
 }
 
-impl Visit for Accesses<'_> {
-    fn stmt(&mut self, stmt: &Stmt) {
-        match &stmt.kind {
-            StmtKind::Store { access, target, .. } => self.add(access, *target, true),
-            StmtKind::Let { var, value } => self.bind(var, value),
-            StmtKind::Block(block) => block.axes.iter().for_each(|axis| {
-                self.axes.insert(axis.var.clone());
-                self.bind(&axis.var, &axis.value);
-            }),
-            StmtKind::Assert { .. } | StmtKind::Return(_) | StmtKind::Realize { .. } => {
-                _ = self.obstacle.get_or_insert(stmt.span)
-            }
-            StmtKind::DeclBuffer(_) => return,
-            _ => {}
-        }
-        walk_stmt(self, stmt);
-    }
-
-    fn expr(&mut self, expr: &Expr) {
-        match &expr.kind {
-            ExprKind::Load(access) => self.add(access, expr.span, false),
-            ExprKind::Call { callee: Callee::Intrinsic(intrinsic), .. }
-                if intrinsic.effect() == Effect::Pure && !expr.dtype.is_handle() => {}
-            ExprKind::Call { .. } => _ = self.obstacle.get_or_insert(expr.span),
-            ExprKind::Var(_) if expr.dtype.is_handle() => _ = self.obstacle.get_or_insert(expr.span),
-            _ => {}
-        }
-        walk_expr(self, expr);
-    }
-
-    fn define_var(&mut self, var: &Var) {
-        self.varying.insert(var.clone());
-    }
-
-    fn match_var(&mut self, var: &Var) {
-        if var.dtype().is_handle() {
-            self.define_var(var);
-        }
-    }
-
-    fn region(&mut self, _: &Region) {}
-
-    fn value(&mut self, _: &Value, _: Span) {}
-
-    fn context(&mut self) -> Option<&mut dyn Context> {
-        Some(self)
-    }
-}
-
-/// Tells the analyzer each fact in the terms that the indices are in.
-impl Context for Accesses<'_> {
-    fn enter(&mut self) {
+impl AccessVisitor<'_> for Nest<'_> {
+    /// The analyzer learns each fact with lets and axes replaced by their values, as they are in the indices.
+    fn enter(&mut self, scope: &Enclosure) {
         self.analyzer.enter();
-        self.conditions.push(self.conditions.last() == Some(&true));
+        let mut is_conditional = self.conditions.last() == Some(&true);
+        match scope {
+            Enclosure::Axis(axis) => self.bind(&axis.var, &axis.value),
+            Enclosure::Assertion { span, .. } => self.side_effect(*span),
+            Enclosure::Allocation(var) | Enclosure::Constant(var) => _ = self.varying.insert((*var).clone()),
+            Enclosure::Block(block) => self.varying.extend(block.allocs.iter().map(|buffer| buffer.data.clone())),
+            Enclosure::Match(matched) => _ = self.varying.insert(matched.buffer.data.clone()),
+            Enclosure::Loop { var, range, .. } => {
+                let range = Range { min: self.values.expr(&range.min), extent: self.values.expr(&range.extent) };
+                is_conditional |= self.varies(&range.extent);
+                self.varying.insert((*var).clone());
+                self.analyzer.learn(Fact::Ranges(var, &range));
+            }
+            Enclosure::Let { var, value } => {
+                self.analyzer.learn(Fact::Equals(var, &self.values.expr(value)));
+                self.bind(var, value);
+            }
+            Enclosure::Condition { condition, holds } => {
+                let condition = &self.values.expr(condition);
+                self.analyzer.learn(if *holds { Fact::Holds(condition) } else { Fact::Fails(condition) });
+                is_conditional = true;
+            }
+            Enclosure::While | Enclosure::Init(_) | Enclosure::Declaration(..) => {}
+        }
+        self.conditions.push(is_conditional);
     }
 
     fn leave(&mut self) {
@@ -359,25 +338,15 @@ impl Context for Accesses<'_> {
         self.conditions.pop();
     }
 
-    fn learn(&mut self, fact: Fact) {
-        let mut is_conditional = false;
-        match fact {
-            // An axis has the value that it is bound to, even if that is outside its domain.
-            Fact::Ranges(var, _) if self.axes.contains(var) => {}
-            Fact::Ranges(var, range) => {
-                let range = Range { min: self.values.expr(&range.min), extent: self.values.expr(&range.extent) };
-                is_conditional = self.varies(&range.extent);
-                self.analyzer.learn(Fact::Ranges(var, &range));
-            }
-            Fact::Equals(var, value) => self.analyzer.learn(Fact::Equals(var, &self.values.expr(value))),
-            Fact::Holds(condition) | Fact::Fails(condition) => {
-                let condition = &self.values.expr(condition);
-                let holds = matches!(fact, Fact::Holds(_));
-                self.analyzer.learn(if holds { Fact::Holds(condition) } else { Fact::Fails(condition) });
-                is_conditional = true;
-            }
-            Fact::Arguments(_) => {}
+    fn access(&mut self, &MemoryAccess { usage, place, span, .. }: &MemoryAccess) {
+        match (usage, place) {
+            (Usage::Read | Usage::Write, Place::Element(access)) => self.add(access, span, usage == Usage::Write),
+            (Usage::Named, _) => {}
+            _ => self.side_effect(span),
         }
-        self.conditions.last_mut().into_iter().for_each(|scope| *scope |= is_conditional);
+    }
+
+    fn side_effect(&mut self, span: Span) {
+        self.obstacle.get_or_insert(span);
     }
 }

@@ -1,5 +1,7 @@
 //! Questions about a program that several passes and checks ask.
 
+pub mod accesses;
+pub mod addresses;
 pub mod all_reduce;
 pub mod calls;
 pub mod captures;
@@ -11,7 +13,6 @@ pub mod overlap;
 pub mod regions;
 pub mod signature;
 pub mod size;
-pub mod touches;
 pub mod unbound;
 pub mod uniform;
 pub mod verify;

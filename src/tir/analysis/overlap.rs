@@ -3,8 +3,8 @@
 //! What both indices share is cancelled, and the variables that remain are tried at every value. A
 //! term that cannot be computed is taken to be any multiple of its coefficient.
 
+use super::addresses::{Address, FlatAccess, Surroundings};
 use super::evaluate::evaluate;
-use super::touches::{Place, Surroundings, Touch};
 use super::uniform::Uniformity;
 use crate::base::DType;
 use crate::base::scalar::gcd;
@@ -129,20 +129,20 @@ impl Solver {
     }
 
     /// Whether `a` in one lane and `b` in another can touch the same byte.
-    pub fn overlap(&mut self, a: &Touch, b: &Touch, question: Question) -> Overlap {
+    pub fn overlap(&mut self, a: &FlatAccess, b: &FlatAccess, question: Question) -> Overlap {
         self.fuel -= 1;
         if question.points(question.lanes) == 1 || question.iteration.is_some_and(|var| question.count(var) == 1) {
             return Overlap::No;
         }
-        let is_fixed = |touch: &Touch, place: &Place| place.pointer == touch.memory;
-        match (&a.place, &b.place) {
+        let is_fixed = |touch: &FlatAccess, place: &Address| place.pointer == touch.memory;
+        match (&a.address, &b.address) {
             (Some(first), Some(second))
                 if !self.is_spent()
                     && (is_fixed(a, first) && is_fixed(b, second)
                         || first.pointer == second.pointer && question.is_common(&first.pointer)) =>
             {
-                let end = |place: &Place| (place.bounds.max + 1) * place.width;
-                let start = |place: &Place| place.bounds.min * place.width;
+                let end = |place: &Address| (place.bounds.max + 1) * place.width;
+                let start = |place: &Address| place.bounds.min * place.width;
                 if end(first) <= start(second) + question.shift || end(second) + question.shift <= start(first) {
                     return Overlap::No;
                 }
@@ -159,8 +159,8 @@ impl Solver {
 
     /// Whether the conditions on the two accesses keep one index above the other. This needs no values to try, so
     /// it settles `S[t] += S[t + reach]` under `t < reach`.
-    fn are_ordered(&mut self, pair: [(&Touch, &Place); 2], question: &Question) -> Option<bool> {
-        let is_plain = |(_, place): &(&Touch, &Place)| effect(&place.index) == Effect::Pure;
+    fn are_ordered(&mut self, pair: [(&FlatAccess, &Address); 2], question: &Question) -> Option<bool> {
+        let is_plain = |(_, place): &(&FlatAccess, &Address)| effect(&place.index) == Effect::Pure;
         let has_guards = pair.iter().any(|(touch, _)| !touch.guards.is_empty());
         let width = pair[0].1.width;
         (has_guards && pair.iter().all(is_plain) && width == pair[1].1.width && question.shift == 0).then_some(())?;
@@ -203,13 +203,14 @@ impl Solver {
         Some(is_ahead(&distance) || is_ahead(&distance.times(-1)?))
     }
 
-    fn compare(&mut self, pair: [(&Touch, &Place); 2], question: &Question) -> Option<Overlap> {
+    fn compare(&mut self, pair: [(&FlatAccess, &Address); 2], question: &Question) -> Option<Overlap> {
         let [first, second] = pair.map(|(_, place)| Linear::of(&place.index).times(place.width));
         let (first, second) = (first?, second?.shifted(question.shift)?);
         let is_common = |atom: &Expr| effect(atom) == Effect::Pure && !uses_var(atom, |var| !question.is_common(var));
         let terms = second.terms.iter().filter(|(atom, _)| is_common(atom)).cloned().collect();
         let common = Linear { terms, constant: second.constant };
-        let side = |address, place: &Place| Side { address, width: place.width, guards: Vec::new(), vars: Vec::new() };
+        let side =
+            |address, place: &Address| Side { address, width: place.width, guards: Vec::new(), vars: Vec::new() };
         let mut sides = [side(first.plus(&common, -1)?, pair[0].1), side(second.plus(&common, -1)?, pair[1].1)];
 
         let period = gcd(pair[0].1.period, pair[1].1.period);

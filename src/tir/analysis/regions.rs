@@ -1,10 +1,10 @@
 //! The regions that a block reads and writes.
 
+use super::accesses::{AccessVisitor, Accesses, Enclosure, MemoryAccess, Place, Usage};
 use crate::base::{ScopedMap, Span};
 use crate::tir::arith::{Domains, Extent, Linear};
-use crate::tir::builtins::Intrinsic;
 use crate::tir::ir::*;
-use crate::tir::visit::{Visit, any_part, walk_expr, walk_stmt};
+use crate::tir::visit::any_part;
 use indexmap::IndexMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -17,11 +17,15 @@ pub fn infer(block: &Block, buffers: &ScopedMap<Var, Buffer>) -> (Vec<Region>, V
         inner: block.allocs.iter().map(|buffer| buffer.data.clone()).collect(),
         views: FxHashSet::default(),
         domains: Domains::default(),
-        touched: Default::default(),
+        footprints: Vec::new(),
+        text_order: 0,
+        latest: 0,
     };
-    block.init.iter().for_each(|init| finder.body(init));
-    finder.body(&block.body);
-    let [mut reads, mut writes, opaque] = finder.touched;
+    Accesses::directly_in(block).replay(&mut finder);
+    finder.footprints.sort_by_key(|footprint| footprint.text_order);
+    let mut touched: [Touched; 3] = Default::default();
+    finder.footprints.into_iter().for_each(|footprint| merge(&mut touched[footprint.list as usize], footprint));
+    let [mut reads, mut writes, opaque] = touched;
     if block.init.is_some() {
         // A reduction reads only what its own first step wrote.
         reads.retain(|buffer, _| !writes.contains_key(buffer));
@@ -33,15 +37,39 @@ pub fn infer(block: &Block, buffers: &ScopedMap<Var, Buffer>) -> (Vec<Region>, V
     (regions(reads), regions(writes))
 }
 
-/// For each buffer, where it is first touched and how much of each dimension: `None` for all.
+/// For each buffer, where it is first touched, and the extent of all its accesses in each dimension.
 type Touched = IndexMap<Buffer, (Span, Vec<Option<Extent>>)>;
 
+/// The part of a buffer that one access touches.
+struct Footprint {
+    list: List,
+    /// The header lists buffers in the order that the text names them.
+    text_order: usize,
+    buffer: Buffer,
+    span: Span,
+    /// An extent is `None` if the access may be anywhere in that dimension.
+    extents: Vec<Option<Extent>>,
+}
+
+/// The list of the block's header that a region goes in.
 #[derive(Clone, Copy)]
-enum Use {
-    Read,
-    Write,
-    /// Through a pointer, so any part may be read or written.
-    Opaque,
+enum List {
+    Reads,
+    Writes,
+    /// The buffer is used through a pointer, so any part may be read or written.
+    Both,
+}
+
+fn merge(touched: &mut Touched, Footprint { buffer, span, extents, .. }: Footprint) {
+    let Some((_, known)) = touched.get_mut(&buffer) else {
+        touched.insert(buffer, (span, extents));
+        return;
+    };
+    for ((known, new), size) in known.iter_mut().zip(extents).zip(&buffer.shape) {
+        let union = known.as_ref().zip(new).map(|(known, new)| known.union(&new, size.dtype));
+        // Each union of unrelated indices nests the last in a `min` and a `max`, so a large one is given up.
+        *known = union.filter(|all| all.first.terms.iter().chain(&all.last.terms).all(|t| t.0.size < 200));
+    }
 }
 
 fn regions(touched: Touched) -> Vec<Region> {
@@ -64,34 +92,28 @@ struct Finder<'b> {
     /// Buffers that are declared inside the block, which its header cannot name.
     views: FxHashSet<Buffer>,
     domains: Domains,
-    touched: [Touched; 3],
+    footprints: Vec<Footprint>,
+    /// The rank of the current access, and the highest rank so far.
+    text_order: usize,
+    latest: usize,
 }
 
 impl Finder<'_> {
-    fn touch(&mut self, usage: Use, region: &Region) {
-        let mut region = region.clone();
+    fn touch(&mut self, list: List, mut region: Region) {
         // At most once for each match, however they refer to one another.
         for _ in 0..self.matches.len() {
             let Some(matched) = self.matches.get(&region.buffer.data) else { break };
-            region = within_source(matched, &region);
+            region = matched.in_source(&region);
         }
         if self.inner.contains(&region.buffer.data) {
             return;
         }
         if self.is_inside(&region.buffer) {
-            return self.use_var(&region.buffer.data, region.span);
+            return self.touch_all(List::Both, &region.buffer.data, region.span);
         }
-        let extents: Vec<_> = region.ranges.iter().map(|range| self.extent(range)).collect();
-        match self.touched[usage as usize].get_mut(&region.buffer) {
-            Some((_, known)) => {
-                for ((known, new), size) in known.iter_mut().zip(extents).zip(&region.buffer.shape) {
-                    let union = known.as_ref().zip(new).map(|(known, new)| known.union(&new, size.dtype));
-                    // Unions of unrelated indices nest without end.
-                    *known = union.filter(|all| all.first.terms.iter().chain(&all.last.terms).all(|t| t.0.size < 200));
-                }
-            }
-            None => _ = self.touched[usage as usize].insert(region.buffer.clone(), (region.span, extents)),
-        }
+        let extents = region.ranges.iter().map(|range| self.extent(range)).collect();
+        let Region { buffer, span, .. } = region;
+        self.footprints.push(Footprint { list, text_order: self.text_order, buffer, span, extents });
     }
 
     /// Whether the block's header cannot name this buffer.
@@ -114,9 +136,11 @@ impl Finder<'_> {
         Extent::of_range(range, &self.domains).filter(|extent| is_known(&extent.first) && is_known(&extent.last))
     }
 
-    fn access(&mut self, usage: Use, access: &Access, span: Span) {
-        let ranges = access.indices.iter().cloned().map(Range::point).collect();
-        self.touch(usage, &Region { buffer: access.buffer.clone(), ranges, span });
+    /// Notes a use of the whole buffer that `pointer` stands for.
+    fn touch_all(&mut self, list: List, pointer: &Var, span: Span) {
+        if let Some(buffer) = self.buffers.get(pointer) {
+            self.touch(list, Region::whole(buffer, span));
+        }
     }
 
     fn bind(&mut self, var: &Var, range: &Range) {
@@ -125,70 +149,40 @@ impl Finder<'_> {
     }
 }
 
-/// `region` of a matched buffer, as a region of the buffer that it was matched from.
-fn within_source(matched: &Match, region: &Region) -> Region {
-    let mut source = Region { span: region.span, ..matched.source.clone() };
-    if region.buffer == matched.buffer {
-        source.ranges = source.within(&region.ranges);
-    }
-    source
-}
-
-impl Visit for Finder<'_> {
-    fn stmt(&mut self, stmt: &Stmt) {
-        match &stmt.kind {
-            StmtKind::Store { access, target, .. } => self.access(Use::Write, access, *target),
-            StmtKind::For(node) => self.bind(&node.var, &node.range),
-            StmtKind::Launch(node) => self.bind(&node.var, &Range::from_extent(node.extent.clone())),
-            StmtKind::Let { var, value } => self.bind(var, &Range::point(value.clone())),
-            StmtKind::Allocate(Allocate { var, .. }) | StmtKind::AllocateConst { var, .. } => {
-                self.inner.insert(var.clone());
-            }
-            StmtKind::DeclBuffer(buffer) => {
-                self.views.insert(buffer.clone());
-                return;
-            }
-            StmtKind::Block(block) => {
-                for axis in &block.axes {
-                    self.expr(&axis.value);
-                    self.bind(&axis.var, &Range::point(axis.value.clone()));
-                }
-                block.reads.iter().for_each(|region| self.touch(Use::Read, region));
-                block.writes.iter().for_each(|region| self.touch(Use::Write, region));
-                return;
+impl AccessVisitor<'_> for Finder<'_> {
+    fn enter(&mut self, scope: &Enclosure) {
+        match scope {
+            Enclosure::Loop { var, range, .. } => self.bind(var, range),
+            Enclosure::Let { var, value } => self.bind(var, &Range::point((*value).clone())),
+            Enclosure::Axis(axis) => self.bind(&axis.var, &Range::point(axis.value.clone())),
+            Enclosure::Allocation(var) | Enclosure::Constant(var) => _ = self.inner.insert((*var).clone()),
+            Enclosure::Declaration(buffer, _) => _ = self.views.insert((*buffer).clone()),
+            Enclosure::Block(block) => {
+                self.text_order = self.latest;
+                block.reads.iter().for_each(|region| self.touch(List::Reads, region.clone()));
+                block.writes.iter().for_each(|region| self.touch(List::Writes, region.clone()));
             }
             _ => {}
         }
-        walk_stmt(self, stmt);
     }
 
-    fn expr(&mut self, expr: &Expr) {
-        if let ExprKind::Load(access) = &expr.kind {
-            self.access(Use::Read, access, expr.span);
-        } else if let ExprKind::Let { var, value, .. } = &expr.kind {
-            self.bind(var, &Range::point(value.clone()));
-        } else if let Some([element]) = expr.as_call_to(Intrinsic::AddressOf)
-            && let ExprKind::Load(access) = &element.kind
-        {
-            self.touch(Use::Opaque, &Region::whole(&access.buffer, expr.span));
-        } else if let Some([_, data, offset, extent, mask]) = expr.as_call_to(Intrinsic::AccessPtr)
-            && let Some((buffer, mask)) = data.as_var().and_then(|data| self.buffers.get(data)).zip(mask.as_int())
-        {
-            for (bit, usage) in [(1, Use::Read), (2, Use::Write)] {
-                if mask & bit != 0 {
-                    self.touch(usage, &Region::whole(buffer, expr.span));
+    fn access(&mut self, &MemoryAccess { usage, place, span, text_order }: &MemoryAccess) {
+        (self.text_order, self.latest) = (text_order, self.latest.max(text_order));
+        match (usage, place) {
+            (Usage::Read, Place::Element(access)) => self.touch(List::Reads, Region::element(access, span)),
+            (Usage::Write, Place::Element(access)) => self.touch(List::Writes, Region::element(access, span)),
+            (Usage::Passed { .. }, Place::Element(access)) => {
+                self.touch(List::Both, Region::whole(&access.buffer, span));
+                // As in TVM, the buffer takes the place among the reads that a load here would give it.
+                self.touch(List::Reads, Region::element(access, span));
+            }
+            (Usage::Passed { mask: Some(mask), .. }, _) => {
+                for (_, list) in [(1, List::Reads), (2, List::Writes)].into_iter().filter(|(bit, _)| mask & bit != 0) {
+                    self.touch_all(list, place.pointer(), span);
                 }
             }
-            return [offset, extent].into_iter().for_each(|part| self.expr(part));
-        }
-        walk_expr(self, expr);
-    }
-
-    fn use_var(&mut self, var: &Var, span: Span) {
-        if let Some(buffer) = self.buffers.get(var) {
-            self.touch(Use::Opaque, &Region::whole(buffer, span));
+            (Usage::Passed { .. }, _) => self.touch_all(List::Both, place.pointer(), span),
+            _ => {}
         }
     }
-
-    fn value(&mut self, _: &Value, _: Span) {}
 }

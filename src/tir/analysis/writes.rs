@@ -1,10 +1,10 @@
 //! Which memory a function may write, and so which expressions keep their value throughout it.
 
+use super::accesses::{Accesses, MemoryAccess, Place, Usage};
 use super::memory::Origins;
-use crate::base::Span;
 use crate::tir::builtins::{Effect, Intrinsic};
 use crate::tir::ir::*;
-use crate::tir::visit::{Visit, any_part, walk_expr, walk_stmt};
+use crate::tir::visit::any_part;
 use rustc_hash::FxHashSet;
 
 pub struct Writes {
@@ -14,9 +14,14 @@ pub struct Writes {
 
 impl Writes {
     pub fn of(function: &Function) -> Writes {
-        let mut writes = Writes { origins: Origins::merging_aliases(function), written: FxHashSet::default() };
-        writes.body(&function.body);
-        writes
+        let origins = Origins::merging_aliases(function);
+        // A pointer's mask is not trusted, and one that an attribute names, such as `volatile_scope`, counts as well.
+        let may_write = |access: &MemoryAccess| {
+            matches!((access.usage, access.place), (Usage::Write | Usage::Passed { .. }, _) | (_, Place::Pointer(_)))
+        };
+        let accesses = Accesses::without_scopes(&function.body, may_write);
+        let written = accesses.iter().map(|access| origins.get(access.place.pointer()).clone()).collect();
+        Writes { origins, written }
     }
 
     /// Whether the memory that `pointer` points into may be written.
@@ -39,10 +44,6 @@ impl Writes {
         const MAX_SIZE: u32 = 1000;
         value.size <= MAX_SIZE && self.is_stable(value)
     }
-
-    fn add(&mut self, pointer: &Var) {
-        self.written.insert(self.origins.get(pointer).clone());
-    }
 }
 
 /// The arguments of a call that are written as loads, but name an element without reading it.
@@ -52,32 +53,4 @@ pub fn named_elements(call: &Expr) -> std::ops::Range<usize> {
         return count.filter(|&count| count < args.len() / 2).map_or(0..0, |count| count + 2..2 * count + 2);
     }
     0..call.as_call_to(Intrinsic::AddressOf).map_or(0, <[Expr]>::len)
-}
-
-impl Visit for Writes {
-    fn stmt(&mut self, stmt: &Stmt) {
-        match &stmt.kind {
-            StmtKind::Store { access, .. } => self.add(&access.buffer.data),
-            StmtKind::DeclBuffer(_) => return,
-            _ => {}
-        }
-        walk_stmt(self, stmt);
-    }
-
-    fn expr(&mut self, expr: &Expr) {
-        if let ExprKind::Call { args, .. } = &expr.kind {
-            for element in &args[named_elements(expr)] {
-                if let ExprKind::Load(access) = &element.kind {
-                    self.add(&access.buffer.data);
-                }
-            }
-        }
-        walk_expr(self, expr);
-    }
-
-    fn use_var(&mut self, var: &Var, _: Span) {
-        if var.dtype().is_handle() {
-            self.add(var);
-        }
-    }
 }

@@ -146,6 +146,16 @@ pub struct Match {
     pub source: Region,
 }
 
+impl Match {
+    /// `region`, which is of the matched buffer's memory, as a region of the source. One that is seen through another
+    /// buffer may be anywhere in the source.
+    pub fn in_source(&self, region: &Region) -> Region {
+        let ranges =
+            if region.buffer == self.buffer { self.source.within(&region.ranges) } else { self.source.ranges.clone() };
+        Region { buffer: self.source.buffer.clone(), ranges, span: region.span }
+    }
+}
+
 impl Block {
     pub fn reduced_axes(&self) -> impl Iterator<Item = &Axis> {
         self.axes.iter().filter(|axis| axis.kind == AxisKind::Reduce)

@@ -234,6 +234,15 @@ impl Region {
         ranges
     }
 
+    /// The element that `access` names.
+    pub fn element(access: &super::Access, span: Span) -> Region {
+        Region {
+            buffer: access.buffer.clone(),
+            ranges: access.indices.iter().cloned().map(Range::point).collect(),
+            span,
+        }
+    }
+
     pub fn whole(buffer: &Buffer, span: Span) -> Region {
         let ranges = buffer.shape.iter().cloned().map(Range::from_extent).collect();
         Region { buffer: buffer.clone(), ranges, span }

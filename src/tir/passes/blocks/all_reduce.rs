@@ -1,11 +1,11 @@
 //! The blocks that carry out a reduction across threads: each thread's part, the exchange, and the store.
 
-use super::conditions::{all, is_first};
-use super::places::{Relocate, points};
+use super::places::Relocate;
 use super::reduction::{Output, Reduction};
 use crate::base::{DType, Span};
 use crate::tir::build;
 use crate::tir::builtins::Intrinsic;
+use crate::tir::conditions::{all, is_first};
 use crate::tir::emit;
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_expr, rewrite_stmt};
@@ -35,7 +35,7 @@ impl Registers {
     }
 
     fn regions(&self, span: Span) -> Vec<Region> {
-        self.0.iter().map(|(_, access)| element(access, span)).collect()
+        self.0.iter().map(|(_, access)| Region::element(access, span)).collect()
     }
 }
 
@@ -59,10 +59,6 @@ impl Rewrite for &Registers {
         let expr = rewrite_expr(self, expr);
         self.relocate_expr(expr)
     }
-}
-
-fn element(access: &Access, span: Span) -> Region {
-    Region { buffer: access.buffer.clone(), ranges: points(&access.indices), span }
 }
 
 /// Builds the blocks that replace `block`.
@@ -136,7 +132,7 @@ impl Steps<'_> {
             axes: self.block.axes.iter().filter(|axis| axis.kind != AxisKind::Reduce).cloned().collect(),
             predicate: all(clauses),
             body: outputs.iter().zip(total.loads(self.span)).map(store).collect(),
-            writes: outputs.iter().map(|output| element(&output.access, output.span)).collect(),
+            writes: outputs.iter().map(|output| Region::element(&output.access, output.span)).collect(),
             ..Block::default()
         };
         block.reads = crate::tir::analysis::regions::infer(&block, &Default::default()).0;

@@ -3,10 +3,11 @@
 //! It cannot if each read follows a write of its element in the same iteration, or if no two
 //! iterations touch one element. Where neither can be shown, the answer is that it can.
 
+use super::allocations::{Allocation, BufferUse};
 use super::filled::filled;
 use super::scopes::{Kind, Loop, ScopeId, Scopes, inequality};
-use super::touches::{Memory, Touch, Use};
 use crate::base::DType;
+use crate::tir::analysis::accesses::Usage;
 use crate::tir::arith::{Analyzer, Extent, Linear};
 use crate::tir::build;
 use crate::tir::context::{Context, Fact};
@@ -23,7 +24,7 @@ const RECENT_WRITES: usize = 16;
 
 pub struct Flow<'f> {
     scopes: &'f Scopes,
-    memory: &'f Memory,
+    memory: &'f Allocation,
     buffer: &'f Buffer,
     /// Every read gets a value that was written within one run of the scope at this depth.
     local_depth: usize,
@@ -41,14 +42,14 @@ struct Written {
 }
 
 impl<'f> Flow<'f> {
-    pub fn new(scopes: &'f Scopes, memory: &'f Memory, buffer: &'f Buffer, fuel: &mut usize) -> Flow<'f> {
+    pub fn new(scopes: &'f Scopes, memory: &'f Allocation, buffer: &'f Buffer, fuel: &mut usize) -> Flow<'f> {
         let mut flow = Flow { scopes, memory, buffer, local_depth: usize::MAX };
-        let mut writes: Vec<&Touch> = Vec::new();
-        let is_written = memory.touches.iter().any(|touch| touch.usage == Use::Write);
+        let mut writes: Vec<&BufferUse> = Vec::new();
+        let is_written = memory.touches.iter().any(|touch| touch.usage == Usage::Write);
         for touch in memory.touches.iter().filter(|_| is_written) {
             match touch.usage {
-                Use::Write => writes.push(touch),
-                Use::Read if flow.local_depth > 0 => {
+                Usage::Write => writes.push(touch),
+                Usage::Read if flow.local_depth > 0 => {
                     let mut deepest = 0;
                     for write in writes.iter().rev().take(RECENT_WRITES) {
                         if deepest < flow.local_depth.min(scopes[scopes.common(write.scope, touch.scope)].depth) {
@@ -79,9 +80,9 @@ impl<'f> Flow<'f> {
 
     /// Whether, in some dimension, each iteration has a stretch of its own.
     fn is_divided_by(&self, id: ScopeId, node: &Loop) -> bool {
-        let footprint = |touch: &Touch| self.scopes.footprint(&touch.indices, touch.scope, id, self.buffer.scope());
+        let footprint = |touch: &BufferUse| self.scopes.footprint(&touch.indices, touch.scope, id, self.buffer.scope());
         let footprints: Vec<_> =
-            self.memory.touches.iter().filter(|touch| touch.usage != Use::Named).map(footprint).collect();
+            self.memory.touches.iter().filter(|touch| touch.usage != Usage::Named).map(footprint).collect();
         let is_divided = |dimension: usize| {
             let mut extents = footprints.iter().map(|footprint| footprint.get(dimension)?.as_ref());
             let start = &extents.clone().next()??.first;
@@ -96,7 +97,7 @@ impl<'f> Flow<'f> {
     }
 
     /// If `write` gives `read` its element, the depth of the scope within one run of which it does.
-    fn covers(&self, write: &Touch, read: &Touch, fuel: &mut usize) -> Option<usize> {
+    fn covers(&self, write: &BufferUse, read: &BufferUse, fuel: &mut usize) -> Option<usize> {
         *fuel = fuel.checked_sub(FUEL_PER_PAIR * (1 + self.scopes[read.scope].depth))?;
         let written = self.written(write, read, fuel)?;
         let mut analyzer = self.scopes.analyzer(read.scope);
@@ -131,7 +132,7 @@ impl<'f> Flow<'f> {
     }
 
     /// What `write` has written by the time of `read`, in terms of the loops around both.
-    fn written(&self, write: &Touch, read: &Touch, fuel: &mut usize) -> Option<Written> {
+    fn written(&self, write: &BufferUse, read: &BufferUse, fuel: &mut usize) -> Option<Written> {
         let common = self.scopes[self.scopes.common(write.scope, read.scope)].depth;
         let indices: Vec<&Expr> = write.indices.iter().map(Option::as_ref).collect::<Option<_>>()?;
         let is_own = |id: ScopeId| self.scopes[id].depth > common;

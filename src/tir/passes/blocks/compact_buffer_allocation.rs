@@ -1,9 +1,9 @@
 //! CompactBufferAllocation: shrinks each allocated buffer to the box that one run of its scope touches.
 
+use super::allocations::{Allocation, Allocations};
 use super::layout::{self, Alignment};
 use super::places::Relocate;
 use super::scopes::Scopes;
-use super::touches::{Memory, Touches};
 use crate::base::DType;
 use crate::base::pass::{Pass, PassOver, options};
 use crate::tir::arith::{Analyzer, Extent, Interval, Linear};
@@ -36,7 +36,7 @@ pub static COMPACT_BUFFER_ALLOCATION: PassOver<Function, Options> = Pass {
 };
 
 pub fn run(function: &mut Function, is_strict: bool) {
-    let Touches { scopes, mut memory } = Touches::of(function);
+    let Allocations { scopes, mut memory } = Allocations::of(function);
     function.body.for_each(|stmt| {
         if let StmtKind::Allocate(node) = &stmt.kind
             && memory[&node.var].buffer.as_ref().is_some_and(|buffer| !describes(buffer, node))
@@ -45,7 +45,7 @@ pub fn run(function: &mut Function, is_strict: bool) {
         }
     });
     let alignments = layout::alignments(&function.body);
-    let compact = |(pointer, memory): (&Var, &Memory)| {
+    let compact = |(pointer, memory): (&Var, &Allocation)| {
         let alignments = alignments.get(pointer).map_or(&[][..], Vec::as_slice);
         Some((pointer.clone(), Compacted::new(&scopes, memory, alignments, is_strict)?))
     };
@@ -69,7 +69,7 @@ struct Compacted {
 }
 
 impl Compacted {
-    fn new(scopes: &Scopes, memory: &Memory, alignments: &[Alignment], is_strict: bool) -> Option<Compacted> {
+    fn new(scopes: &Scopes, memory: &Allocation, alignments: &[Alignment], is_strict: bool) -> Option<Compacted> {
         let old = memory.buffer.as_ref().filter(|_| !memory.is_aliased && !memory.is_repeated)?;
         // With strides that overlap, two indices may be one element.
         let is_plain = old.strides.is_empty() || !memory.escapes && extents::is_row_major(&old.shape, &old.strides);

@@ -1,12 +1,12 @@
 //! Builds a function's [`Scopes`] during a walk, and puts expressions in terms of its loops.
 
-use super::conditions::clauses;
 use super::scopes::{Kind, Loop, ScopeId, Scopes};
 use crate::base::dtype::Class;
 use crate::base::{DType, Span};
 use crate::tir::analysis::writes::Writes;
 use crate::tir::arith::{Analyzer, Linear};
 use crate::tir::build;
+use crate::tir::conditions::clauses;
 use crate::tir::context::{Context, Fact};
 use crate::tir::ir::*;
 use crate::tir::rewrite::Rewrite;

@@ -1,6 +1,5 @@
 //! DefaultGPUSchedule: binds the independent loops of each unbound nest to blocks and threads.
 
-use super::conditions::{all, guarded};
 use crate::base::pass::{Pass, PassOver};
 use crate::base::target::DeviceKind;
 use crate::base::{Code, DType, Diagnostic, Span, with_stack};
@@ -9,6 +8,7 @@ use crate::tir::analysis::independence::Independence;
 use crate::tir::arith::{Analyzer, Interval};
 use crate::tir::build;
 use crate::tir::builtins::Effect;
+use crate::tir::conditions::{all, guarded};
 use crate::tir::effects::effect;
 use crate::tir::ir::*;
 use crate::tir::rewrite::Rewrite;

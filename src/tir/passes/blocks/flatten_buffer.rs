@@ -1,13 +1,14 @@
 //! FlattenBuffer: gives every buffer one dimension, or one for each group between its axis separators.
 
 use super::places::Relocate;
-use super::{conditions, flat_index, needs_pass};
+use super::{flat_index, needs_pass};
 use crate::base::pass::{Pass, PassOver};
 use crate::base::{Code, DType, Diagnostic};
 use crate::tir::analysis::signature::is_packed;
 use crate::tir::analysis::writes::named_elements;
 use crate::tir::arith::{Analyzer, is_wide};
 use crate::tir::build;
+use crate::tir::conditions;
 use crate::tir::context::{Context, Fact};
 use crate::tir::extents;
 use crate::tir::ir::*;

@@ -3,13 +3,13 @@
 //! Every thread of a kernel runs all of it, and a bound loop only names the thread, so such a loop
 //! can move outwards freely. A virtual thread is a real loop, and is never moved past a statement.
 
-use super::conditions::guarded;
 use super::substitutes;
 use crate::base::{Code, Diagnostic, Span};
 use crate::tir::analysis::device::{as_loop, launched, threads};
 use crate::tir::arith::Analyzer;
 use crate::tir::build;
 use crate::tir::builtins::Effect;
+use crate::tir::conditions::guarded;
 use crate::tir::effects::effect;
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_stmt};

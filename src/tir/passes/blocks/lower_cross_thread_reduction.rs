@@ -1,7 +1,6 @@
 //! LowerCrossThreadReduction: turns a reduction whose axes are bound to threads into an all-reduce.
 
 use super::all_reduce::{Registers, Steps};
-use super::conditions::{all, clauses, is_first};
 use super::reduction::{self, refusal};
 use super::scopes::inequality;
 use crate::base::pass::{Pass, PassOver};
@@ -10,6 +9,7 @@ use crate::tir::analysis::captures::Captures;
 use crate::tir::analysis::device::{as_loop, threads};
 use crate::tir::arith::Analyzer;
 use crate::tir::build;
+use crate::tir::conditions::{all, clauses, is_first};
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_stmt};
 use crate::tir::substitute::Substitution;

@@ -1,9 +1,9 @@
 //! LowerInitBlock: turns each `T.init` into a test for the first step of its reduction.
 
-use super::conditions::{all, guarded};
 use super::{needs_pass, thread_index};
 use crate::base::Diagnostic;
 use crate::base::pass::{Pass, PassOver};
+use crate::tir::conditions::{all, guarded};
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_stmt};
 use crate::tir::visit::uses_var;

@@ -1,7 +1,7 @@
 //! LowerMatchBuffer: sends each use of a block's matched buffer to the buffer that it is a part of.
 
 use super::layout;
-use super::places::{Relocate, points};
+use super::places::Relocate;
 use crate::base::pass::{Pass, PassOver};
 use crate::base::{Code, Diagnostic, ScopedMap, Span};
 use crate::tir::analysis::writes::Writes;
@@ -123,7 +123,8 @@ impl Lowerer<'_> {
 impl Relocate for Lowerer<'_> {
     fn access(&mut self, access: &Access) -> Option<Access> {
         let source = self.sources.get(&access.buffer)?;
-        let indices = source.within(&points(&access.indices)).into_iter().map(|range| range.min).collect();
+        let indices =
+            source.within(&Region::element(access, source.span).ranges).into_iter().map(|range| range.min).collect();
         Some(Access { buffer: source.buffer.clone(), indices, predicate: access.predicate.clone() })
     }
 

@@ -1,11 +1,11 @@
 //! LowerOpaqueBlock: replaces blocks with allocations and conditions, and bound loops with launches.
 
-use super::conditions::guarded;
 use super::layout::{self, Alignment};
 use super::{needs_pass, substitutes};
 use crate::base::pass::{Pass, PassOver};
 use crate::base::{Code, Diagnostic, Span};
 use crate::tir::analysis::writes::Writes;
+use crate::tir::conditions::guarded;
 use crate::tir::extents;
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_stmt};

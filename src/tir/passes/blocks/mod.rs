@@ -13,10 +13,9 @@ pub mod plan_buffer_allocation;
 pub mod unify_thread_binding;
 
 mod all_reduce;
+mod allocations;
 mod carried;
-pub(super) mod conditions;
 mod cursor;
-
 mod filled;
 mod flat_index;
 mod kernel_threads;
@@ -24,7 +23,6 @@ mod layout;
 mod places;
 mod reduction;
 mod scopes;
-mod touches;
 
 use crate::base::{Code, Diagnostic, Span};
 use crate::tir::analysis::device::threads;

@@ -38,7 +38,3 @@ pub trait Relocate {
         Expr::new(ExprKind::Load(access), dtype, expr.span)
     }
 }
-
-pub fn points(indices: &[Expr]) -> Vec<Range> {
-    indices.iter().cloned().map(Range::point).collect()
-}

@@ -1,8 +1,8 @@
 //! PlanAndUpdateBufferAllocationLocation: allocates each block's buffers as far in as their uses allow.
 
+use super::allocations::{Allocation, Allocations};
 use super::carried::{self, Flow};
 use super::scopes::{ScopeId, Scopes};
-use super::touches::{Memory, Touches};
 use crate::base::ScopedMap;
 use crate::base::pass::{Pass, PassOver};
 use crate::tir::analysis::regions;
@@ -34,7 +34,7 @@ pub fn run(function: &mut Function) {
     if planned.is_empty() {
         return;
     }
-    let Touches { scopes, memory } = Touches::of(function);
+    let Allocations { scopes, memory } = Allocations::of(function);
     planned.retain(|pointer| !memory[pointer].is_repeated);
     let (mut homes, mut fuel) = (FxHashMap::<ScopeId, Vec<Buffer>>::default(), carried::FUEL);
     for (_, memory) in memory.iter().filter(|(pointer, _)| planned.contains(*pointer)) {
@@ -54,7 +54,7 @@ pub fn run(function: &mut Function) {
 
 /// The innermost site around every use, into which no value comes from an earlier iteration. A buffer
 /// that is not used has none.
-fn home(scopes: &Scopes, memory: &Memory, buffer: &Buffer, fuel: &mut usize) -> Option<ScopeId> {
+fn home(scopes: &Scopes, memory: &Allocation, buffer: &Buffer, fuel: &mut usize) -> Option<ScopeId> {
     let around = memory.touches.iter().map(|touch| touch.tied).reduce(|a, b| scopes.common(a, b))?;
     let inwards = scopes.path(around).into_iter().skip(scopes[memory.scope].depth + 1);
     let mut flow = None;

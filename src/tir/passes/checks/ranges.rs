@@ -7,10 +7,10 @@ use super::{long, wide};
 use crate::base::{DType, with_stack};
 use crate::tir::arith::{Analyzer, Interval, Linear};
 use crate::tir::build;
+use crate::tir::conditions::clauses;
 use crate::tir::context::{Context, Fact};
 use crate::tir::effects::can_move;
 use crate::tir::ir::*;
-use crate::tir::passes::blocks::conditions::clauses;
 use crate::tir::visit::{for_each_var, uses_var};
 use indexmap::IndexMap;
 

@@ -6,17 +6,17 @@
 use super::hazards::{Pending, Policy, Summary, Use};
 use super::marks::{self, Mark};
 use crate::base::{Code, DType, Diagnostic, Span, with_stack};
+use crate::tir::analysis::accesses::Accesses;
+use crate::tir::analysis::addresses::{AddressFinder, Definition, FlatAccess};
 use crate::tir::analysis::device::launched;
 use crate::tir::analysis::memory::Origins;
 use crate::tir::analysis::overlap::{Question, Solver};
-use crate::tir::analysis::touches::{Collector, Definition, Touch};
 use crate::tir::analysis::uniform::{Uniformity, block_shape, thread_axis};
 use crate::tir::arith::{Analyzer, Interval};
 use crate::tir::builtins::Intrinsic;
 use crate::tir::context::{Context, Fact};
 use crate::tir::emit::{self, barrier_scope};
 use crate::tir::ir::*;
-use crate::tir::visit::Visit;
 use rustc_hash::FxHashSet;
 use std::rc::Rc;
 
@@ -25,23 +25,34 @@ const MAX_THREADS: i128 = 1024;
 
 /// `kernel` with the barriers that `policy` asks for.
 pub fn insert(kernel: &Stmt, origins: &Origins, policy: Policy) -> Result<Stmt, Vec<Diagnostic>> {
-    let mut collector = Collector::new(origins, policy.guards);
-    collector.stmt(kernel);
-    if collector.touches.is_empty() {
+    let accesses =
+        Accesses::without_scopes(std::slice::from_ref(kernel), |each| each.usage.may_read() || each.usage.may_write());
+    if !accesses.iter().any(|access| (policy.guards)(origins.get(access.place.pointer()))) {
         return Ok(kernel.clone());
     }
-    let mut collector = Collector::new(origins, policy.guards);
-    collector.around.locals = Some(Vec::new());
+    let mut finder = AddressFinder::new(origins, policy.guards);
+    finder.around.locals = Some(Vec::new());
     let lanes = block_shape(kernel).map(|extent| {
         let lane = Var::new("thread", Type::Prim(DType::INT32), Span::NONE);
         let count = extent.as_int().unwrap_or(Analyzer::default().bounds(&extent).max.min(MAX_THREADS));
-        collector.around.define(&lane, Definition { depth: 0, values: Interval::new(0, count - 1) });
+        finder.around.define(&lane, Definition { depth: 0, values: Interval::new(0, count - 1) });
         lane
     });
     let (solver, marks, in_flight, errors) = Default::default();
     let uniformity = Uniformity::of(kernel);
-    let mut planner =
-        Planner { policy, collector, uniformity, lanes, solver, marks, in_flight, errors, count: 0, divergence: None };
+    let mut planner = Planner {
+        policy,
+        finder,
+        uniformity,
+        lanes,
+        solver,
+        marks,
+        in_flight,
+        errors,
+        count: 0,
+        open_binders: 0,
+        divergence: None,
+    };
     planner.sequence(Vec::new(), &kernel.clone().into(), Repeat::Once);
     if !planner.errors.is_empty() {
         return Err(planner.errors);
@@ -66,7 +77,7 @@ enum Repeat<'s> {
 
 struct Planner<'p> {
     policy: Policy<'p>,
-    collector: Collector<'p>,
+    finder: AddressFinder<'p>,
     uniformity: Uniformity,
     /// The index of a thread along each axis.
     lanes: [Var; 3],
@@ -75,24 +86,33 @@ struct Planner<'p> {
     /// The writes of asynchronous copies, which land as late as the next wait.
     in_flight: Vec<Use>,
     errors: Vec<Diagnostic>,
+    /// The number of statements that have been reached.
     count: usize,
+    /// The number of scopes that the statements of the current body have left open.
+    open_binders: usize,
     /// What keeps some threads from the current statement.
     divergence: Option<Span>,
 }
 
 impl Planner<'_> {
     fn take(&mut self) -> Vec<Use> {
-        self.collector.touches.drain(..).map(|touch| Use { touch: Rc::new(touch), swapped_at: None }).collect()
+        self.finder.touches.drain(..).map(|touch| Use { touch: Rc::new(touch), swapped_at: None }).collect()
     }
 
     fn reads<'e>(&mut self, exprs: impl IntoIterator<Item = &'e Expr>) -> Vec<Use> {
-        exprs.into_iter().for_each(|expr| self.collector.expr(expr));
+        exprs.into_iter().for_each(|expr| Accesses::of_expr(expr).replay(&mut self.finder));
         self.take()
     }
 
     /// A clash with `pending`, which is from an earlier iteration of the innermost loop if `carried` says so.
-    fn clash(&mut self, pending: &Pending, uses: &[Use], carried: Repeat, is_generous: bool) -> Option<[Rc<Touch>; 2]> {
-        let around = &self.collector.around;
+    fn clash(
+        &mut self,
+        pending: &Pending,
+        uses: &[Use],
+        carried: Repeat,
+        is_generous: bool,
+    ) -> Option<[Rc<FlatAccess>; 2]> {
+        let around = &self.finder.around;
         let (depth, iteration) = match carried {
             Repeat::Once => (around.depth(), None),
             Repeat::For(var) => (around.depth() - 1, var),
@@ -104,7 +124,7 @@ impl Planner<'_> {
     }
 
     /// Asks for a barrier between two accesses.
-    fn part(&mut self, [earlier, later]: [Rc<Touch>; 2], mark: Option<Mark>) {
+    fn part(&mut self, [earlier, later]: [Rc<FlatAccess>; 2], mark: Option<Mark>) {
         self.marks.extend(mark);
         let Some(cause) = self.divergence else { return };
         let (this, other) =
@@ -158,16 +178,16 @@ impl Planner<'_> {
     }
 
     fn steps(&mut self, body: &Body, steps: &mut Vec<Step>) {
-        self.collector.around.enter();
+        let outer = std::mem::take(&mut self.open_binders);
         with_stack(|| body.iter().for_each(|stmt| self.step(stmt, steps)));
-        self.collector.around.leave();
+        (0..std::mem::replace(&mut self.open_binders, outer)).for_each(|_| self.finder.around.leave());
     }
 
     fn given<T>(&mut self, fact: Fact, work: impl FnOnce(&mut Self) -> T) -> T {
-        self.collector.around.enter();
-        self.collector.around.learn(fact);
+        self.finder.around.enter();
+        self.finder.around.learn(fact);
         let result = work(self);
-        self.collector.around.leave();
+        self.finder.around.leave();
         result
     }
 
@@ -175,12 +195,12 @@ impl Planner<'_> {
         let number = self.count;
         self.count += 1;
         let mark = Some(Mark::Before(number));
-        let (outer, own) = (self.divergence, self.uniformity.divergence(stmt, &mut self.collector.around.analyzer));
+        let (outer, own) = (self.divergence, self.uniformity.divergence(stmt, &mut self.finder.around.analyzer));
         self.divergence = outer.or(own);
         let summary = match (&stmt.kind, launched(stmt)) {
             (_, Some((var, tag, range, body))) if !is_virtual_thread(tag) => {
-                self.collector.around.enter();
-                let around = &mut self.collector.around;
+                self.finder.around.enter();
+                let around = &mut self.finder.around;
                 match thread_axis(tag) {
                     Some(axis) => around.launch(var, &range, &self.lanes[axis]),
                     None => around.fix(var, &range),
@@ -189,7 +209,7 @@ impl Planner<'_> {
                 if narrow.is_none() {
                     self.steps(body, steps);
                 }
-                self.collector.around.leave();
+                self.finder.around.leave();
                 narrow
             }
             (_, Some((var, _, range, body))) => Some(self.for_loop(var, &range, body)),
@@ -230,7 +250,7 @@ impl Planner<'_> {
     fn for_loop(&mut self, var: &Var, range: &Range, body: &Body) -> Summary {
         let first = self.reads([&range.min, &range.extent]);
         let repeat = Repeat::For(self.uniformity.agrees_on(&range.min).then_some(var));
-        let always_runs = self.collector.around.analyzer.bounds(&range.extent).min > 0;
+        let always_runs = self.finder.around.analyzer.bounds(&range.extent).min > 0;
         let inner = self.given(Fact::Ranges(var, range), |this| this.sequence(first.clone(), body, repeat));
         if always_runs { inner } else { inner.or(Summary::of(first)) }
     }
@@ -249,7 +269,7 @@ impl Planner<'_> {
         then.or(otherwise)
     }
 
-    fn race(&mut self, earlier: &[Use], later: &[Use]) -> Option<[Rc<Touch>; 2]> {
+    fn race(&mut self, earlier: &[Use], later: &[Use]) -> Option<[Rc<FlatAccess>; 2]> {
         let mut pending = Pending::default();
         pending.extend(earlier);
         self.clash(&pending, later, Repeat::Once, false)
@@ -259,7 +279,7 @@ impl Planner<'_> {
     fn attr(&mut self, attr: &Attr, mark: Option<Mark>, steps: &mut Vec<Step>) -> Option<Summary> {
         let first = self.reads([&attr.value]);
         if &*attr.key == "double_buffer_write" {
-            let (mut summary, depth) = (self.sequence(first, &attr.body, Repeat::Once), self.collector.around.depth());
+            let (mut summary, depth) = (self.sequence(first, &attr.body, Repeat::Once), self.finder.around.depth());
             summary.tail.iter_mut().filter(|each| each.touch.is_write).for_each(|each| each.swapped_at = Some(depth));
             return Some(summary);
         }
@@ -292,12 +312,13 @@ impl Planner<'_> {
         if barrier_scope(stmt).is_some_and(|scope| scope != "warp" || self.policy.scope == "warp") {
             return Summary::barrier();
         }
-        self.collector.stmt(stmt);
+        // The scope that a let or an assertion opens lasts to the end of the body, so it is left open here.
+        self.open_binders += Accesses::of(std::slice::from_ref(stmt)).replay_without_closing(&mut self.finder);
         let uses = self.take();
         match (&stmt.kind, uses.split_last()) {
             (StmtKind::Evaluate(call), _) if call.as_call_to(Intrinsic::PtxWaitGroup).is_some() => return self.wait(),
-            (StmtKind::Evaluate(call), Some((last, _))) if call.as_call_to(Intrinsic::PtxCpAsync).is_some() => {
-                self.send(last);
+            (StmtKind::Evaluate(call), _) if call.as_call_to(Intrinsic::PtxCpAsync).is_some() => {
+                uses.iter().for_each(|each| self.send(each));
             }
             // In lock-step every thread reads before any writes.
             (StmtKind::Store { .. }, Some((write, reads))) if write.touch.is_write && !write.touch.is_by_call => {

@@ -1,7 +1,7 @@
 //! Whether two accesses of a kernel need a barrier between them.
 
+use crate::tir::analysis::addresses::FlatAccess;
 use crate::tir::analysis::overlap::{Overlap, Question, Solver};
-use crate::tir::analysis::touches::Touch;
 use crate::tir::ir::Var;
 use crate::tir::visit::uses_var;
 use indexmap::IndexMap;
@@ -41,15 +41,15 @@ impl Policy<'_> {
 }
 
 /// Whether two threads can really touch one byte.
-fn races(earlier: &Touch, later: &Touch, solver: &mut Solver, question: Question) -> bool {
+fn races(earlier: &FlatAccess, later: &FlatAccess, solver: &mut Solver, question: Question) -> bool {
     // Intrinsics that share a memory, such as atomic ones, are left to order themselves.
     let are_ordered = earlier.is_by_intrinsic && later.is_by_intrinsic && earlier.memory == later.memory;
     !are_ordered && solver.overlap(earlier, later, question) != Overlap::No
 }
 
 /// Whether each thread plainly stays with one element of its own.
-fn is_own_element(earlier: &Touch, later: &Touch, question: &Question) -> bool {
-    let (Some(first), Some(second)) = (&earlier.place, &later.place) else { return false };
+fn is_own_element(earlier: &FlatAccess, later: &FlatAccess, question: &Question) -> bool {
+    let (Some(first), Some(second)) = (&earlier.address, &later.address) else { return false };
     let is_inner = |var: &Var| question.around.definition(var).depth > question.around.depth();
     first.index == second.index
         && !first.is_vector
@@ -59,7 +59,7 @@ fn is_own_element(earlier: &Touch, later: &Touch, question: &Question) -> bool {
 
 #[derive(Clone)]
 pub struct Use {
-    pub touch: Rc<Touch>,
+    pub touch: Rc<FlatAccess>,
     /// If it fills the idle half of a double buffer, the depth of the loop that swaps the halves.
     pub swapped_at: Option<usize>,
 }
@@ -130,7 +130,7 @@ impl Pending {
         may_add: bool,
         solver: &mut Solver,
         question: Question,
-    ) -> Option<[Rc<Touch>; 2]> {
+    ) -> Option<[Rc<FlatAccess>; 2]> {
         let (is_generous, is_carried) = (may_add && policy.is_generous, question.depth < question.around.depth());
         for later in uses.iter().map(|each| &each.touch) {
             let own = self.0.get_key_value(&later.memory).filter(|_| !policy.is_pooled());

@@ -1,12 +1,12 @@
 //! Whether the iterations of a loop may run side by side.
 
 use crate::base::Span;
+use crate::tir::analysis::accesses::Accesses;
+use crate::tir::analysis::addresses::{AddressFinder, FlatAccess};
 use crate::tir::analysis::memory::Origins;
 use crate::tir::analysis::overlap::{Overlap, Question, Solver};
-use crate::tir::analysis::touches::{Collector, Touch};
-use crate::tir::context::Fact;
+use crate::tir::context::{Context, Fact};
 use crate::tir::ir::*;
-use crate::tir::visit::{Visit, walk_given};
 use indexmap::IndexMap;
 use rustc_hash::FxHashSet;
 
@@ -27,12 +27,13 @@ pub fn find(var: &Var, range: &Range, body: &Body, origins: &Origins) -> Option<
         }
     });
     let is_outer = |memory: &Var| !inner.contains(memory);
-    let mut collector = Collector::new(origins, &is_outer);
-    walk_given(&mut collector, Fact::Ranges(var, range), |collector| collector.body(body));
+    let mut finder = AddressFinder::new(origins, &is_outer);
+    finder.around.learn(Fact::Ranges(var, range));
+    Accesses::of(body).replay(&mut finder);
 
-    // With how many there are, counting repeats.
-    let mut by_memory = IndexMap::<&Var, (Vec<&Touch>, usize)>::new();
-    for touch in &collector.touches {
+    // Each memory has its distinct accesses, and the number of its accesses with the repeats.
+    let mut by_memory = IndexMap::<&Var, (Vec<&FlatAccess>, usize)>::new();
+    for touch in &finder.touches {
         let (touches, count) = by_memory.entry(&touch.memory).or_default();
         *count += 1;
         if !touch.repeats(touches.iter().copied()) {
@@ -40,7 +41,7 @@ pub fn find(var: &Var, range: &Range, body: &Body, origins: &Origins) -> Option<
         }
     }
     let lanes = std::slice::from_ref(var);
-    let question = Question { around: &collector.around, lanes, uniformity: None, depth: 0, iteration: None, shift: 0 };
+    let question = Question { around: &finder.around, lanes, uniformity: None, depth: 0, iteration: None, shift: 0 };
     let mut solver = Solver::default();
     for (touches, count) in by_memory.values() {
         // A lone scatter stores its lanes in order, but in a loop the steps of the lanes would interleave.

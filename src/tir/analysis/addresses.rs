@@ -1,16 +1,16 @@
-//! Describes accesses to memory, so that `overlap` can compare them after a walk has moved on.
+//! Gives each access a flat address in terms of the loops and threads around it, so that `overlap` can compare two.
 
-use super::all_reduce::AllReduce;
-use super::memory::{Origins, base_pointer};
+use super::accesses::{AccessVisitor, Enclosure, MemoryAccess, Place, Receiver, Usage};
+use super::memory::Origins;
 use crate::base::{DType, ScopedMap, Span};
 use crate::tir::arith::{Analyzer, Interval};
 use crate::tir::build;
-use crate::tir::builtins::{Effect, Intrinsic};
+use crate::tir::builtins::Effect;
+use crate::tir::conditions::clauses;
 use crate::tir::context::{Context, Fact};
 use crate::tir::effects::effect;
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_expr};
-use crate::tir::visit::{Visit, walk_expr, walk_stmt};
 use rustc_hash::FxHashMap;
 
 /// The largest index or condition that is reasoned about.
@@ -18,8 +18,9 @@ const MAX_SIZE: u32 = 400;
 /// How many of the innermost conditions around an access are kept.
 const MAX_GUARDS: usize = 12;
 
-pub struct Touch {
-    /// The parameter or allocation.
+/// A read or a write, in a form that stays valid outside the scopes in which it is made.
+pub struct FlatAccess {
+    /// The parameter or the allocation that it reaches, whichever pointer it goes through.
     pub memory: Var,
     pub name: Name,
     pub span: Span,
@@ -28,26 +29,27 @@ pub struct Touch {
     pub is_by_call: bool,
     /// Whether that call is to an intrinsic or leaves the module, as an atomic operation does.
     pub is_by_intrinsic: bool,
-    pub place: Option<Place>,
-    /// Conditions that hold whenever it is made.
+    /// It is `None` if the access may be to any byte of the memory.
+    pub address: Option<Address>,
+    /// The innermost of the conditions that hold whenever it is made. Leaving one out can only add overlaps.
     pub guards: Vec<Expr>,
 }
 
-impl Touch {
+impl FlatAccess {
     /// Whether one of the latest of `earlier` says all that this does. Unrolled code is full of such repeats.
-    pub fn repeats<'t>(&self, earlier: impl DoubleEndedIterator<Item = &'t Touch>) -> bool {
-        let key = |touch: &Touch| (touch.memory.id(), touch.is_write, touch.is_by_call, touch.is_by_intrinsic);
+    pub fn repeats<'t>(&self, earlier: impl DoubleEndedIterator<Item = &'t FlatAccess>) -> bool {
+        let key = |touch: &FlatAccess| (touch.memory.id(), touch.is_write, touch.is_by_call, touch.is_by_intrinsic);
         earlier
             .rev()
             .take(16)
-            .any(|other| key(self) == key(other) && self.place == other.place && self.guards == other.guards)
+            .any(|other| key(self) == key(other) && self.address == other.address && self.guards == other.guards)
     }
 }
 
 #[derive(PartialEq)]
-pub struct Place {
+pub struct Address {
     pub pointer: Var,
-    /// A scalar, with lets written out. A vector's lanes are one more variable.
+    /// The flat index, with lets replaced by their values. It is a scalar, in which a variable stands for a vector's lane.
     pub index: Expr,
     pub is_vector: bool,
     /// The bytes in one step of the index.
@@ -68,7 +70,7 @@ pub struct Definition {
 #[derive(Default)]
 pub struct Surroundings {
     pub analyzer: Analyzer,
-    /// These outlast their scopes.
+    /// The definition of each variable, which is kept after its scope ends.
     definitions: FxHashMap<Var, Definition>,
     values: ScopedMap<Var, Expr>,
     guards: Vec<Expr>,
@@ -76,7 +78,8 @@ pub struct Surroundings {
     marks: Vec<(usize, usize)>,
     /// The variable for a vector's lanes, by their number.
     lanes: FxHashMap<i128, Var>,
-    /// If it is kept, a variable for the value of each `local` element that has been read and not written since.
+    /// A variable for the value of each `local` element that has been read and not written since; `None` if such
+    /// values are not followed.
     pub locals: Option<Vec<(Access, Var)>>,
     /// For each such variable, the load that it stands for.
     loads: FxHashMap<Var, Expr>,
@@ -102,14 +105,14 @@ impl Context for Surroundings {
         match fact {
             Fact::Ranges(var, range) => {
                 self.depth += 1;
-                // The loop may write any of them.
+                // An earlier iteration of the loop may have written any `local` element.
                 self.forget(|_| true);
                 let index = Expr::var(var, Span::NONE);
                 self.define(var, Definition { depth: self.depth, values: self.analyzer.bounds(&index) });
                 let is_constant = range.min.as_int().and(range.extent.as_int()).is_some();
                 if !is_constant && (range.min.as_int() == Some(0) || !self.analyzer.may_overflow(&range.end())) {
-                    self.guard(&build::binary(BinOp::Le, range.min.clone(), index.clone()));
-                    self.guard(&build::binary(BinOp::Lt, index, range.end()));
+                    self.guard(&build::binary(BinOp::Le, range.min.clone(), index.clone()), true);
+                    self.guard(&build::binary(BinOp::Lt, index, range.end()), true);
                 }
             }
             Fact::Equals(var, value) => match self.written_out(value).filter(|value| effect(value) == Effect::Pure) {
@@ -119,10 +122,8 @@ impl Context for Surroundings {
                     self.define(var, Definition { depth, values: self.analyzer.bounds(value) });
                 }
             },
-            Fact::Holds(condition) => self.guard(condition),
-            Fact::Fails(condition) => {
-                self.guard(&Expr::new(ExprKind::Not(condition.clone()), condition.dtype, condition.span))
-            }
+            Fact::Holds(condition) => self.guard(condition, true),
+            Fact::Fails(condition) => self.guard(condition, false),
             Fact::Arguments(_) => {}
         }
     }
@@ -182,7 +183,7 @@ impl Surroundings {
     pub fn launch(&mut self, var: &Var, range: &Range, index: &Var) {
         self.analyzer.learn(Fact::Ranges(var, range));
         let index = build::cast(Expr::var(index, Span::NONE), var.dtype());
-        self.guard(&build::binary(BinOp::Lt, index.clone(), range.extent.clone()));
+        self.guard(&build::binary(BinOp::Lt, index.clone(), range.extent.clone()), true);
         let value = self.expr(&range.min) + index;
         self.values.insert(var.clone(), value);
     }
@@ -197,19 +198,12 @@ impl Surroundings {
         (expr.size <= MAX_SIZE).then(|| self.expr(expr)).filter(|expr| expr.size <= MAX_SIZE)
     }
 
-    fn guard(&mut self, condition: &Expr) {
-        let mut parts: Vec<Expr> = self.written_out(condition).into_iter().collect();
-        while let Some(part) = parts.pop() {
-            match (&part.kind, part.as_call_to(Intrinsic::Likely)) {
-                (_, Some([inner])) => parts.push(inner.clone()),
-                (ExprKind::Binary(BinOp::And, a, b), _) => parts.extend([b.clone(), a.clone()]),
-                _ if part.dtype.is_scalar() => self.guards.push(part),
-                _ => {}
-            }
-        }
+    fn guard(&mut self, condition: &Expr, holds: bool) {
+        let clauses = self.written_out(condition).map(|condition| clauses(&condition, holds)).unwrap_or_default();
+        self.guards.extend(clauses.into_iter().filter(|clause| clause.dtype.is_scalar()));
     }
 
-    fn place(&mut self, access: &Access) -> Option<Place> {
+    fn address(&mut self, access: &Access) -> Option<Address> {
         let buffer = &access.buffer;
         let mut parts = access.indices.iter().cloned().enumerate();
         let flat = if buffer.strides.len() == access.indices.len() {
@@ -232,7 +226,7 @@ impl Surroundings {
         }
         let (bounds, width) = (self.analyzer.bounds(&flat), buffer.dtype.bytes().max(1));
         let period = if self.analyzer.may_overflow(&flat) { width << flat.dtype.bits } else { 0 };
-        Some(Place { pointer: buffer.data.clone(), index, is_vector: !flat.dtype.is_scalar(), width, bounds, period })
+        Some(Address { pointer: buffer.data.clone(), index, is_vector: !flat.dtype.is_scalar(), width, bounds, period })
     }
 }
 
@@ -246,109 +240,57 @@ fn one_lane(vector: &Expr, lane: &Expr) -> Option<Expr> {
     })
 }
 
-/// A walk that lists the accesses to some memories, in the order that they are made.
-pub struct Collector<'c> {
+/// Gives the accesses to some memories their flat addresses, in the order that they are made.
+pub struct AddressFinder<'c> {
     pub around: Surroundings,
-    pub touches: Vec<Touch>,
+    pub touches: Vec<FlatAccess>,
     origins: &'c Origins,
     wanted: &'c dyn Fn(&Var) -> bool,
-    /// Whether the walk is in the arguments of a call to a function of the module.
-    is_in_arguments: bool,
 }
 
-impl<'c> Collector<'c> {
+impl<'c> AddressFinder<'c> {
     pub fn new(origins: &'c Origins, wanted: &'c dyn Fn(&Var) -> bool) -> Self {
-        Collector { around: Surroundings::default(), touches: Vec::new(), origins, wanted, is_in_arguments: false }
+        AddressFinder { around: Surroundings::default(), touches: Vec::new(), origins, wanted }
+    }
+}
+
+impl AccessVisitor<'_> for AddressFinder<'_> {
+    fn enter(&mut self, scope: &Enclosure) {
+        Context::enter(&mut self.around);
+        match scope {
+            Enclosure::Axis(axis) => self.around.learn_axis(axis),
+            _ => scope.fact().into_iter().for_each(|fact| self.around.learn(fact)),
+        }
     }
 
-    fn touch(&mut self, pointer: &Var, access: Option<&Access>, is_write: bool, span: Span) {
-        let memory = self.origins.get(pointer);
-        if (self.wanted)(memory) {
-            let guards = &self.around.guards;
-            self.touches.push(Touch {
-                memory: memory.clone(),
-                name: access.map_or(&pointer.name, |access| &access.buffer.name).clone(),
-                span,
-                is_write,
-                is_by_call: access.is_none(),
-                is_by_intrinsic: access.is_none() && !self.is_in_arguments,
-                guards: guards[guards.len().saturating_sub(MAX_GUARDS)..].to_vec(),
-                place: access.and_then(|access| self.around.place(access)),
-            });
+    fn leave(&mut self) {
+        Context::leave(&mut self.around);
+    }
+
+    fn access(&mut self, &MemoryAccess { usage, place, span, .. }: &MemoryAccess) {
+        let (pointer, memory) = (place.pointer(), self.origins.get(place.pointer()));
+        let (element, receiver) = match (usage, place) {
+            (Usage::Passed { to, .. }, _) => (None, Some(to)),
+            (_, Place::Element(access)) => (Some(access), None),
+            _ => (None, None),
+        };
+        for (is_write, is_made) in [(false, usage.may_read()), (true, usage.may_write())] {
+            if is_made && (self.wanted)(memory) {
+                let guards = &self.around.guards;
+                self.touches.push(FlatAccess {
+                    memory: memory.clone(),
+                    name: element.map_or(&pointer.name, |access| &access.buffer.name).clone(),
+                    span,
+                    is_write,
+                    is_by_call: receiver.is_some(),
+                    is_by_intrinsic: receiver.is_some_and(|to| to != Receiver::Function),
+                    guards: guards[guards.len().saturating_sub(MAX_GUARDS)..].to_vec(),
+                    address: element.and_then(|access| self.around.address(access)),
+                });
+            }
         }
-        if is_write {
+        if usage.may_write() {
             self.around.forget(|local| self.origins.get(local) == memory);
         }
-    }
-
-    /// `mask` is that of `T.tvm_access_ptr`.
-    fn hand_over(&mut self, pointer: &Expr, mask: i128) {
-        for (_, is_write) in [(1, false), (2, true)].into_iter().filter(|(bit, _)| mask & bit != 0) {
-            base_pointer(pointer).into_iter().for_each(|var| self.touch(var, None, is_write, pointer.span));
-        }
-    }
-}
-
-impl Visit for Collector<'_> {
-    fn stmt(&mut self, stmt: &Stmt) {
-        match &stmt.kind {
-            StmtKind::Store { access, target, .. } => {
-                walk_stmt(self, stmt);
-                self.touch(&access.buffer.data, Some(access), true, *target);
-            }
-            // Naming a pointer touches nothing.
-            StmtKind::Let { var, value } if var.dtype().is_handle() && base_pointer(value).is_some() => {
-                let before = self.touches.len();
-                walk_stmt(self, stmt);
-                let made = self.touches.split_off(before);
-                self.touches.extend(made.into_iter().filter(|touch| !touch.is_by_call));
-            }
-            _ => walk_stmt(self, stmt),
-        }
-    }
-
-    fn expr(&mut self, expr: &Expr) {
-        expr.descend(|| match &expr.kind {
-            ExprKind::Var(var) if var.dtype().is_handle() => self.hand_over(expr, 3),
-            ExprKind::Load(access) => {
-                walk_expr(self, expr);
-                self.touch(&access.buffer.data, Some(access), false, expr.span);
-            }
-            ExprKind::Call { callee: Callee::Function(_), .. } => {
-                let outer = std::mem::replace(&mut self.is_in_arguments, true);
-                walk_expr(self, expr);
-                self.is_in_arguments = outer;
-            }
-            ExprKind::Call { callee: Callee::Intrinsic(intrinsic), args } => match (intrinsic, &args[..]) {
-                (Intrinsic::AddressOf, [element]) => {
-                    walk_expr(self, element);
-                    self.hand_over(expr, 3);
-                }
-                (Intrinsic::AccessPtr, [_, _, offset, _, mask]) => {
-                    self.expr(offset);
-                    self.hand_over(expr, mask.as_int().unwrap_or(3));
-                }
-                (Intrinsic::PtxCpAsync | Intrinsic::PtxCpAsyncBulk, [to, to_offset, from, rest @ ..]) => {
-                    rest.iter().chain([to_offset]).for_each(|arg| self.expr(arg));
-                    self.hand_over(from, 1);
-                    self.hand_over(to, 2);
-                }
-                (Intrinsic::ThreadAllreduce, _) => match AllReduce::of(args) {
-                    Some(AllReduce { values, condition, results, .. }) => {
-                        values.iter().chain([condition]).for_each(|value| self.expr(value));
-                        results.into_iter().for_each(|(to, span)| self.touch(&to.buffer.data, Some(to), true, span));
-                    }
-                    None => walk_expr(self, expr),
-                },
-                _ => walk_expr(self, expr),
-            },
-            _ => walk_expr(self, expr),
-        })
-    }
-
-    fn value(&mut self, _: &Value, _: Span) {}
-
-    fn context(&mut self) -> Option<&mut dyn Context> {
-        Some(&mut self.around)
     }
 }
