@@ -1,7 +1,7 @@
 //! `divergent-barrier`: a barrier that only some threads of a block reach.
 
 use super::reached::Walker;
-use super::witness::{Choice, Reach, Step, loops_behind};
+use super::witness::{Choice, PathEntry, Reach, loops_behind};
 use crate::base::{Code, Diagnostic, Span};
 use crate::tir::arith::Analyzer;
 use crate::tir::builtins::Intrinsic;
@@ -12,10 +12,10 @@ use crate::tir::visit::uses_var;
 const HELP: &str = "move the barrier out of the condition or the loop, so that every thread reaches it";
 
 /// What decides whether a thread takes this step, if threads might differ on it.
-pub(super) fn guard(step: &Step) -> Option<Expr> {
+pub(super) fn guard(step: &PathEntry) -> Option<Expr> {
     let decider = match step {
-        Step::Branch(condition, _) if condition.as_call_to(Intrinsic::ThreadInvariant).is_none() => condition,
-        Step::Loop(_, range) => &range.extent,
+        PathEntry::Branch(condition, _) if condition.as_call_to(Intrinsic::ThreadInvariant).is_none() => condition,
+        PathEntry::Loop(_, range) => &range.extent,
         _ => return None,
     };
     decider.as_int().is_none().then(|| decider.clone())
@@ -67,9 +67,9 @@ impl Walker<'_> {
     }
 
     fn is_launch(&self, at: Span) -> bool {
-        self.path
-            .iter()
-            .any(|step| matches!(step, Step::Loop(var, range) if range.extent.span == at && self.threads.contains(var)))
+        self.path.iter().any(
+            |step| matches!(step, PathEntry::Loop(var, range) if range.extent.span == at && self.threads.contains(var)),
+        )
     }
 
     /// A warning, if a guard still depends on the thread once it is simplified where it stands.
@@ -77,16 +77,16 @@ impl Walker<'_> {
         let (mut analyzer, mut varying) = (Analyzer::default(), self.threads.clone());
         for step in self.path.iter().take(1000) {
             let (subject, fact) = match step {
-                Step::Loop(var, range) => (&range.extent, Fact::Ranges(var, range)),
-                Step::Let(var, value) => (value, Fact::Equals(var, value)),
-                Step::Branch(condition, false) => (condition, Fact::Fails(condition)),
-                Step::Branch(condition, true) | Step::Given(condition) => (condition, Fact::Holds(condition)),
+                PathEntry::Loop(var, range) => (&range.extent, Fact::Ranges(var, range)),
+                PathEntry::Let(var, value) => (value, Fact::Equals(var, value)),
+                PathEntry::Branch(condition, false) => (condition, Fact::Fails(condition)),
+                PathEntry::Branch(condition, true) | PathEntry::Given(condition) => (condition, Fact::Holds(condition)),
             };
             let differs = subject.as_call_to(Intrinsic::ThreadInvariant).is_none()
                 && uses_var(&analyzer.simplify(subject), |var| varying.contains(var));
             match step {
-                Step::Let(var, _) if differs => _ = varying.insert(var.clone()),
-                Step::Loop(..) | Step::Branch(..) if differs => {
+                PathEntry::Let(var, _) if differs => _ = varying.insert(var.clone()),
+                PathEntry::Loop(..) | PathEntry::Branch(..) if differs => {
                     let message = "some threads of a block may not reach this barrier";
                     let warning = Diagnostic::error(Code::DivergentBarrier, span, message).into_warning();
                     return Some(warning.label(subject.span, "this can differ between threads"));

@@ -4,7 +4,7 @@
 //! lets. The body keeps its text, and is only indented further.
 
 use super::bound_lines::Lines;
-use super::written_bounds::{self, Written};
+use super::written_bounds::{self, WrittenRange};
 use super::{Placed, gpu_limit};
 use crate::base::names::NameSupply;
 use crate::base::{Diagnostic, Dialect, Edit, Fix, SourceFile, Span};
@@ -48,7 +48,7 @@ struct Text {
     /// For each `for` statement, by its start: that of the name of the innermost `def` around it.
     owners: FxHashMap<u32, u32>,
     /// For each variable of a `for` statement, by its start.
-    bounds: FxHashMap<u32, Option<Written>>,
+    bounds: FxHashMap<u32, Option<WrittenRange>>,
     dialect: Dialect,
 }
 

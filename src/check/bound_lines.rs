@@ -1,6 +1,6 @@
 //! Writes the lines that take the place of a loop nest's headers, once it is bound to threads.
 
-use super::written_bounds::{Bound, Written};
+use super::written_bounds::{Bound, WrittenRange};
 use crate::base::{DType, Span};
 use crate::tir::ir::*;
 use crate::tir::visit::uses_var;
@@ -18,8 +18,8 @@ pub struct Lines<'s> {
     /// Whether a bare `i = ...` would make a name that can change.
     pub has_locals: bool,
     pub source: &'s str,
-    /// By where the name of a loop's variable starts.
-    pub written: &'s FxHashMap<u32, Option<Written>>,
+    /// The bounds of each loop as the source writes them, keyed by the offset of the loop variable's name.
+    pub written: &'s FxHashMap<u32, Option<WrittenRange>>,
     /// The variables of the loops that are rewritten, which hide any constant that has one of their names.
     pub hiding: Vec<&'s str>,
     /// The bounds that are kept as text. In expressions, a variable with the name of [`stand_in`] takes each one's place.
@@ -102,7 +102,7 @@ impl<'s> Lines<'s> {
         Some(())
     }
 
-    /// For an axis of a `T.axis.remap`, whose domain is its loop's range.
+    /// The `T.axis` call that replaces one axis of a `T.axis.remap`. Such an axis has its loop's range as its domain.
     pub fn axis(&mut self, axis: &Axis) -> Option<String> {
         let kind = if axis.kind == AxisKind::Spatial { "spatial" } else { "reduce" };
         let (bounds, is_pair) = self.arguments(axis.value.as_var().unwrap_or(&axis.var), &axis.domain)?;

@@ -14,7 +14,7 @@ pub fn relay(module: &Module, file: &SourceFile) -> Vec<Diagnostic> {
     conflicts(module).into_iter().map(with_fix).collect()
 }
 
-/// It is not a safe fix, since the user may have meant to move the other value.
+/// Suggests a copy of the value. The fix is not marked safe, since the user may have meant to move the other value.
 fn fix(copy: &Needed, file: &SourceFile) -> Option<Fix> {
     let span = match &copy.value.kind {
         Kind::Var { name, .. } => {

@@ -23,7 +23,7 @@ impl Walker<'_> {
         }
     }
 
-    /// For a part of the program that the checks on values do not look into.
+    /// Checks every call in `expr`. This is for the parts of a program that the checks on values do not visit.
     pub(super) fn check_float_functions(&mut self, expr: &Expr) {
         any_part(expr, |part| {
             self.check_float_function(part);

@@ -49,7 +49,7 @@ impl Limit {
 
 pub fn check(placed: &Placed, diagnostics: &mut Vec<Diagnostic>) {
     if placed.is_on_device {
-        Kernel::check(&placed.function.body, placed.target, diagnostics);
+        KernelResources::check(&placed.function.body, placed.target, diagnostics);
     } else {
         find_kernels(&placed.function.body, placed.target, diagnostics);
     }
@@ -58,7 +58,7 @@ pub fn check(placed: &Placed, diagnostics: &mut Vec<Diagnostic>) {
 fn find_kernels(body: &Body, target: Option<&Target>, diagnostics: &mut Vec<Diagnostic>) {
     for stmt in body.iter() {
         if enters_device(stmt) || marked_target(stmt).is_some() {
-            Kernel::check(std::slice::from_ref(stmt), marked_target(stmt).or(target), diagnostics);
+            KernelResources::check(std::slice::from_ref(stmt), marked_target(stmt).or(target), diagnostics);
         } else {
             stmt.bodies().for_each(|body| crate::base::with_stack(|| find_kernels(body, target, diagnostics)));
         }
@@ -72,7 +72,8 @@ struct Shared {
     live: Option<(usize, usize)>,
 }
 
-struct Kernel<'d> {
+/// The threads and the shared memory that one kernel asks for.
+struct KernelResources<'d> {
     /// The constant extents, each with where it is first given.
     threads: IndexMap<Name, (Expr, Span)>,
     shared: IndexMap<Var, Shared, FxBuildHasher>,
@@ -80,9 +81,10 @@ struct Kernel<'d> {
     diagnostics: &'d mut Vec<Diagnostic>,
 }
 
-impl Kernel<'_> {
+impl KernelResources<'_> {
     fn check(stmts: &[Stmt], target: Option<&Target>, diagnostics: &mut Vec<Diagnostic>) {
-        let mut kernel = Kernel { threads: IndexMap::new(), shared: IndexMap::default(), statements: 0, diagnostics };
+        let mut kernel =
+            KernelResources { threads: IndexMap::new(), shared: IndexMap::default(), statements: 0, diagnostics };
         stmts.iter().for_each(|stmt| kernel.stmt(stmt));
         if let Some(target) = target.filter(|target| target.device().is_gpu()) {
             kernel.check_threads(target);
@@ -174,7 +176,7 @@ impl Kernel<'_> {
     }
 }
 
-impl Visit for Kernel<'_> {
+impl Visit for KernelResources<'_> {
     fn stmt(&mut self, stmt: &Stmt) {
         self.statements += 1;
         if let Some((tag, extent)) = threads(stmt) {

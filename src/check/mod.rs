@@ -33,7 +33,7 @@ pub fn relay(module: &crate::relay::ir::Module, file: &SourceFile) -> Vec<Diagno
     device_conflict::relay(module, file).into_iter().chain(empty_window::check(module)).collect()
 }
 
-/// As [`tir`], for the several modules of a Python file.
+/// Checks the several modules of a Python file, each as [`tir`] does.
 pub fn modules<'m>(
     modules: impl Iterator<Item = &'m Module>,
     file: &SourceFile,

@@ -1,7 +1,7 @@
 //! Walks a function with the path to each place, for the checks that depend on values.
 
 use super::barrier;
-use super::witness::{Choice, Reach, Step, Trial, loops_behind};
+use super::witness::{Choice, PathEntry, Reach, Trial, loops_behind};
 use crate::base::{Code, Diagnostic, Span};
 use crate::tir::arith::{Analyzer, Linear};
 use crate::tir::build;
@@ -54,13 +54,13 @@ fn early_return(body: &Body) -> Option<Span> {
 
 pub(super) struct Walker<'d> {
     pub analyzer: Analyzer,
-    pub path: Vec<Step>,
+    pub path: Vec<PathEntry>,
     /// The conditions and extents on the path that threads might differ on.
     pub guards: Vec<Expr>,
     marks: Vec<(usize, usize)>,
     /// The variables that differ between the threads of a block.
     pub threads: FxHashSet<Var>,
-    /// For a pointer, a buffer that covers all its memory.
+    /// Maps a pointer to a buffer that covers all of its memory.
     pub sized: FxHashMap<Var, Buffer>,
     early_return: Option<Span>,
     /// Whether the next condition to be learned is an assertion's.
@@ -185,14 +185,15 @@ impl Context for Walker<'_> {
     fn learn(&mut self, fact: Fact) {
         self.analyzer.learn(fact);
         self.path.push(match fact {
-            Fact::Ranges(var, range) => Step::Loop(var.clone(), range.clone()),
-            Fact::Equals(var, value) => Step::Let(var.clone(), value.clone()),
-            Fact::Holds(condition) if self.asserts => Step::Given(condition.clone()),
-            Fact::Holds(condition) => Step::Branch(condition.clone(), true),
-            Fact::Fails(condition) => Step::Branch(condition.clone(), false),
+            Fact::Ranges(var, range) => PathEntry::Loop(var.clone(), range.clone()),
+            Fact::Equals(var, value) => PathEntry::Let(var.clone(), value.clone()),
+            Fact::Holds(condition) if self.asserts => PathEntry::Given(condition.clone()),
+            Fact::Holds(condition) => PathEntry::Branch(condition.clone(), true),
+            Fact::Fails(condition) => PathEntry::Branch(condition.clone(), false),
             Fact::Arguments(params) => {
                 let sizes = params.iter().flat_map(|param| &param.buffer).flat_map(|buffer| &buffer.shape);
-                let given = |size: &Expr| Step::Given(build::binary(BinOp::Le, Expr::int(0, size.dtype), size.clone()));
+                let given =
+                    |size: &Expr| PathEntry::Given(build::binary(BinOp::Le, Expr::int(0, size.dtype), size.clone()));
                 return self.path.extend(sizes.filter(|size| size.as_int().is_none()).map(given));
             }
         });

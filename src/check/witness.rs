@@ -12,7 +12,7 @@ use crate::tir::{build, print};
 use rustc_hash::FxHashSet;
 
 /// One of the things between the start of a function and a place in it.
-pub enum Step {
+pub enum PathEntry {
     Loop(Var, Range),
     Let(Var, Expr),
     /// A condition, and the value that leads on.
@@ -21,7 +21,7 @@ pub enum Step {
     Given(Expr),
 }
 
-/// Which of its values a loop's variable takes.
+/// The value that a loop's variable takes in a trial.
 #[derive(Clone, Copy)]
 pub enum Choice {
     First,
@@ -48,19 +48,19 @@ pub struct Trial {
 
 impl Trial {
     /// A loop that runs up to a size is taken to run at least once.
-    pub fn follow(path: &[Step], choose: &dyn Fn(&Var) -> Choice) -> Trial {
+    pub fn follow(path: &[PathEntry], choose: &dyn Fn(&Var) -> Choice) -> Trial {
         let mut trial = Trial { analyzer: Analyzer::default(), reach: Reach::Certain, values: Vec::new() };
         let mut locals = FxHashSet::default();
         for step in path {
             let holds = match step {
-                Step::Let(var, value) => {
+                PathEntry::Let(var, value) => {
                     locals.insert(var.clone());
                     trial.analyzer.learn(Fact::Equals(var, value));
                     continue;
                 }
-                Step::Branch(condition, wanted) => trial.require(condition, *wanted, None),
-                Step::Given(condition) => trial.require(condition, true, Some(&locals)),
-                Step::Loop(var, Range { min, extent }) => {
+                PathEntry::Branch(condition, wanted) => trial.require(condition, *wanted, None),
+                PathEntry::Given(condition) => trial.require(condition, true, Some(&locals)),
+                PathEntry::Loop(var, Range { min, extent }) => {
                     let value = match choose(var) {
                         Choice::First => min.clone(),
                         Choice::Last => min.clone() + extent.clone() - 1,
@@ -106,7 +106,7 @@ impl Trial {
         !matches!(self.reach, Reach::Never(_))
     }
 
-    /// Such as `when i = 3 and j = n - 1`, for the loops in `vars`. It is empty if there are none.
+    /// Describes the values of the loops in `vars`, as in `when i = 3 and j = n - 1`. It is empty if there are none.
     pub fn when(&self, vars: &[Var]) -> String {
         let shown = self.values.iter().filter(|(var, _)| vars.contains(var));
         let shown: Vec<String> = shown.map(|(var, value)| format!("{} = {}", var.name, show(value))).collect();
@@ -124,7 +124,7 @@ pub fn show(value: &Expr) -> String {
 }
 
 /// The loops of `path` that the values of `exprs` depend on, outermost first.
-pub fn loops_behind<'e>(path: &[Step], exprs: impl IntoIterator<Item = &'e Expr>) -> Vec<Var> {
+pub fn loops_behind<'e>(path: &[PathEntry], exprs: impl IntoIterator<Item = &'e Expr>) -> Vec<Var> {
     let mut used = FxHashSet::default();
     let note = |expr: &Expr, used: &mut FxHashSet<Var>| {
         for_each_var(expr, |var| _ = used.insert(var.clone()));
@@ -133,8 +133,8 @@ pub fn loops_behind<'e>(path: &[Step], exprs: impl IntoIterator<Item = &'e Expr>
     let mut loops = Vec::new();
     for step in path.iter().rev() {
         match step {
-            Step::Let(var, value) if used.contains(var) => note(value, &mut used),
-            Step::Loop(var, range) if used.contains(var) => {
+            PathEntry::Let(var, value) if used.contains(var) => note(value, &mut used),
+            PathEntry::Loop(var, range) if used.contains(var) => {
                 loops.push(var.clone());
                 [&range.min, &range.extent].into_iter().for_each(|bound| note(bound, &mut used));
             }

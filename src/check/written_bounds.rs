@@ -10,7 +10,7 @@ pub struct Bound {
     pub is_atom: bool,
 }
 
-pub struct Written {
+pub struct WrittenRange {
     pub start: Option<Bound>,
     pub stop: Bound,
 }
@@ -35,7 +35,7 @@ impl Bound {
 }
 
 /// For each variable of `for target in iter`, where its name starts, and its bounds if they can be written elsewhere.
-pub fn of_loops(tree: &Tree, mut target: ExprId, iter: ExprId) -> Vec<(u32, Option<Written>)> {
+pub fn of_loops(tree: &Tree, mut target: ExprId, iter: ExprId) -> Vec<(u32, Option<WrittenRange>)> {
     while let ExprKind::Paren(inner) = tree[target].kind {
         target = inner;
     }
@@ -54,7 +54,7 @@ pub fn of_loops(tree: &Tree, mut target: ExprId, iter: ExprId) -> Vec<(u32, Opti
         let plain: Vec<ExprId> =
             tree[args].iter().copied().filter(|&arg| !matches!(tree[arg].kind, ExprKind::Keyword { .. })).collect();
         if tree.text(callee).ends_with("grid") {
-            return Some(Written { start: None, stop: argument(tree, &plain, position, names.len())? });
+            return Some(WrittenRange { start: None, stop: argument(tree, &plain, position, names.len())? });
         }
         if plain.iter().any(|&arg| matches!(tree[arg].kind, ExprKind::Starred(_))) {
             return None;
@@ -62,8 +62,8 @@ pub fn of_loops(tree: &Tree, mut target: ExprId, iter: ExprId) -> Vec<(u32, Opti
         let is_bound = |id: &ExprId| !matches!(tree[*id].kind, ExprKind::None | ExprKind::Str);
         let first = Bound::of(tree, plain.first().copied().or(keyword("start"))?)?;
         Some(match plain.get(1).copied().or(keyword("stop")).filter(is_bound) {
-            Some(stop) => Written { start: Some(first), stop: Bound::of(tree, stop)? },
-            None => Written { start: None, stop: first },
+            Some(stop) => WrittenRange { start: Some(first), stop: Bound::of(tree, stop)? },
+            None => WrittenRange { start: None, stop: first },
         })
     };
     names.iter().enumerate().map(|(position, &name)| (tree[name].range.start, written(position))).collect()

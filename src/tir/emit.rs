@@ -40,7 +40,7 @@ pub fn element(buffer: &Buffer, index: Expr) -> Access {
     Access { buffer: buffer.clone(), indices: [index].into(), predicate: None }
 }
 
-/// Its indices must be scalars.
+/// A load of `access`, whose indices must be scalars.
 pub fn load(access: Access, span: Span) -> Expr {
     let dtype = access.buffer.dtype;
     Expr::new(ExprKind::Load(access), dtype, span)

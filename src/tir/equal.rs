@@ -42,7 +42,8 @@ pub fn compare_modules(a: &Module, b: &Module) -> Compared {
 struct Comparer {
     /// For each side, the variable on the other side that was defined at the same place.
     bound: [ScopedMap<Var, Var>; 2],
-    /// The same for variables that are named outside their scope, paired at their first mention.
+    /// For each side, the partner of each variable that is named outside its scope. They are paired at their first
+    /// mention.
     free: [FxHashMap<Var, Var>; 2],
     /// The innermost nodes being compared.
     at: (Span, Span),

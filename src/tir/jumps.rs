@@ -89,7 +89,7 @@ pub fn remove(function: &mut Function) {
 }
 
 struct Remover {
-    /// That of the innermost loop, if it has jumps.
+    /// The flag that records a jump in the innermost loop; `None` if that loop has no `break` or `continue`.
     flag: Option<Access>,
 }
 

@@ -77,7 +77,7 @@ pub fn rewrite_given<R: Rewrite, T>(r: &mut R, fact: Fact, work: impl FnOnce(&mu
 }
 
 pub fn rewrite_function(r: &mut impl Rewrite, function: &mut Function) {
-    let mut step = Step { r, changed: false };
+    let mut step = ChildRewriter { r, changed: false };
     enter(step.r);
     for param in &mut function.params {
         param.var = step.define(&param.var);
@@ -103,7 +103,7 @@ pub fn rewrite_body(r: &mut impl Rewrite, body: &Body) -> Body {
 }
 
 pub fn rewrite_stmt(r: &mut impl Rewrite, stmt: &Stmt) -> Stmt {
-    let mut s = Step { r, changed: false };
+    let mut s = ChildRewriter { r, changed: false };
     let kind = match &stmt.kind {
         StmtKind::Let { var, value } => {
             let (value, var) = (s.expr(value), s.define(var));
@@ -177,7 +177,7 @@ pub fn rewrite_stmt(r: &mut impl Rewrite, stmt: &Stmt) -> Stmt {
 /// Nothing is folded here. The type is kept, except that a variable's and a load's follow from
 /// what they now refer to, and an operation's from its operands.
 pub fn rewrite_expr(r: &mut impl Rewrite, expr: &Expr) -> Expr {
-    let mut s = Step { r, changed: false };
+    let mut s = ChildRewriter { r, changed: false };
     let kind = match &expr.kind {
         ExprKind::Int(_) | ExprKind::Float(_) | ExprKind::Str(_) => return expr.clone(),
         ExprKind::Var(var) => ExprKind::Var(s.var(var)),
@@ -207,7 +207,7 @@ pub struct BufferVersions(rustc_hash::FxHashMap<Buffer, Buffer>);
 impl BufferVersions {
     /// `buffer` with its pointer and layout rewritten by `r`, whose versions `field` gives.
     pub fn rewrite<R: Rewrite>(r: &mut R, field: fn(&mut R) -> &mut Self, buffer: &Buffer) -> Buffer {
-        let mut s = Step { r, changed: false };
+        let mut s = ChildRewriter { r, changed: false };
         let data = s.var(&buffer.data);
         let layout: Vec<Expr> = buffer.layout().map(|part| s.expr(part)).collect();
         if !s.changed {
@@ -227,12 +227,12 @@ impl BufferVersions {
 }
 
 /// Rewrites the children of one node, and notes whether any of them changed.
-struct Step<'r, R> {
+struct ChildRewriter<'r, R> {
     r: &'r mut R,
     changed: bool,
 }
 
-impl<R: Rewrite> Step<'_, R> {
+impl<R: Rewrite> ChildRewriter<'_, R> {
     fn note<T>(&mut self, new: T, same: impl FnOnce(&T) -> bool) -> T {
         self.changed |= !same(&new);
         new

@@ -29,7 +29,7 @@ pub struct FlatAccess {
     pub is_by_call: bool,
     /// Whether that call is to an intrinsic or leaves the module, as an atomic operation does.
     pub is_by_intrinsic: bool,
-    /// It is `None` if the access may be to any byte of the memory.
+    /// Where in the memory the access is made; `None` if it may be to any byte.
     pub address: Option<Address>,
     /// The innermost of the conditions that hold whenever it is made. Leaving one out can only add overlaps.
     pub guards: Vec<Expr>,

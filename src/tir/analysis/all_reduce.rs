@@ -14,7 +14,7 @@ pub struct AllReduce<'a> {
 }
 
 impl AllReduce<'_> {
-    /// It gives nothing if the arguments do not have the right form.
+    /// Takes the arguments of the call apart; `None` if they do not have the right form.
     pub fn of(args: &[Expr]) -> Option<AllReduce<'_>> {
         let (count, rest) = args.split_first()?;
         let count = usize::try_from(count.as_int()?).ok()?;

@@ -37,7 +37,7 @@ impl Independence {
     /// For each of `loops`, which are nested directly in one another, whether its iterations are
     /// independent. If the nest does something that threads cannot, this gives the place.
     pub fn of(&self, loops: &[&For]) -> Result<Vec<bool>, Span> {
-        let mut nest = Nest {
+        let mut nest = NestAccesses {
             origins: &self.origins,
             values: Substitution::default(),
             analyzer: Analyzer::on_entry(&self.params),
@@ -116,7 +116,7 @@ fn spell(digits: &[Digit], var: &Var, range: Interval) -> bool {
 #[derive(Default)]
 struct Uses {
     is_written: bool,
-    /// Each with its buffer, and with lets and block axes replaced by their values.
+    /// The buffer and the indices of each access, with lets and block axes replaced by their values.
     accesses: Vec<(Buffer, Vec<Linear>)>,
     /// The terms of the indices, with the values that they have in any of the accesses.
     atoms: Vec<(Expr, Interval)>,
@@ -151,7 +151,7 @@ fn reach(positions: &[Position]) -> i128 {
 }
 
 /// What is known of one loop nest and its accesses.
-struct Nest<'o> {
+struct NestAccesses<'o> {
     origins: &'o Origins,
     values: Substitution,
     analyzer: Analyzer,
@@ -171,7 +171,7 @@ struct Position {
     atom: Option<Expr>,
 }
 
-impl Nest<'_> {
+impl NestAccesses<'_> {
     fn add(&mut self, access: &Access, span: Span, is_write: bool) {
         let origin = self.origins.get(&access.buffer.data);
         if self.varying.contains(origin) {
@@ -302,7 +302,7 @@ fn scalar_form(index: &Expr) -> Linear {
     Linear::of(base).plus(&Linear::atom(&lanes), 1).unwrap_or_else(|| Linear::atom(index))
 }
 
-impl AccessVisitor<'_> for Nest<'_> {
+impl AccessVisitor<'_> for NestAccesses<'_> {
     /// The analyzer learns each fact with lets and axes replaced by their values, as they are in the indices.
     fn enter(&mut self, scope: &Enclosure) {
         self.analyzer.enter();

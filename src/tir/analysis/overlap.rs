@@ -36,11 +36,11 @@ pub struct Question<'q> {
     pub around: &'q Surroundings,
     /// The two accesses are made with different values of at least one of these.
     pub lanes: &'q [Var],
-    /// Which other variables the lanes differ on.
+    /// Says which other variables have different values in different lanes.
     pub uniformity: Option<&'q Uniformity>,
-    /// They are made in the same iteration of this many loops.
+    /// The number of outer loops that are in the same iteration for both accesses.
     pub depth: usize,
-    /// They are made with different values of this.
+    /// A loop variable whose value differs between the two accesses.
     pub iteration: Option<&'q Var>,
     /// How many bytes after the first one's memory the second one's starts.
     pub shift: i128,
@@ -101,11 +101,11 @@ fn add(vars: &mut Vec<Var>, more: impl IntoIterator<Item = Var>) {
 
 /// One of the two accesses.
 struct Side {
-    /// In bytes.
+    /// The address of the access, in bytes.
     address: Linear,
     width: i128,
     guards: Vec<Expr>,
-    /// Those that are not common.
+    /// The variables that may have another value in the other access.
     vars: Vec<Var>,
 }
 

@@ -56,11 +56,11 @@ fn renamed(buffer: &Buffer, name: &Name) -> Buffer {
 
 #[derive(Default)]
 struct Found {
-    /// For an array of values, the variable that takes each.
+    /// For each array of packed arguments, the variable that receives the argument at each position.
     arguments: FxHashMap<Var, BTreeMap<i128, Var>>,
-    /// For a tensor, the pointer to its memory.
+    /// Maps a tensor's handle to the pointer to its memory.
     data: FxHashMap<Var, Var>,
-    /// For a pointer, the first buffer over it.
+    /// Maps a pointer to the first buffer that is declared over it.
     buffers: FxHashMap<Var, Buffer>,
 }
 

@@ -24,11 +24,11 @@ pub struct Nest {
 
 #[derive(Default)]
 pub struct Unbound {
-    /// Those that touch GPU memory.
+    /// The loop nests that touch GPU memory from the host.
     pub nests: Vec<Nest>,
-    /// The others, until one of their temporaries moves to the device.
+    /// The nests that touch only host memory. One is taken out when a temporary that it uses moves to the device.
     waiting: Vec<Option<Nest>>,
-    /// For a temporary, the positions of those that use it.
+    /// Maps a temporary to the positions in `waiting` of the nests that use it.
     users: FxHashMap<Var, Vec<usize>>,
 }
 

@@ -44,7 +44,8 @@ impl Uniformity {
         Uniformity::along(kernel, [true; 3])
     }
 
-    /// In a kernel's own function, or in one that a kernel calls. Each thread may give the latter other arguments.
+    /// Analyses a kernel's own function, or one that a kernel calls. The arguments of a called function may differ
+    /// between threads.
     pub fn in_function(function: &Function) -> Uniformity {
         let whole = Stmt::new(StmtKind::Scope(function.body.clone()), function.span);
         let arguments = function.params.iter().map(|param| param.var.clone());
@@ -71,9 +72,10 @@ impl Uniformity {
     fn spread(mut self, mut pending: Vec<Var>, body: &Body) -> Uniformity {
         let (origin, control) = (node(), node());
         let (edges, allocated, loads) = Default::default();
-        let mut flow = Flow { of: &self, edges, origin, control, allocated, loads, stage: 0, loops: 0, branches: 0 };
+        let mut flow =
+            DivergenceGraph { of: &self, edges, origin, control, allocated, loads, stage: 0, loops: 0, branches: 0 };
         flow.body(body);
-        let Flow { mut edges, origin, loads, .. } = flow;
+        let DivergenceGraph { mut edges, origin, loads, .. } = flow;
         self.loads = loads;
         pending.push(origin);
         while let Some(var) = pending.pop() {
@@ -83,7 +85,8 @@ impl Uniformity {
         self
     }
 
-    /// For a pointer to private memory, this is about what the memory holds at any time.
+    /// Whether threads may have different values of `var`. For a pointer to private memory, the question is whether the
+    /// memory's contents ever differ.
     pub fn varies(&self, var: &Var) -> bool {
         self.varying.contains(var)
     }
@@ -167,12 +170,12 @@ fn node() -> Var {
 }
 
 /// Builds the graph along which differences between threads spread.
-struct Flow<'u> {
+struct DivergenceGraph<'u> {
     of: &'u Uniformity,
     edges: FxHashMap<Var, Vec<Var>>,
-    /// Stands for whatever differs by nature.
+    /// The node that feeds every value which differs between threads by nature, such as a thread's index.
     origin: Var,
-    /// Stands for whether the current statement runs.
+    /// The node that stands for whether a thread runs the current statement.
     control: Var,
     allocated: FxHashMap<Var, Contents>,
     loads: Loads,
@@ -185,14 +188,14 @@ struct Flow<'u> {
 
 /// What an allocation holds.
 struct Contents {
-    /// Stands for what it holds in the latest stage that has touched it.
+    /// The node that stands for the contents in the latest stage that has touched the allocation.
     node: Var,
     stage: usize,
     /// Whether one store replaces all of it, and nothing else can write it.
     is_scalar: bool,
 }
 
-impl Flow<'_> {
+impl DivergenceGraph<'_> {
     fn link(&mut self, from: Var, to: &Var) {
         self.edges.entry(from).or_default().push(to.clone());
     }
@@ -268,7 +271,7 @@ impl Flow<'_> {
     }
 }
 
-impl Visit for Flow<'_> {
+impl Visit for DivergenceGraph<'_> {
     fn body(&mut self, body: &Body) {
         let control = self.control.clone();
         walk_body(self, body);

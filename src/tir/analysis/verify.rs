@@ -15,7 +15,7 @@ pub fn module(module: &Module) -> Vec<Diagnostic> {
     some(module.functions.iter().map(|function| (function, None)).collect(), module)
 }
 
-/// As [`module`], for one that was made from the well-formed functions `before`. Those that it still has are let be.
+/// Verifies a module that a pass has made from the well-formed functions `before`. Unchanged functions are skipped.
 pub fn changes(before: Vec<Function>, module: &Module) -> Vec<Diagnostic> {
     let same_param = |(old, new): (&Param, &Param)| old.var == new.var && old.buffer == new.buffer;
     let same_head = |(old, new): (&Function, &Function)| {

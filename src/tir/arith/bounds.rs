@@ -35,7 +35,7 @@ pub(super) struct Measure {
 }
 
 impl Analyzer {
-    /// For a vector, this holds for every lane.
+    /// An interval that holds every value of `expr`, in every lane if it is a vector.
     pub fn bounds(&self, expr: &Expr) -> Interval {
         let interval = self.measure(expr).interval;
         if expr.size > MAX_SIZE || !expr.dtype.is_integer() || !expr.dtype.is_scalar() {

@@ -86,7 +86,8 @@ impl Analyzer {
         Some(if is_left { (op, sum, bound) } else { (op, bound, sum) })
     }
 
-    /// In `i * 4 + j < 12`, a `j` from 0 to 3 makes no difference. Gives whether any term was dropped.
+    /// Drops the terms that cannot change a comparison, such as a `j` from 0 to 3 in `i * 4 + j < 12`. Returns whether
+    /// any term was dropped.
     fn drop_low_terms(&self, sum: &mut Linear, limit: i128) -> bool {
         let (low, high): (Vec<_>, Vec<_>) = sum.terms.iter().cloned().partition(|term| term.1 == 1);
         let step = high.iter().fold(limit, |step, term| gcd(step, term.1));

@@ -9,7 +9,8 @@ use crate::tir::ir::{BinOp, Expr, ExprKind};
 /// `constant`, plus each term's atom times its coefficient.
 #[derive(Clone, Debug, Default)]
 pub struct Linear {
-    /// In order of first appearance. No two atoms are equal, and no coefficient is zero.
+    /// The atoms and their coefficients, in order of first appearance. No two atoms are equal, and no coefficient is
+    /// zero.
     pub terms: Vec<(Expr, i128)>,
     pub constant: i128,
 }

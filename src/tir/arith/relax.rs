@@ -57,7 +57,7 @@ pub fn relax(index: &Expr, domains: &Domains) -> Option<Extent> {
     relax_given(index, domains, &[])
 }
 
-/// The same, for only those values of the variables at which none of `facts` is negative.
+/// The extent of `index` over only those values of the variables at which none of `facts` is negative.
 pub fn relax_given(index: &Expr, domains: &Domains, facts: &[Linear]) -> Option<Extent> {
     Relaxer { domains, facts, fuel: Cell::new(200) }.index(index, u32::MAX)
 }

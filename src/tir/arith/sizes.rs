@@ -11,7 +11,8 @@ use crate::tir::ir::{BinOp, Expr, ExprKind, Param, Var};
 
 /// The most elements of a buffer that is indexed by `int32`. The margin lets a size be rounded up to whole tiles.
 const MAX_NARROW: i128 = (1 << 31) - (1 << 20);
-/// The same for `int64`. It leaves room to multiply a size by any tile or stride that a machine can hold.
+/// The most elements of a buffer that is indexed by `int64`. It leaves room to multiply a size by any tile or stride
+/// that a machine can hold.
 const MAX_WIDE: i128 = 1 << 40;
 
 const FLOAT64: DType = DType::scalar(Class::Float, 64);

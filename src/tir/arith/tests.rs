@@ -34,7 +34,7 @@ const UINT8: DType = DType::scalar(Class::UInt, 8);
 const LANES: Lanes = Lanes { count: 4, scalable: false };
 
 impl World {
-    /// Unless it is `Constant`, the first variable is a parameter and the second runs up to it.
+    /// Makes the variables. Unless `sizes` is `Constant`, the first is a parameter and the second runs up to it.
     fn new(random: &mut Random, dtype: DType, sizes: Sizes) -> World {
         let mut world = World { dtype, vars: Vec::new(), analyzer: Analyzer::default() };
         let Interval { min: least, max: most } = Interval::of_type(dtype);

@@ -7,7 +7,7 @@ use crate::base::DType;
 pub enum Returns {
     /// The arguments are numbers, converted to one type, which is also the result's.
     Number,
-    /// The same, for integers only.
+    /// The arguments are integers, converted to one type, which is also the result's.
     Integer,
     /// The arguments are integers, and the result is `int32` with the lanes of the first.
     Count,
@@ -18,9 +18,9 @@ pub enum Returns {
     /// The type of this argument.
     Like(usize),
     Fixed(DType),
-    /// It is written before the arguments, and is not one of them in the IR.
+    /// The result's type is written before the arguments, and is not an argument in the IR.
     Given,
-    /// It is written after the arguments, and is not one of them in the IR.
+    /// The result's type is written after the arguments, and is not an argument in the IR.
     GivenLast,
 }
 

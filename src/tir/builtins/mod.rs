@@ -20,7 +20,7 @@ pub struct Signature {
 }
 
 impl Signature {
-    /// Such as `T.serial`. A method's name starts with its dot.
+    /// The name with its prefix, such as `T.serial`. A method's name starts with its dot.
     pub fn path(&self) -> String {
         let prefix = match self.name {
             name if name.starts_with('.') => "buffer",
@@ -31,7 +31,7 @@ impl Signature {
         format!("{prefix}{}", self.name)
     }
 
-    /// Such as `T.serial(start, [stop], [annotations])`.
+    /// The call with its parameters, such as `T.serial(start, [stop], [annotations])`.
     pub fn usage(&self) -> String {
         let shown = |param: &&str| param.strip_suffix('?').map_or((*param).to_owned(), |name| format!("[{name}]"));
         format!("{}({})", self.path(), self.params.iter().map(shown).collect::<Vec<_>>().join(", "))

@@ -21,7 +21,7 @@ pub fn unsayable(module: &Module, dialect: Dialect) -> Vec<Diagnostic> {
 struct Finder {
     dialect: Dialect,
     at: Span,
-    /// Those that have been looked at.
+    /// The buffers that have already been checked.
     buffers: FxHashSet<Buffer>,
     /// Whether the function is known to unpack its own arguments, which is said once.
     is_packed: bool,

@@ -23,7 +23,7 @@ pub struct ExprNode {
 #[rustfmt::skip]
 pub enum ExprKind {
     Int(i128),
-    /// As written, which may be more precise than the type.
+    /// The value as it was written, which may be more precise than its type can hold.
     Float(f64),
     Str(Name),
     Var(Var),

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 #[derive(Clone, Debug, Default)]
 pub struct Module {
-    /// Their names are unique.
+    /// The functions, no two of which have the same name.
     pub functions: Vec<Function>,
     pub attrs: Attrs,
     /// Whether it was written as one function with no class around it, and is to be printed so.

@@ -10,7 +10,7 @@ pub struct Stmt(Arc<StmtNode>);
 #[derive(Debug)]
 pub struct StmtNode {
     pub kind: StmtKind,
-    /// For a statement with a body, the line that opens it.
+    /// Where the statement is in the source. For one with a body, this is only the line that opens it.
     pub span: Span,
 }
 
@@ -74,7 +74,7 @@ pub enum ForKind {
 #[derive(Clone, Debug)]
 pub struct Launch {
     pub var: Var,
-    /// Such as `threadIdx.x`.
+    /// The name of the threads' axis, such as `threadIdx.x`.
     pub tag: Name,
     pub extent: Expr,
     pub body: Body,

@@ -5,7 +5,7 @@ use crate::base::Target;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-/// Sorted by key, which is also how they are printed.
+/// Attributes or annotations. They are sorted by key, which is also the order in which they are printed.
 pub type Attrs = BTreeMap<Name, Value>;
 
 #[derive(Clone, Debug)]

@@ -140,7 +140,7 @@ pub struct BufferData {
     pub data: Var,
     pub dtype: DType,
     pub shape: Vec<Expr>,
-    /// In elements. Empty for a compact, row-major buffer.
+    /// The distance in elements between neighbours along each dimension. It is empty for a compact, row-major buffer.
     pub strides: Vec<Expr>,
     pub elem_offset: Expr,
     /// The alignment of `data`, in bytes.

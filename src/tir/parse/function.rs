@@ -31,7 +31,7 @@ pub struct State<'t> {
 
     /// Variables that were made by `T.int32()` and its like, ahead of any definition.
     pub declared: FxHashSet<Var>,
-    /// Those of them that have a definition in scope.
+    /// The variables in `declared` that have a definition in scope.
     pub defined: ScopedMap<Var, ()>,
     pub loops: FxHashMap<Var, Range>,
     pub thread_tags: FxHashMap<Var, Name>,
@@ -39,11 +39,11 @@ pub struct State<'t> {
     pub buffers: ScopedMap<Var, Buffer>,
     /// Every name so far, to tell one that is out of scope from one that never was.
     pub bindings: Vec<Binding<'t>>,
-    /// By the name that they hide.
+    /// The definitions that hide an outer name, keyed by that name.
     pub hidings: FxHashMap<&'t str, Vec<Hiding>>,
     pub undefined: FxHashSet<&'t str>,
     pub is_in_signature: bool,
-    /// In the newer dialect, the annotations of the current parameter and of those after it.
+    /// The annotations of the current parameter and of those after it. Only the newer dialect needs them.
     pub unread_params: FxHashMap<&'t str, ExprId>,
     /// The position of each parameter that is a handle.
     pub handles: FxHashMap<Var, usize>,

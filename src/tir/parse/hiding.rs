@@ -48,7 +48,8 @@ impl<'t> Reader<'t> {
         hidings.last_mut().into_iter().for_each(|hiding| hiding.is_used = true);
     }
 
-    /// At the end of a function, in which every statement has been read.
+    /// Warns of each definition that hides a name and is never used. It must be called once the whole function has been
+    /// read.
     pub(super) fn warn_of_unused_hidings(&mut self) {
         for (name, hidings) in std::mem::take(&mut self.function.hidings).into_iter().filter(|_| !self.function.damaged)
         {

@@ -18,9 +18,9 @@ const MAX_TEXT: usize = 1 << 24;
 /// Where the names in a macro's body are looked up.
 #[derive(Clone, Copy)]
 pub enum Home {
-    /// At a line of the Python around it.
+    /// Names are looked up at this line of the surrounding Python.
     Python(usize),
-    /// In the scope of this depth.
+    /// Names are looked up in the reader's scope at this depth.
     Scope(usize),
     /// Where it is called: it is not hygienic.
     Caller,

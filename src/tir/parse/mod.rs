@@ -61,12 +61,13 @@ pub struct Extent {
 /// Given a file's functions in order, says of each whether to read it.
 pub type Choose<'c> = &'c mut dyn FnMut(&[Extent]) -> Vec<bool>;
 
-/// As [`read`], but the functions that are not chosen are left out, and calls to them are not verified.
+/// Reads a module as [`read`] does, but leaves out the functions that are not chosen, and does not verify calls to
+/// them.
 pub fn read_chosen(file: &SourceFile, choose: Choose) -> (Module, Vec<Diagnostic>) {
     read_noting(file, false, None, Some(choose))
 }
 
-/// As much of the module as can be read, and what each name in it stands for.
+/// Reads as much of the module as it can, and records what each name in it stands for.
 pub fn index(file: &SourceFile, probe: Option<u32>) -> (Module, Index<Meaning>) {
     let mut index = Index::new(probe);
     if file.is_python {
@@ -119,10 +120,10 @@ struct Reader<'t> {
     repeated_parts: usize,
     for_passes: bool,
     index: Option<&'t mut Index<Meaning>>,
-    /// With an index, where each name in scope is defined.
+    /// Where each name in scope is defined. It is filled only while an index is being made.
     definitions: ScopedMap<&'t str, Span>,
     macros: macros::Macros<'t>,
-    /// In a Python file, what is around the TVMScript.
+    /// The Python code around the TVMScript, if the file is a Python file.
     host: Option<host::Host<'t>>,
 }
 

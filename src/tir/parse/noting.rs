@@ -12,7 +12,7 @@ use crate::tir::ir::{Buffer, Name, Var};
 pub enum Meaning {
     Var(Var),
     Buffer(Buffer),
-    /// From `T.env_thread`, with its tag.
+    /// A thread variable that `T.env_thread` made, with its tag.
     Thread(Name),
     Function(Name),
     Builtin(Builtin),

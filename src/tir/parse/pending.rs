@@ -24,7 +24,7 @@ pub enum Pending {
     Axis { kind: AxisKind, domain: Range, value: Expr, dtype: DType },
 
     // These last to the end of the body that they are in.
-    /// With the annotations of its allocation, if it makes one.
+    /// A buffer's declaration, with the annotations of its allocation if it makes one.
     DeclBuffer(BufferSpec, Attrs),
     Allocate { ty: Type, dtype: DType, extents: Vec<Expr>, condition: Expr, annotations: Attrs },
     AllocateConst { dtype: DType, extents: Vec<Expr>, values: Vec<Expr>, annotations: Attrs },

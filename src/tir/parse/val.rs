@@ -43,7 +43,7 @@ pub enum Val {
     Method(Method, Rc<Arg>),
     /// A function of the module.
     Function(Name),
-    /// By its number among the file's macros.
+    /// A macro, identified by its position among the file's macros.
     Macro(usize),
     /// A name in a Python file whose value is not certain, with words that follow the name to say why.
     Python(&'static str),

@@ -19,7 +19,7 @@ pub fn run(module: &mut Module) {
     }
 }
 
-/// The same within one function, which is all that a pass over that function needs.
+/// Gives every definition in one function a variable of its own, which is all that a pass over that function needs.
 pub fn function(function: &mut Function) {
     rewrite_function(&mut Renamer::new(&FxHashSet::default()), function);
 }

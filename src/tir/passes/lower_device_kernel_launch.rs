@@ -79,7 +79,7 @@ struct Calls<'m> {
     symbols: NameSupply,
     reached: FxHashMap<Name, Reached>,
     caller: Option<&'m Function>,
-    /// That of the code that is being rewritten.
+    /// The target of the code that is being rewritten.
     target: Option<Target>,
     diagnostics: &'m mut Vec<Diagnostic>,
 }

@@ -4,7 +4,7 @@ use crate::tir::build;
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_expr, rewrite_stmt};
 
-/// Its [`Rewrite`] goes on inwards with [`reindex_stmt`] and [`reindex_expr`].
+/// A rewrite that replaces indices. Its [`Rewrite`] methods must recurse through [`reindex_stmt`] and [`reindex_expr`].
 pub trait Reindex: Rewrite {
     /// What replaces `index`, if anything. `buffer` is as it was, and `index` has been rewritten.
     fn index(&mut self, buffer: &Buffer, index: &Expr) -> Option<Expr>;

@@ -24,7 +24,7 @@ pub enum Pointer {
 /// How the variables that a buffer is the first to name are written.
 #[derive(Default)]
 pub struct Fields {
-    /// Those that are written as a part of the buffer, such as `A.data`, each with that part.
+    /// The variables that are written as a field of the buffer, such as `A.data`, each with that text.
     inline: Vec<(Var, String)>,
 }
 

@@ -16,7 +16,7 @@ use crate::base::Dialect;
 use crate::tir::dialect::fitted;
 use crate::tir::ir::*;
 use scope::{Frame, Names};
-use usage::Usage;
+use usage::NameUsage;
 
 /// A lone function as a function, and any other module as a class.
 pub fn module(module: &Module) -> String {
@@ -59,8 +59,8 @@ struct Printer {
     /// The bodies that are open. There are none outside a function.
     frames: Vec<Frame>,
     names: Names,
-    usage: Usage,
-    /// The number of the next statement, as [`Usage`] counts them.
+    usage: NameUsage,
+    /// The number of the next statement, as [`NameUsage`] counts them.
     next: u32,
     loops: rustc_hash::FxHashMap<Var, Range>,
     /// What comes before the name of a function that is called.
@@ -81,7 +81,7 @@ impl Printer {
             insertions: Vec::new(),
             frames: Vec::new(),
             names: Names::new(reserved.chain(function_names)),
-            usage: Usage::default(),
+            usage: NameUsage::default(),
             next: 0,
             loops: Default::default(),
             callee_prefix: "Module.",
@@ -128,7 +128,7 @@ impl Printer {
         newer.iter().for_each(|function| self.tirx.start(function));
         let function = newer.as_ref().unwrap_or(function);
         let start = self.out.len();
-        (self.usage, self.next) = (Usage::of(function), 0);
+        (self.usage, self.next) = (NameUsage::of(function), 0);
         self.callee_prefix = if indent == 0 { "" } else { "Module." };
         self.loops.clear();
         let margin = "    ".repeat(indent);

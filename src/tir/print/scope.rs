@@ -20,7 +20,7 @@ pub struct Frame {
     /// Whether this is a branch with one statement in it.
     pub is_branch_of_one: bool,
     /// What was named here, and how it was written before.
-    defined: Vec<(usize, Option<Written>)>,
+    defined: Vec<(usize, Option<PrintedName>)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,14 +43,14 @@ impl Frame {
     }
 }
 
-struct Written {
+struct PrintedName {
     text: Name,
     /// The frame that it lasts for.
     frame: usize,
 }
 
 pub struct Names {
-    written: FxHashMap<usize, Written>,
+    written: FxHashMap<usize, PrintedName>,
     /// For each name that was ever given: whether it is in use, and how far the output had come
     /// when it was last given up.
     given: FxHashMap<Name, (bool, usize)>,
@@ -147,7 +147,7 @@ impl Printer {
 
     /// Says how a variable or a buffer is written for as long as `frame` is open.
     pub(super) fn write_as(&mut self, id: usize, text: Name, frame: usize) {
-        let earlier = self.names.written.insert(id, Written { text, frame });
+        let earlier = self.names.written.insert(id, PrintedName { text, frame });
         self.frames[frame].defined.push((id, earlier));
     }
 

@@ -19,8 +19,8 @@ pub struct Uses {
 }
 
 #[derive(Default)]
-pub struct Usage {
-    /// By the identity of a variable or a buffer.
+pub struct NameUsage {
+    /// The uses of each variable and buffer, keyed by its identity.
     uses: FxHashMap<usize, Uses>,
     /// For each statement, the last one inside it, or else itself.
     ends: Vec<u32>,
@@ -33,9 +33,9 @@ pub struct Usage {
     marks: Vec<usize>,
 }
 
-impl Usage {
-    pub fn of(function: &Function) -> Usage {
-        let mut usage = Usage::default();
+impl NameUsage {
+    pub fn of(function: &Function) -> NameUsage {
+        let mut usage = NameUsage::default();
         walk_function(&mut usage, function);
         usage
     }
@@ -105,7 +105,7 @@ impl Usage {
     }
 }
 
-impl Visit for Usage {
+impl Visit for NameUsage {
     fn stmt(&mut self, stmt: &Stmt) {
         let number = self.ends.len();
         self.current = number as u32;

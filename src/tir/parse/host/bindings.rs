@@ -6,9 +6,10 @@ use irc_grammar::python::Token;
 
 #[derive(Clone, PartialEq)]
 pub enum Origin {
-    /// With its dotted path.
+    /// The name is imported from this dotted path.
     Import(String),
-    /// With where the value is written. `item` is the name's position among several, and their number.
+    /// The name is assigned the expression at `value`. If several names are assigned at once, `item` has this one's
+    /// position and their number.
     Assignment {
         value: Range,
         item: Option<(usize, usize)>,

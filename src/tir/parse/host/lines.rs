@@ -17,7 +17,7 @@ pub struct Line {
 
 pub struct Lines<'s> {
     pub source: &'s str,
-    /// Without comments and line ends.
+    /// The line's tokens, without comments and line ends.
     pub tokens: Vec<Lexeme>,
     pub all: Vec<Line>,
 }

@@ -23,19 +23,20 @@ use scripts::Kind;
 
 pub struct Host<'t> {
     scopes: &'t Scopes<'t>,
-    /// By the number of the binding.
+    /// The value of each binding that has been evaluated, keyed by the binding's number.
     values: FxHashMap<usize, Val>,
 }
 
 /// A function or a module in a Python file.
 pub struct Script {
-    /// Its name after those of the definitions around it, such as `make.kernel`. A repeated one ends in `#2`, `#3`...
+    /// The script's name after those of the definitions around it, such as `make.kernel`. A repeated title ends in
+    /// `#2`, `#3` and so on.
     pub title: String,
     pub name: Span,
     pub whole: Span,
     /// The names of a module's functions, those that were set aside too.
     pub members: Vec<Span>,
-    /// Without the functions that were set aside.
+    /// The module that was read, without the functions that were set aside.
     pub module: Module,
     /// The `unsupported` notes are on the names of what was set aside.
     pub diagnostics: Vec<Diagnostic>,

@@ -18,9 +18,9 @@ pub struct Binding {
 }
 
 pub enum Found {
-    /// By its position in [`Scopes::bindings`].
+    /// The name refers to the binding at this position in [`Scopes::bindings`].
     Binding(usize),
-    /// With words that follow the name to say why.
+    /// The name's value cannot be known. The text follows the name in a message, and says why.
     Uncertain(&'static str),
     Unbound,
     /// Unbound, in a file that may bind names without spelling them.
@@ -32,7 +32,7 @@ pub struct Scopes<'s> {
     pub bindings: Vec<Binding>,
     /// For each line, its scope and whether it is in a loop there.
     places: Vec<(Scope, bool)>,
-    /// In the order of the text.
+    /// The positions of the bindings of each name in each scope, in the order of the text.
     by_name: FxHashMap<(Scope, &'s str), Vec<usize>>,
     shared: FxHashSet<&'s str>,
     is_open: bool,

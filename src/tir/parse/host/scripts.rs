@@ -9,20 +9,20 @@ pub enum Kind {
     Function,
     Module,
     Macro,
-    /// With why it is not read.
+    /// A definition that irc does not read, with the reason.
     Refused(&'static str),
 }
 
 pub struct Script {
     pub kind: Kind,
-    /// That of its `def` or `class`.
+    /// The line of the script's `def` or `class`.
     pub line: usize,
     pub name: Range,
-    /// From its innermost decorator to the end of its body.
+    /// The script's text, from its innermost decorator to the end of its body.
     pub whole: Range,
     /// The parts of `whole` that are TVMScript.
     pub parts: Vec<Range>,
-    /// Of a module.
+    /// The scripts inside this one, if it is a module.
     pub members: Vec<Script>,
 }
 
@@ -113,7 +113,7 @@ fn add_members(scopes: &Scopes, module: &mut Script) {
     module.parts = if parts.is_empty() && !module.members.is_empty() { parts } else { [vec![header], parts].concat() };
 }
 
-/// Those that are in no other, in the order of the text.
+/// Finds the scripts that are not inside another script, in the order of the text.
 pub fn find(scopes: &Scopes) -> Vec<Script> {
     let (mut found, mut line) = (Vec::new(), 0);
     while line < scopes.lines.all.len() {

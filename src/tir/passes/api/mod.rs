@@ -48,7 +48,7 @@ impl Prologue {
         self.attribute(Value::string("default"), crate::tir::abi::DEVICE_TYPE, int(target.device().code()), span);
     }
 
-    /// These statements, then `body`, then `return 0`.
+    /// Makes a body of these statements, then `body`, then `return 0`.
     fn before(mut self, body: &Body, span: Span) -> Body {
         let mut end = BodyBuilder::default();
         end.splice(body);

@@ -45,7 +45,8 @@ fn item(array: &Buffer, index: usize, dtype: DType) -> Expr {
 
 pub struct Tensors<'p> {
     prologue: &'p mut Prologue,
-    /// These follow all the lets, since a size such as `n + 1` may come before the tensor that gives `n`.
+    /// The assertions. They follow all the lets, since a size such as `n + 1` may come before the tensor that gives
+    /// `n`.
     checks: Prologue,
     bound: FxHashSet<Var>,
     device: Var,

@@ -1,7 +1,7 @@
 //! Every use of the memory that a function allocates, with indices in terms of its loops.
 
 use super::cursor::Cursor;
-use super::scopes::{Kind, ScopeId, Scopes};
+use super::scopes::{ScopeId, ScopeKind, Scopes};
 use crate::base::Span;
 use crate::tir::analysis::accesses::{AccessVisitor, Accesses, Enclosure, MemoryAccess, Place, Receiver, Usage};
 use crate::tir::ir::*;
@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 
 pub struct BufferUse {
-    /// It is never `Passed`: the reads and writes that a call may make are listed instead.
+    /// How the memory is used. It is never `Passed`: the reads and writes that a call may make are listed instead.
     pub usage: Usage,
     pub scope: ScopeId,
     /// An index is `None` if it is not a function of the loops and parameters.
@@ -24,7 +24,7 @@ pub struct Allocation {
     pub buffer: Option<Buffer>,
     /// Where it is allocated.
     pub scope: ScopeId,
-    /// Its uses, in the order of evaluation.
+    /// The uses of the memory, in the order of evaluation.
     pub touches: Vec<BufferUse>,
     /// Whether it is also seen through other buffers, or by something that fixes its whole layout.
     pub is_aliased: bool,
@@ -106,7 +106,7 @@ impl<'p> Finder<'p> {
 
     fn element(&mut self, usage: Usage, access: &Access, span: Span) {
         let mark = self.cursor.mark();
-        access.predicate.iter().for_each(|_| self.cursor.open(Kind::Guard(vec![None]), false));
+        access.predicate.iter().for_each(|_| self.cursor.open(ScopeKind::Guard(vec![None]), false));
         match self.promised.iter().rfind(|(own, region)| *own == usage && region.buffer == access.buffer) {
             Some(&(_, region)) => self.touch(usage, region),
             None => self.touch(usage, &Region::element(access, span)),
@@ -154,7 +154,7 @@ impl<'p> Finder<'p> {
 
     fn enter_block(&mut self, block: &'p Block) {
         self.block = Some(block);
-        self.cursor.open(Kind::Block, true);
+        self.cursor.open(ScopeKind::Block, true);
         block.allocs.iter().for_each(|buffer| self.allocate(&buffer.data, Some(buffer)));
         for (usage, regions, key) in declared(block) {
             let Some(Value::List(positions)) = block.annotations.get(key) else { continue };
@@ -169,7 +169,7 @@ impl<'p> AccessVisitor<'p> for Finder<'p> {
         self.outer.push((self.cursor.mark(), self.block, self.promised.len(), self.opaque.len()));
         match *scope {
             Enclosure::Loop { var, ref range, tag, is_launch } => self.cursor.open_loop(var, range, tag, !is_launch),
-            Enclosure::While => self.cursor.open(Kind::While, false),
+            Enclosure::While => self.cursor.open(ScopeKind::While, false),
             Enclosure::Condition { condition, holds } => self.cursor.open_guard(condition, holds),
             Enclosure::Init(ref condition) => self.cursor.open_guard(condition, true),
             Enclosure::Let { var, value } => self.cursor.define(var, value),

@@ -5,7 +5,7 @@
 
 use super::allocations::{Allocation, BufferUse};
 use super::filled::filled;
-use super::scopes::{Kind, Loop, ScopeId, Scopes, inequality};
+use super::scopes::{Loop, ScopeId, ScopeKind, Scopes, inequality};
 use crate::base::DType;
 use crate::tir::analysis::accesses::Usage;
 use crate::tir::arith::{Analyzer, Extent, Linear};
@@ -22,7 +22,7 @@ const FUEL_PER_PAIR: usize = 2_000;
 /// How many of the latest writes are compared with a read.
 const RECENT_WRITES: usize = 16;
 
-pub struct Flow<'f> {
+pub struct LoopDependence<'f> {
     scopes: &'f Scopes,
     memory: &'f Allocation,
     buffer: &'f Buffer,
@@ -31,19 +31,20 @@ pub struct Flow<'f> {
 }
 
 /// What one store certainly writes.
-struct Written {
+struct StoreCoverage {
     extents: Vec<Extent>,
-    /// They must hold too.
+    /// Conditions that must hold for the store to be made.
     conditions: Vec<Expr>,
-    /// So must these, which are not negative once the element's index in a dimension, times a sign, is added.
+    /// Conditions that bound the element. Each has a sum, a dimension and a sign, and holds if the sum plus the sign
+    /// times the element's index in that dimension is not negative.
     clips: Vec<(Linear, usize, i128)>,
     /// The depth of the scope within one run of which it does so.
     depth: usize,
 }
 
-impl<'f> Flow<'f> {
-    pub fn new(scopes: &'f Scopes, memory: &'f Allocation, buffer: &'f Buffer, fuel: &mut usize) -> Flow<'f> {
-        let mut flow = Flow { scopes, memory, buffer, local_depth: usize::MAX };
+impl<'f> LoopDependence<'f> {
+    pub fn new(scopes: &'f Scopes, memory: &'f Allocation, buffer: &'f Buffer, fuel: &mut usize) -> LoopDependence<'f> {
+        let mut flow = LoopDependence { scopes, memory, buffer, local_depth: usize::MAX };
         let mut writes: Vec<&BufferUse> = Vec::new();
         let is_written = memory.touches.iter().any(|touch| touch.usage == Usage::Write);
         for touch in memory.touches.iter().filter(|_| is_written) {
@@ -67,11 +68,11 @@ impl<'f> Flow<'f> {
     /// `id` is a scope around every touch.
     pub fn is_carried_by(&self, id: ScopeId) -> bool {
         match &self.scopes[id].kind {
-            Kind::Block | Kind::Guard(_) => false,
-            Kind::While => true,
+            ScopeKind::Block | ScopeKind::Guard(_) => false,
+            ScopeKind::While => true,
             // Threads share such memory or not by its scope alone, wherever it is allocated.
-            Kind::Loop(node) if node.is_launched() => self.buffer.scope().starts_with("global"),
-            Kind::Loop(node) => {
+            ScopeKind::Loop(node) if node.is_launched() => self.buffer.scope().starts_with("global"),
+            ScopeKind::Loop(node) => {
                 let is_unit = node.range.as_ref().is_some_and(|range| range.extent.as_int() == Some(1));
                 !(is_unit || self.scopes[id].depth <= self.local_depth || self.is_divided_by(id, node))
             }
@@ -132,12 +133,12 @@ impl<'f> Flow<'f> {
     }
 
     /// What `write` has written by the time of `read`, in terms of the loops around both.
-    fn written(&self, write: &BufferUse, read: &BufferUse, fuel: &mut usize) -> Option<Written> {
+    fn written(&self, write: &BufferUse, read: &BufferUse, fuel: &mut usize) -> Option<StoreCoverage> {
         let common = self.scopes[self.scopes.common(write.scope, read.scope)].depth;
         let indices: Vec<&Expr> = write.indices.iter().map(Option::as_ref).collect::<Option<_>>()?;
         let is_own = |id: ScopeId| self.scopes[id].depth > common;
         let is_repeated =
-            self.scopes.outwards(write.scope).any(|id| is_own(id) && matches!(self.scopes[id].kind, Kind::While));
+            self.scopes.outwards(write.scope).any(|id| is_own(id) && matches!(self.scopes[id].kind, ScopeKind::While));
         (indices.len() == self.buffer.shape.len() && !is_repeated).then_some(())?;
 
         let is_first_step = |var: &Var| {
@@ -204,7 +205,7 @@ impl<'f> Flow<'f> {
         };
         let extents =
             filled(&varying, &shaping, &running, fuel)?.into_iter().zip(&fixed).map(shifted).collect::<Option<_>>()?;
-        Some(Written { extents, conditions, clips, depth })
+        Some(StoreCoverage { extents, conditions, clips, depth })
     }
 }
 

@@ -1,6 +1,6 @@
 //! Builds a function's [`Scopes`] during a walk, and puts expressions in terms of its loops.
 
-use super::scopes::{Kind, Loop, ScopeId, Scopes};
+use super::scopes::{Loop, ScopeId, ScopeKind, Scopes};
 use crate::base::dtype::Class;
 use crate::base::{DType, Span};
 use crate::tir::analysis::writes::Writes;
@@ -108,7 +108,7 @@ impl Cursor {
         Some(self.scopes.parent(outermost))
     }
 
-    pub fn open(&mut self, kind: Kind, is_site: bool) {
+    pub fn open(&mut self, kind: ScopeKind, is_site: bool) {
         self.at = self.scopes.add(self.at, kind, is_site);
     }
 
@@ -126,7 +126,7 @@ impl Cursor {
         self.known.insert(var.clone());
         self.loops.insert(var.clone());
         node.range.iter().for_each(|range| self.analyzer.learn(Fact::Ranges(var, range)));
-        self.open(Kind::Loop(node), is_site);
+        self.open(ScopeKind::Loop(node), is_site);
     }
 
     pub fn open_guard(&mut self, condition: &Expr, wanted: bool) {
@@ -138,7 +138,7 @@ impl Cursor {
             _ => self.simple(clause),
         };
         let clauses = clauses(condition, wanted).iter().map(&mut simple).collect();
-        self.open(Kind::Guard(clauses), false);
+        self.open(ScopeKind::Guard(clauses), false);
     }
 
     /// A range of indices, or a vector of them, is one index under a loop of its own.

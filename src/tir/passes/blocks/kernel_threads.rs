@@ -93,7 +93,7 @@ struct Group {
 
 struct Survey<'d> {
     destination: Destination,
-    /// By tag and, for a virtual thread, by its outermost loop.
+    /// The groups of loops to merge, keyed by their tag and, for a virtual thread, by the number of its outermost loop.
     groups: IndexMap<(Name, usize), Group>,
     path: Vec<usize>,
     count: usize,
@@ -218,7 +218,7 @@ struct Merger<'g> {
     destination: Destination,
     /// For each bound loop, the group that it joins.
     joined: FxHashMap<usize, &'g Group>,
-    /// For a loop, the groups that go in it, outermost first.
+    /// Maps a loop's number to the groups that are placed inside it, outermost first.
     placed: FxHashMap<usize, Vec<&'g Group>>,
     count: usize,
     values: Substitution,

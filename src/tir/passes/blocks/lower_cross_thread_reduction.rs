@@ -71,20 +71,20 @@ fn around(node: &For, body: Body, span: Span) -> Body {
 }
 
 /// A block, with the loops that lead to it, each as the last statement of the one before.
-struct Nest<'n> {
+struct BlockNest<'n> {
     loops: Vec<(&'n For, Span)>,
     block: &'n Block,
     span: Span,
 }
 
-impl<'n> Nest<'n> {
-    fn at(mut stmt: &'n Stmt) -> Option<Nest<'n>> {
+impl<'n> BlockNest<'n> {
+    fn at(mut stmt: &'n Stmt) -> Option<BlockNest<'n>> {
         let mut loops = Vec::new();
         while let StmtKind::For(node) = &stmt.kind {
             loops.push((node, stmt.span));
             stmt = node.body.last()?;
         }
-        if let StmtKind::Block(block) = &stmt.kind { Some(Nest { loops, block, span: stmt.span }) } else { None }
+        if let StmtKind::Block(block) = &stmt.kind { Some(BlockNest { loops, block, span: stmt.span }) } else { None }
     }
 
     /// The statements that come before the next loop, or before the block.
@@ -104,8 +104,9 @@ impl Lowerer<'_> {
     /// The replacement for `stmt`, if it is the outermost loop of a thread's part of a reduction, or
     /// the block of one with no such loop.
     fn reduction(&mut self, stmt: &Stmt) -> Option<Result<Body, Diagnostic>> {
-        let nest = Nest::at(stmt).filter(|nest| nest.block.axes.iter().any(|axis| axis.kind == AxisKind::Reduce))?;
-        for other in nest.loops.iter().flat_map(|(node, _)| Nest::others(node)) {
+        let nest =
+            BlockNest::at(stmt).filter(|nest| nest.block.axes.iter().any(|axis| axis.kind == AxisKind::Reduce))?;
+        for other in nest.loops.iter().flat_map(|(node, _)| BlockNest::others(node)) {
             if let StmtKind::Let { var, value } = &other.kind {
                 self.define(var, value);
             }
@@ -122,7 +123,7 @@ impl Lowerer<'_> {
         is_wanted.then(|| self.lower(&nest, &reducing))
     }
 
-    fn lower(&mut self, nest: &Nest, reducing: &[For]) -> Result<Body, Diagnostic> {
+    fn lower(&mut self, nest: &BlockNest, reducing: &[For]) -> Result<Body, Diagnostic> {
         let threads: Vec<For> = reducing.iter().filter(|node| launched(node).is_some()).cloned().collect();
         let reduction = reduction::recognise(nest.block, nest.span)?;
         self.check(nest, reducing, &reduction.outputs)?;
@@ -136,7 +137,7 @@ impl Lowerer<'_> {
         if let Some(partial) = &partial {
             body.push(steps.start(partial));
             body.splice(&nest.loops.iter().rev().fold(steps.update(partial).into(), |inner: Body, (node, span)| {
-                let body = Nest::others(node).iter().chain(inner.iter()).cloned().collect();
+                let body = BlockNest::others(node).iter().chain(inner.iter()).cloned().collect();
                 if launched(node).is_some() { body } else { around(node, body, *span) }
             }));
         }
@@ -146,7 +147,7 @@ impl Lowerer<'_> {
         let mut at_start: Substitution = serial.map(|(node, _)| (node.var.clone(), node.range.min.clone())).collect();
         let write_back = rewrite_stmt(&mut at_start, &steps.write_back(&total, self.first_step(nest, reducing)?));
         let is_inner = |var: &Var| {
-            let mut others = nest.loops.iter().flat_map(|(node, _)| Nest::others(node));
+            let mut others = nest.loops.iter().flat_map(|(node, _)| BlockNest::others(node));
             others.any(|other| matches!(&other.kind, StmtKind::Let { var: own, .. } if own == var))
         };
         if let Some(var) = Captures::of(std::slice::from_ref(&write_back)).vars.iter().find(|var| is_inner(var)) {
@@ -162,7 +163,7 @@ impl Lowerer<'_> {
     }
 
     /// Refuses a nest in which the threads would not meet once for each result.
-    fn check(&mut self, nest: &Nest, reducing: &[For], outputs: &[reduction::Output]) -> Result<(), Diagnostic> {
+    fn check(&mut self, nest: &BlockNest, reducing: &[For], outputs: &[reduction::Output]) -> Result<(), Diagnostic> {
         let is_unit = |node: &For| node.range.extent.as_int() == Some(1);
         let is_reducing = |var: &Var| reducing.iter().any(|node| node.var == *var && !is_unit(node));
         let refuse = |span: Span, problem: &str, help: &str| Err(refusal(span, problem, help));
@@ -194,7 +195,7 @@ impl Lowerer<'_> {
                 );
             }
             let is_result = |buffer: &Buffer| outputs.iter().any(|output| output.access.buffer.data == buffer.data);
-            if Captures::of(Nest::others(node)).buffers.iter().any(is_result) {
+            if Captures::of(BlockNest::others(node)).buffers.iter().any(is_result) {
                 return refuse(
                     *span,
                     "another statement in this loop uses its result",
@@ -222,7 +223,7 @@ impl Lowerer<'_> {
     }
 
     /// The clauses under which the block takes its first step, and so has a result.
-    fn first_step(&mut self, nest: &Nest, reducing: &[For]) -> Result<Vec<Expr>, Diagnostic> {
+    fn first_step(&mut self, nest: &BlockNest, reducing: &[For]) -> Result<Vec<Expr>, Diagnostic> {
         let is_reducing = |var: &Var| reducing.iter().any(|node| node.var == *var);
         let loops = || self.loops.iter().chain(nest.loops.iter().map(|each| each.0));
         let mut at_start: Substitution =

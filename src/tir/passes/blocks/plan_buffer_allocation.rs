@@ -1,7 +1,7 @@
 //! PlanAndUpdateBufferAllocationLocation: allocates each block's buffers as far in as their uses allow.
 
 use super::allocations::{Allocation, Allocations};
-use super::carried::{self, Flow};
+use super::carried::{self, LoopDependence};
 use super::scopes::{ScopeId, Scopes};
 use crate::base::ScopedMap;
 use crate::base::pass::{Pass, PassOver};
@@ -58,8 +58,9 @@ fn home(scopes: &Scopes, memory: &Allocation, buffer: &Buffer, fuel: &mut usize)
     let around = memory.touches.iter().map(|touch| touch.tied).reduce(|a, b| scopes.common(a, b))?;
     let inwards = scopes.path(around).into_iter().skip(scopes[memory.scope].depth + 1);
     let mut flow = None;
-    let free = inwards
-        .take_while(|&id| !flow.get_or_insert_with(|| Flow::new(scopes, memory, buffer, fuel)).is_carried_by(id));
+    let free = inwards.take_while(|&id| {
+        !flow.get_or_insert_with(|| LoopDependence::new(scopes, memory, buffer, fuel)).is_carried_by(id)
+    });
     Some(free.filter(|&id| scopes[id].is_site).last().unwrap_or(memory.scope))
 }
 
@@ -67,7 +68,7 @@ struct Mover {
     /// For each `for` and block in turn, the buffers that it is to allocate.
     allocs: std::vec::IntoIter<Vec<Buffer>>,
     planned: FxHashSet<Var>,
-    /// Those in scope, by pointer.
+    /// The buffers in scope, keyed by their pointers.
     buffers: ScopedMap<Var, Buffer>,
 }
 

@@ -12,7 +12,7 @@ use crate::tir::substitute::Substitution;
 use crate::tir::visit::{any_part, for_each_expr, uses_var};
 
 pub struct Reduction {
-    /// In the order of the block's writes.
+    /// The reduction's results, in the order of the block's writes.
     pub outputs: Vec<Output>,
     pub reducer: Reducer,
 }

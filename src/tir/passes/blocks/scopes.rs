@@ -8,7 +8,7 @@ use crate::tir::visit::uses_var;
 /// A position in [`Scopes`]. The function's own is 0.
 pub type ScopeId = usize;
 
-pub enum Kind {
+pub enum ScopeKind {
     Block,
     Loop(Loop),
     /// The clauses of a condition. One that is not a function of the loops and parameters is `None`.
@@ -42,7 +42,7 @@ impl Loop {
 pub struct Scope {
     parent: ScopeId,
     pub depth: usize,
-    pub kind: Kind,
+    pub kind: ScopeKind,
     /// Whether it is a `for` or a block, where buffers can be allocated.
     pub is_site: bool,
 }
@@ -74,10 +74,10 @@ impl Scopes {
     pub fn new(function: &Function) -> Scopes {
         let is_symbolic = |buffer: &Buffer| buffer.shape.iter().any(|size| size.as_int().is_none());
         let params = function.params.iter().filter(|param| param.buffer.iter().any(is_symbolic)).cloned().collect();
-        Scopes { all: vec![Scope { parent: 0, depth: 0, kind: Kind::Block, is_site: false }], params }
+        Scopes { all: vec![Scope { parent: 0, depth: 0, kind: ScopeKind::Block, is_site: false }], params }
     }
 
-    pub fn add(&mut self, parent: ScopeId, kind: Kind, is_site: bool) -> ScopeId {
+    pub fn add(&mut self, parent: ScopeId, kind: ScopeKind, is_site: bool) -> ScopeId {
         self.all.push(Scope { parent, depth: self[parent].depth + 1, kind, is_site });
         self.all.len() - 1
     }
@@ -96,7 +96,7 @@ impl Scopes {
         std::iter::successors(Some(id), |&id| (id != 0).then(|| self[id].parent))
     }
 
-    /// From the function's scope to `id`, so that each scope's depth is its position.
+    /// The scopes from the function's own down to `id`. Each scope's depth is its position in the list.
     pub fn path(&self, id: ScopeId) -> Vec<ScopeId> {
         let mut path: Vec<ScopeId> = self.outwards(id).collect();
         path.reverse();
@@ -107,12 +107,12 @@ impl Scopes {
     pub fn loops(&self, id: ScopeId) -> impl Iterator<Item = (ScopeId, &Loop)> {
         self.path(id)
             .into_iter()
-            .filter_map(|id| if let Kind::Loop(node) = &self[id].kind { Some((id, node)) } else { None })
+            .filter_map(|id| if let ScopeKind::Loop(node) = &self[id].kind { Some((id, node)) } else { None })
     }
 
     pub fn clauses(&self, id: ScopeId) -> impl Iterator<Item = (ScopeId, &Option<Expr>)> {
         self.outwards(id).flat_map(|id| {
-            let clauses = if let Kind::Guard(clauses) = &self[id].kind { &clauses[..] } else { &[] };
+            let clauses = if let ScopeKind::Guard(clauses) = &self[id].kind { &clauses[..] } else { &[] };
             clauses.iter().map(move |clause| (id, clause))
         })
     }

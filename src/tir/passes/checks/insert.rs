@@ -17,7 +17,7 @@ use rustc_hash::FxHashSet;
 
 /// Gives whether any access needed a check.
 pub fn run(function: &mut Function, pointers: &Pointers) -> bool {
-    let kernel = is_device_code(function).then(Kernel::default);
+    let kernel = is_device_code(function).then(KernelAssertions::default);
     let mut inserter = Inserter { pointers, analyzer: Analyzer::default(), kernel, has_checks: false };
     rewrite_function(&mut inserter, function);
     let buffers = function.params.iter().flat_map(|param| &param.buffer).filter(|_| inserter.kernel.is_none());
@@ -38,7 +38,7 @@ fn size_check(name: &str, shape: &[Expr], span: Span) -> Option<Stmt> {
 
 /// The device code that is being rewritten. It cannot assert, so its host does that before the launch.
 #[derive(Default)]
-struct Kernel {
+struct KernelAssertions {
     defined: FxHashSet<Var>,
     assertions: Vec<Stmt>,
 }
@@ -46,7 +46,7 @@ struct Kernel {
 struct Inserter<'p> {
     pointers: &'p Pointers,
     analyzer: Analyzer,
-    kernel: Option<Kernel>,
+    kernel: Option<KernelAssertions>,
     has_checks: bool,
 }
 
@@ -80,7 +80,8 @@ impl Inserter<'_> {
         clauses.extend(lower.into_iter().chain(upper).filter(|clause| !self.analyzer.proves(clause)));
     }
 
-    /// The same for `count` elements from `start`, of `bytes` each, in the memory around a pointer.
+    /// Adds the clauses which require that `count` elements from `start`, of `bytes` each, lie within a pointer's
+    /// `bounds`.
     fn require_inside(&mut self, bounds: &Bounds, [start, count]: [Expr; 2], bytes: i128, clauses: &mut Vec<Expr>) {
         let [before, after] = bounds.bytes().map(|side| build::binary(BinOp::FloorDiv, side, long(bytes.max(1))));
         let end = self.analyzer.simplify(&(after - count + 1));
@@ -198,7 +199,7 @@ impl Inserter<'_> {
 impl Rewrite for Inserter<'_> {
     fn stmt(&mut self, stmt: &Stmt, out: &mut BodyBuilder) {
         if self.kernel.is_none() && runs_on_device(stmt) {
-            self.kernel = Some(Kernel::default());
+            self.kernel = Some(KernelAssertions::default());
             let launch = rewrite_stmt(self, stmt);
             let assertions = self.kernel.take().unwrap_or_default().assertions;
             return out.splice(&Vec::from_iter(assertions.into_iter().chain([launch])));

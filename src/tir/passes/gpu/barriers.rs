@@ -3,7 +3,7 @@
 //! Each body is a list of steps, and a barrier goes just before the first step that clashes with an
 //! access made since the last one. Statements are numbered in the order of a walk.
 
-use super::hazards::{Pending, Policy, Summary, Use};
+use super::hazards::{BarrierPolicy, Pending, PendingAccess, Summary};
 use super::marks::{self, Mark};
 use crate::base::{Code, DType, Diagnostic, Span, with_stack};
 use crate::tir::analysis::accesses::Accesses;
@@ -24,7 +24,7 @@ use std::rc::Rc;
 const MAX_THREADS: i128 = 1024;
 
 /// `kernel` with the barriers that `policy` asks for.
-pub fn insert(kernel: &Stmt, origins: &Origins, policy: Policy) -> Result<Stmt, Vec<Diagnostic>> {
+pub fn insert(kernel: &Stmt, origins: &Origins, policy: BarrierPolicy) -> Result<Stmt, Vec<Diagnostic>> {
     let accesses =
         Accesses::without_scopes(std::slice::from_ref(kernel), |each| each.usage.may_read() || each.usage.may_write());
     if !accesses.iter().any(|access| (policy.guards)(origins.get(access.place.pointer()))) {
@@ -60,8 +60,9 @@ pub fn insert(kernel: &Stmt, origins: &Origins, policy: Policy) -> Result<Stmt, 
     Ok(marks::apply(kernel, &planner.marks, policy.scope))
 }
 
-struct Step {
-    /// How a barrier is put before it. What a loop or a branch reads to begin has no such place.
+/// One step of a body: a statement, or what a loop or a branch reads before its own body runs.
+struct SequenceItem {
+    /// Where a barrier before this step would go; `None` if there is no such place.
     mark: Option<Mark>,
     summary: Summary,
 }
@@ -69,14 +70,14 @@ struct Step {
 #[derive(Clone, Copy)]
 enum Repeat<'s> {
     Once,
-    /// With the variable that tells its iterations apart, if it has one.
+    /// A `for` loop, with the variable that tells its iterations apart if it has one.
     For(Option<&'s Var>),
-    /// With the number of the statement, and its condition.
+    /// A `while` loop, with the number of its statement and its condition.
     While(usize, &'s Expr),
 }
 
 struct Planner<'p> {
-    policy: Policy<'p>,
+    policy: BarrierPolicy<'p>,
     finder: AddressFinder<'p>,
     uniformity: Uniformity,
     /// The index of a thread along each axis.
@@ -84,7 +85,7 @@ struct Planner<'p> {
     solver: Solver,
     marks: FxHashSet<Mark>,
     /// The writes of asynchronous copies, which land as late as the next wait.
-    in_flight: Vec<Use>,
+    in_flight: Vec<PendingAccess>,
     errors: Vec<Diagnostic>,
     /// The number of statements that have been reached.
     count: usize,
@@ -95,11 +96,11 @@ struct Planner<'p> {
 }
 
 impl Planner<'_> {
-    fn take(&mut self) -> Vec<Use> {
-        self.finder.touches.drain(..).map(|touch| Use { touch: Rc::new(touch), swapped_at: None }).collect()
+    fn take(&mut self) -> Vec<PendingAccess> {
+        self.finder.touches.drain(..).map(|touch| PendingAccess { touch: Rc::new(touch), swapped_at: None }).collect()
     }
 
-    fn reads<'e>(&mut self, exprs: impl IntoIterator<Item = &'e Expr>) -> Vec<Use> {
+    fn reads<'e>(&mut self, exprs: impl IntoIterator<Item = &'e Expr>) -> Vec<PendingAccess> {
         exprs.into_iter().for_each(|expr| Accesses::of_expr(expr).replay(&mut self.finder));
         self.take()
     }
@@ -108,7 +109,7 @@ impl Planner<'_> {
     fn clash(
         &mut self,
         pending: &Pending,
-        uses: &[Use],
+        uses: &[PendingAccess],
         carried: Repeat,
         is_generous: bool,
     ) -> Option<[Rc<FlatAccess>; 2]> {
@@ -139,11 +140,11 @@ impl Planner<'_> {
     }
 
     /// Plans `body`, which follows the accesses `first`.
-    fn sequence(&mut self, first: Vec<Use>, body: &Body, repeat: Repeat) -> Summary {
-        let mut steps = vec![Step { mark: None, summary: Summary::of(first) }];
+    fn sequence(&mut self, first: Vec<PendingAccess>, body: &Body, repeat: Repeat) -> Summary {
+        let mut steps = vec![SequenceItem { mark: None, summary: Summary::of(first) }];
         self.steps(body, &mut steps);
         if let Repeat::While(number, condition) = repeat {
-            steps.push(Step { mark: Some(Mark::AtEnd(number)), summary: Summary::of(self.reads([condition])) });
+            steps.push(SequenceItem { mark: Some(Mark::AtEnd(number)), summary: Summary::of(self.reads([condition])) });
         }
         let mut pending = Pending::default();
         for step in &steps {
@@ -177,7 +178,7 @@ impl Planner<'_> {
         whole
     }
 
-    fn steps(&mut self, body: &Body, steps: &mut Vec<Step>) {
+    fn steps(&mut self, body: &Body, steps: &mut Vec<SequenceItem>) {
         let outer = std::mem::take(&mut self.open_binders);
         with_stack(|| body.iter().for_each(|stmt| self.step(stmt, steps)));
         (0..std::mem::replace(&mut self.open_binders, outer)).for_each(|_| self.finder.around.leave());
@@ -191,7 +192,7 @@ impl Planner<'_> {
         result
     }
 
-    fn step(&mut self, stmt: &Stmt, steps: &mut Vec<Step>) {
+    fn step(&mut self, stmt: &Stmt, steps: &mut Vec<SequenceItem>) {
         let number = self.count;
         self.count += 1;
         let mark = Some(Mark::Before(number));
@@ -243,7 +244,7 @@ impl Planner<'_> {
             }
             _ => Some(self.leaf(stmt, number)),
         };
-        steps.extend(summary.map(|summary| Step { mark, summary }));
+        steps.extend(summary.map(|summary| SequenceItem { mark, summary }));
         self.divergence = outer;
     }
 
@@ -269,23 +270,23 @@ impl Planner<'_> {
         then.or(otherwise)
     }
 
-    fn race(&mut self, earlier: &[Use], later: &[Use]) -> Option<[Rc<FlatAccess>; 2]> {
+    fn race(&mut self, earlier: &[PendingAccess], later: &[PendingAccess]) -> Option<[Rc<FlatAccess>; 2]> {
         let mut pending = Pending::default();
         pending.extend(earlier);
         self.clash(&pending, later, Repeat::Once, false)
     }
 
-    /// It gives nothing if the attribute's statements are steps of the body around it.
-    fn attr(&mut self, attr: &Attr, mark: Option<Mark>, steps: &mut Vec<Step>) -> Option<Summary> {
+    /// Plans an attribute's body. Returns `None` if its statements have been added to `steps` instead.
+    fn attr(&mut self, attr: &Attr, mark: Option<Mark>, steps: &mut Vec<SequenceItem>) -> Option<Summary> {
         let first = self.reads([&attr.value]);
         if &*attr.key == "double_buffer_write" {
             let (mut summary, depth) = (self.sequence(first, &attr.body, Repeat::Once), self.finder.around.depth());
             summary.tail.iter_mut().filter(|each| each.touch.is_write).for_each(|each| each.swapped_at = Some(depth));
             return Some(summary);
         }
-        steps.push(Step { mark, summary: Summary::of(first) });
+        steps.push(SequenceItem { mark, summary: Summary::of(first) });
         if &*attr.key == "async_wait_inflight_count" {
-            steps.push(Step { mark: None, summary: self.wait() });
+            steps.push(SequenceItem { mark: None, summary: self.wait() });
         }
         let start = steps.len();
         self.steps(&attr.body, steps);
@@ -296,7 +297,7 @@ impl Planner<'_> {
     }
 
     /// Notes an access of an asynchronous copy.
-    fn send(&mut self, access: &Use) {
+    fn send(&mut self, access: &PendingAccess) {
         let alike = self.in_flight.iter().filter(|other| other.swapped_at == access.swapped_at);
         if access.touch.is_write && !access.touch.repeats(alike.map(|other| &*other.touch)) {
             self.in_flight.push(access.clone());

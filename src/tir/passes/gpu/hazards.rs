@@ -13,7 +13,7 @@ pub type Shift<'s> = &'s dyn Fn(&Var, &Var) -> Option<i128>;
 
 /// What the barriers are for.
 #[derive(Clone, Copy)]
-pub struct Policy<'p> {
+pub struct BarrierPolicy<'p> {
     /// The scope of the barriers that are added.
     pub scope: &'p str,
     /// The memories that they guard.
@@ -24,7 +24,7 @@ pub struct Policy<'p> {
     pub merged: Option<Shift<'p>>,
 }
 
-impl Policy<'_> {
+impl BarrierPolicy<'_> {
     /// Whether accesses to two memories can clash. Dynamic shared memory is all one allocation in the end.
     fn is_pooled(&self) -> bool {
         self.merged.is_some() || self.is_generous && self.scope == "shared.dyn"
@@ -58,23 +58,24 @@ fn is_own_element(earlier: &FlatAccess, later: &FlatAccess, question: &Question)
 }
 
 #[derive(Clone)]
-pub struct Use {
+/// An access that a barrier may have to separate from a later one.
+pub struct PendingAccess {
     pub touch: Rc<FlatAccess>,
     /// If it fills the idle half of a double buffer, the depth of the loop that swaps the halves.
     pub swapped_at: Option<usize>,
 }
 
-/// What a piece of code shows to that around it.
+/// The accesses of a piece of code that can clash with those before or after it.
 #[derive(Default)]
 pub struct Summary {
     /// The accesses that can come before its first barrier, and after its last.
-    pub head: Vec<Use>,
-    pub tail: Vec<Use>,
+    pub head: Vec<PendingAccess>,
+    pub tail: Vec<PendingAccess>,
     pub always_waits: bool,
 }
 
 impl Summary {
-    pub fn of(uses: Vec<Use>) -> Summary {
+    pub fn of(uses: Vec<PendingAccess>) -> Summary {
         Summary { head: uses.clone(), tail: uses, always_waits: false }
     }
 
@@ -105,10 +106,10 @@ impl Summary {
 
 /// The accesses since the last barrier: for each memory, the reads and the writes.
 #[derive(Default)]
-pub struct Pending(IndexMap<Var, [Vec<Use>; 2]>);
+pub struct Pending(IndexMap<Var, [Vec<PendingAccess>; 2]>);
 
 impl Pending {
-    pub fn extend(&mut self, uses: &[Use]) {
+    pub fn extend(&mut self, uses: &[PendingAccess]) {
         for each in uses {
             let known = &mut self.0.entry(each.touch.memory.clone()).or_default()[usize::from(each.touch.is_write)];
             let alike = known.iter().filter(|other| other.swapped_at == each.swapped_at);
@@ -125,8 +126,8 @@ impl Pending {
     /// One of these and one of `uses` that a barrier is to part. Unless `may_add`, they really race.
     pub fn clash(
         &self,
-        uses: &[Use],
-        policy: &Policy,
+        uses: &[PendingAccess],
+        policy: &BarrierPolicy,
         may_add: bool,
         solver: &mut Solver,
         question: Question,
@@ -141,7 +142,7 @@ impl Pending {
                 if shift.is_none() && !is_generous {
                     continue;
                 }
-                for Use { touch: earlier, swapped_at } in
+                for PendingAccess { touch: earlier, swapped_at } in
                     writes.iter().chain(if later.is_write { &reads[..] } else { &[] })
                 {
                     let is_swapped = *swapped_at == Some(question.depth) && !is_carried && !later.is_write;

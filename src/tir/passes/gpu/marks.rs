@@ -13,7 +13,7 @@ pub enum Mark {
     Before(usize),
     /// Between the reads and the write of a store.
     Inside(usize),
-    /// Before a `while` tests its condition again.
+    /// The barrier goes at the end of a `while` loop's body, before the condition is tested again.
     AtEnd(usize),
 }
 

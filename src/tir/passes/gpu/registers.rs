@@ -27,7 +27,7 @@ pub fn spread(kernel: &Stmt, nodes: &[&Allocate], warp: i128) -> Option<(Stmt, V
     let width = shape[0].as_int().filter(|&width| width > 1 && warp % width == 0)?;
     let is_alone = width == warp || shape[1..].iter().all(|size| size.as_int() == Some(1));
     let memory = |node: &&Allocate| {
-        (node.var.clone(), Memory { dtype: node.dtype, pointer: moved(node, "local"), run: None, row: None })
+        (node.var.clone(), WarpAllocation { dtype: node.dtype, pointer: moved(node, "local"), run: None, row: None })
     };
     let mut spreader = Spreader {
         memories: nodes.iter().map(memory).collect(),
@@ -61,7 +61,7 @@ pub fn spread(kernel: &Stmt, nodes: &[&Allocate], warp: i128) -> Option<(Stmt, V
 }
 
 /// One allocation that is being spread.
-struct Memory {
+struct WarpAllocation {
     dtype: DType,
     pointer: Var,
     /// How many neighbouring elements one thread holds.
@@ -71,8 +71,8 @@ struct Memory {
 }
 
 struct Spreader {
-    /// By the old pointer.
-    memories: FxHashMap<Var, Memory>,
+    /// The allocations that are being spread, keyed by their old pointers.
+    memories: FxHashMap<Var, WarpAllocation>,
     failed: FxHashSet<Var>,
     /// The threads along `x`.
     width: i128,
@@ -172,7 +172,7 @@ impl Spreader {
     }
 
     fn allocation(&self, node: &Allocate) -> Option<StmtKind> {
-        let Memory { pointer, run, .. } = self.memories.get(&node.var)?;
+        let WarpAllocation { pointer, run, .. } = self.memories.get(&node.var)?;
         let (size, run) = (build::product(&node.extents).as_int().filter(|size| (0..1 << 30).contains(size))?, (*run)?);
         let rounds = (size + run * self.width - 1) / (run * self.width);
         let extents = vec![int(rounds) * run];

@@ -1,7 +1,7 @@
 //! ThreadSync: adds the barriers that the memory of one scope needs.
 
 use super::barriers;
-use super::hazards::Policy;
+use super::hazards::BarrierPolicy;
 use super::kernels::map_kernels;
 use crate::base::Diagnostic;
 use crate::base::pass::{OptionType, Pass, PassOver, must_be, options};
@@ -43,7 +43,7 @@ impl OptionType for StorageScope {
 
 fn run(function: &mut Function, scope: &str, diagnostics: &mut Vec<Diagnostic>) {
     let origins = Origins::merging_aliases(function);
-    let policy = Policy { scope, guards: &|memory| memory.scope() == scope, is_generous: true, merged: None };
+    let policy = BarrierPolicy { scope, guards: &|memory| memory.scope() == scope, is_generous: true, merged: None };
     map_kernels(function, |kernel, _| {
         barriers::insert(kernel, &origins, policy)
             .map_err(|errors| diagnostics.extend(errors))

@@ -64,7 +64,7 @@ struct Launches<'l> {
 }
 
 impl Launches<'_> {
-    /// It gives nothing if each virtual thread must finish before the next starts.
+    /// Runs the virtual threads' statements side by side; `None` if each thread must finish before the next starts.
     fn interleave(&mut self, var: &Var, range: &Range, body: &Body, span: Span) -> Option<Body> {
         let count = range.extent.as_int().filter(|&count| count > 0 && effect(&range.min) == Effect::Pure)?;
         if count == 1 {

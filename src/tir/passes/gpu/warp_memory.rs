@@ -1,7 +1,7 @@
 //! LowerWarpMemory: spreads `warp` memory over the registers of a warp's threads, or else moves it to
 //! shared memory.
 
-use super::hazards::Policy;
+use super::hazards::BarrierPolicy;
 use super::kernels::{map_kernels, missing_target, warp_size};
 use super::{barriers, registers};
 use crate::base::pass::{Pass, PassOver};
@@ -129,13 +129,13 @@ fn share(
     }
     let shared: FxHashSet<&Var> = parts.values().map(|part| &part.pointer).collect();
     let policy =
-        Policy { scope: "shared", guards: &|memory| shared.contains(memory), is_generous: false, merged: None };
+        BarrierPolicy { scope: "shared", guards: &|memory| shared.contains(memory), is_generous: false, merged: None };
     let kernel = barriers::insert(&body[0], &Origins::default(), policy)?;
     Ok((kernel, parts))
 }
 
 struct Sharer<'s> {
-    /// By the old pointer.
+    /// The part of shared memory that replaces each allocation, keyed by the old pointer.
     parts: &'s FxHashMap<Var, Part>,
     shape: [Expr; 3],
     warp: i128,

@@ -42,7 +42,7 @@ fn run(module: &mut Module, &options: &Options, diagnostics: &mut Vec<Diagnostic
     let (nest, is_sequence, local_indices) = Default::default();
     let mut unroller = Unroller { options, nest, is_sequence, local_indices, room: Size::MAX_GROWTH, diagnostics };
     for function in &mut module.functions {
-        unroller.nest = Nest::default();
+        unroller.nest = LoopContents::default();
         function.body = unroller.body(&function.body);
     }
     if unroller.room < Size::MAX_GROWTH {
@@ -64,7 +64,7 @@ pub fn copies(var: &Var, start: &Expr, count: i128, body: &Body, room: &mut usiz
 
 /// What is in a statement, which decides whether a loop around it is unrolled.
 #[derive(Clone, Copy, Default)]
-struct Nest {
+struct LoopContents {
     /// Stores and calls, counting each unrolled copy.
     steps: i128,
     unrolled_depth: usize,
@@ -73,7 +73,7 @@ struct Nest {
 
 struct Unroller<'d> {
     options: Options,
-    nest: Nest,
+    nest: LoopContents,
     /// Whether the current statement is one of several, which are each judged alone. As in TVM, a lone
     /// statement under `else` is judged together with the first branch.
     is_sequence: bool,
@@ -136,8 +136,12 @@ impl Unroller<'_> {
             is_chosen.then(marked)?.into()
         };
         self.nest = match is_chosen {
-            true => Nest { steps: nest.steps.saturating_mul(extent), unrolled_depth: nest.unrolled_depth + 1, ..nest },
-            false => Nest { has_loop: true, ..nest },
+            true => LoopContents {
+                steps: nest.steps.saturating_mul(extent),
+                unrolled_depth: nest.unrolled_depth + 1,
+                ..nest
+            },
+            false => LoopContents { has_loop: true, ..nest },
         };
         Some(unrolled)
     }
@@ -168,7 +172,7 @@ impl Rewrite for Unroller<'_> {
     }
 
     fn stmt(&mut self, stmt: &Stmt, out: &mut BodyBuilder) {
-        let before = if self.is_sequence { std::mem::take(&mut self.nest) } else { Nest::default() };
+        let before = if self.is_sequence { std::mem::take(&mut self.nest) } else { LoopContents::default() };
         let pragma = if let StmtKind::Attr(attr) = &stmt.kind { self.pragma(attr, stmt.span) } else { None };
         let outer = self.options;
         self.options = pragma.unwrap_or(outer);
@@ -194,7 +198,7 @@ impl Rewrite for Unroller<'_> {
                 out.push(new);
             }
         }
-        self.nest = Nest {
+        self.nest = LoopContents {
             steps: before.steps.saturating_add(self.nest.steps),
             unrolled_depth: before.unrolled_depth.max(self.nest.unrolled_depth),
             has_loop: before.has_loop || self.nest.has_loop,

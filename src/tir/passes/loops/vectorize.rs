@@ -87,7 +87,7 @@ struct Loops<'d> {
 }
 
 impl Loops<'_> {
-    /// It gives nothing if the loop is to be serial, and an error if the user would not expect that.
+    /// The loop's vector form; `None` if it is to be serial, or an error if the user would not expect it to be.
     fn vectorize(&self, node: &For, span: Span) -> Result<Option<Body>, Diagnostic> {
         let For { var, range, body, .. } = node;
         let refuse = |why: &str| Diagnostic::error(Code::Unsupported, span, format!("this loop stays serial: {why}"));
@@ -149,7 +149,7 @@ struct Vectorizer<'l> {
 }
 
 impl Vectorizer<'_> {
-    /// It gives nothing if a part that must be serial needs a let from outside that has become a vector.
+    /// The body's vector form; `None` if a part that must be serial needs an outer let that has become a vector.
     fn body(&mut self, body: &Body) -> Option<Body> {
         let mut done = Vec::new();
         // Where the first let that became a vector is, in `body` and in `done`.

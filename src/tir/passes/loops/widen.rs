@@ -68,7 +68,7 @@ impl Widener {
         }
     }
 
-    /// Only the last index can be a vector.
+    /// The access for all the lanes at once. Only its last index may become a vector.
     pub fn access(&mut self, access: &Access) -> Option<Access> {
         let Some((last, others)) = access.indices.split_last() else { return Some(access.clone()) };
         let index = self.expr(last)?;

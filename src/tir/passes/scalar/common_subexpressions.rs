@@ -37,7 +37,7 @@ const MAX_SIZE: u32 = 200;
 /// How many nodes it may count in one function. Each let makes it look at the rest of its body again.
 const ALLOWANCE: usize = 2_000_000;
 
-/// With `by_value`, two computations are the same if they simplify to the same.
+/// Names the repeated arithmetic. With `by_value`, two expressions count as one if they simplify to the same form.
 pub fn run(function: &mut Function, by_value: bool) {
     let is_host = function.body.contains(&mut |stmt| runs_on_device(stmt));
     let (defined, lets) = Default::default();

@@ -1,6 +1,6 @@
 //! Whether a statement can write its result over the last use of its input.
 
-use super::lifetimes::Step;
+use super::lifetimes::TimeStep;
 use crate::base::Span;
 use crate::base::dtype::Class;
 use crate::tir::analysis::device::launched;
@@ -13,7 +13,7 @@ use crate::tir::visit::{Visit, any_part, uses_var, walk_stmt};
 use rustc_hash::FxHashSet;
 
 /// It can if one store writes `to`, at most once for each element, and reads only that element of `from`.
-pub fn is_possible(step: &Step, to: &Var, from: &Var) -> bool {
+pub fn is_possible(step: &TimeStep, to: &Var, from: &Var) -> bool {
     // The threads of a block all run the statement on the same shared memory.
     let is_shared = to.scope().starts_with("shared");
     let threads = step.launches.iter().filter(|(_, tag, _)| is_shared && thread_axis(tag).is_some());
@@ -27,7 +27,7 @@ pub fn is_possible(step: &Step, to: &Var, from: &Var) -> bool {
 struct Checker<'c> {
     to: &'c Var,
     from: &'c Var,
-    /// With their extents, if those are constants.
+    /// The variables of the loops around the current statement, each with its extent if that is a constant.
     loops: Vec<(Var, Option<i128>)>,
     lets: FxHashSet<Var>,
     /// The write of the store being visited.

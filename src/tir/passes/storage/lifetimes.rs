@@ -50,7 +50,7 @@ pub struct Life {
     pub gets_no_barriers: bool,
     /// Each kernel that uses it, with `None` for the host.
     pub users: FxHashSet<Option<Site>>,
-    /// In bytes, what its accesses need.
+    /// The alignment in bytes that its accesses need.
     pub align: i128,
     /// How many steps were open around it.
     level: usize,
@@ -65,7 +65,8 @@ impl Life {
     }
 }
 
-pub struct Step {
+/// A statement that counts as one moment in the lifetimes of allocations.
+pub struct TimeStep {
     pub stmt: Stmt,
     /// The variables and ranges of the launches around it.
     pub launches: Vec<(Var, Name, Range)>,
@@ -83,7 +84,7 @@ pub enum Event {
 #[derive(Default)]
 pub struct Lifetimes {
     pub lives: Vec<Life>,
-    pub steps: Vec<Step>,
+    pub steps: Vec<TimeStep>,
     pub events: Vec<Event>,
     /// The buffers that something other than their declaration names.
     pub used_buffers: FxHashSet<Buffer>,
@@ -111,7 +112,7 @@ struct Home {
 #[derive(Clone, Copy, Default)]
 struct Around {
     home: Home,
-    /// In a kernel, global memory belongs to the threads of the innermost launch.
+    /// Where global memory is allocated. In a kernel it belongs to the threads of the innermost launch.
     global_home: Home,
     kernel: Option<Site>,
     gets_no_barriers: bool,
@@ -127,7 +128,7 @@ struct Finder {
     open: Vec<usize>,
     around: Around,
     launches: Vec<(Var, Name, Range)>,
-    /// That of the current kernel, if it has shared memory.
+    /// What the threads of the current kernel agree on; `None` if the kernel has no shared memory.
     uniformity: Option<Uniformity>,
     /// Whether the pointers being visited are stored.
     is_kept: bool,
@@ -136,7 +137,12 @@ struct Finder {
 impl Finder {
     fn begin(&mut self, stmt: &Stmt) {
         let step = self.found.steps.len();
-        self.found.steps.push(Step { stmt: stmt.clone(), launches: Vec::new(), born: Vec::new(), dying: Vec::new() });
+        self.found.steps.push(TimeStep {
+            stmt: stmt.clone(),
+            launches: Vec::new(),
+            born: Vec::new(),
+            dying: Vec::new(),
+        });
         self.found.events.push(Event::Begin(step));
         self.open.push(step);
     }
@@ -319,7 +325,7 @@ impl Visit for Finder {
         }
     }
 
-    /// Only a region or a pragma gets here, and neither can be redirected.
+    /// Pins the buffer's allocation. Only a region or a pragma names a buffer this way, and neither can be redirected.
     fn use_buffer(&mut self, buffer: &Buffer, _: Span) {
         self.found.used_buffers.insert(buffer.clone());
         self.touch(&buffer.data, 1).into_iter().for_each(|life| life.is_fixed = true);

@@ -16,7 +16,7 @@ use crate::tir::emit;
 use crate::tir::ir::*;
 use crate::tir::passes::convert_ssa;
 use crate::tir::passes::gpu::barriers;
-use crate::tir::passes::gpu::hazards::Policy;
+use crate::tir::passes::gpu::hazards::BarrierPolicy;
 use crate::tir::passes::gpu::kernels::map_kernels;
 use crate::tir::rewrite::{Rewrite, rewrite_stmt};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -133,8 +133,12 @@ fn guarded(
         let (a, b) = (&ranges[a], &ranges[b]);
         (a.start < b.end && b.start < a.end).then_some(b.start - a.start)
     };
-    let policy =
-        Policy { scope, guards: &|memory| ranges.contains_key(memory), is_generous: false, merged: Some(&shift) };
+    let policy = BarrierPolicy {
+        scope,
+        guards: &|memory| ranges.contains_key(memory),
+        is_generous: false,
+        merged: Some(&shift),
+    };
     barriers::insert(kernel, origins, policy).ok()
 }
 

@@ -2,7 +2,7 @@
 
 use super::lifetimes::{Life, Lifetimes, Site, lcm, site};
 use super::relocate::{Order, Relocation, bits};
-use super::slots::{self, Policy, Slot};
+use super::slots::{self, ReusePolicy, Slot};
 use super::vector_types;
 use crate::base::DType;
 use crate::base::pass::{Pass, PassOver, options};
@@ -43,7 +43,7 @@ pub fn run(function: &mut Function, reuses: bool) {
     // Their shading languages cannot view memory as another type.
     let is_typed =
         function.target().is_some_and(|target| matches!(target.device(), DeviceKind::Vulkan | DeviceKind::WebGpu));
-    share(function, Policy { reuses, mixes_types: !is_typed });
+    share(function, ReusePolicy { reuses, mixes_types: !is_typed });
     vector_types::run(function);
 }
 
@@ -62,7 +62,7 @@ fn is_one_bank(scope: &str) -> bool {
         .is_some_and(|tag| !matches!(tag, "" | ".dyn" | ".workspace" | ".vtcm") && !tag.starts_with(".texture"))
 }
 
-fn share(function: &mut Function, policy: Policy) {
+fn share(function: &mut Function, policy: ReusePolicy) {
     let lifetimes = Lifetimes::of(function);
     let (lives, slots) = (&lifetimes.lives, slots::assign(&lifetimes, policy));
     // The slots of each new allocation. The last part of the key keeps a slot to itself.

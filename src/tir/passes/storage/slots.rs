@@ -1,7 +1,7 @@
 //! Decides which allocations take turns in one piece of memory.
 
 use super::in_place;
-use super::lifetimes::{Event, Life, Lifetimes, Site, Step};
+use super::lifetimes::{Event, Life, Lifetimes, Site, TimeStep};
 use super::relocate::bits;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -12,8 +12,8 @@ pub const MAX_RATIO: i128 = 16;
 pub const SMALL: i128 = 32;
 
 #[derive(Clone, Copy)]
-pub struct Policy {
-    /// Otherwise memory is shared only by a result and the input that it overwrites.
+pub struct ReusePolicy {
+    /// Whether dead memory is reused. If not, memory is shared only by a result and the input that it overwrites.
     pub reuses: bool,
     /// Whether memory may be reused for another type of element.
     pub mixes_types: bool,
@@ -22,11 +22,11 @@ pub struct Policy {
 pub struct Slot {
     /// The lives that use it, in order. The first gives it its name and its type.
     pub members: Vec<usize>,
-    /// Those of the largest, unless that is not a constant.
+    /// Size in bits of the largest allocation; `None` if symbolic.
     pub bits: Option<i128>,
 }
 
-/// The part of a scope after its kind, such as `.dyn`. It gives nothing for the kinds that are registers.
+/// The suffix of a storage scope, such as `.dyn` in `shared.dyn`; `None` for plain `local` and `warp` registers.
 pub fn tag(scope: &str) -> Option<&str> {
     ["global", "shared"]
         .iter()
@@ -54,7 +54,7 @@ fn is_reusable(life: &Life) -> bool {
 }
 
 /// The slots, in order of first use. A life that is fixed or never used has none.
-pub fn assign(lifetimes: &Lifetimes, policy: Policy) -> Vec<Slot> {
+pub fn assign(lifetimes: &Lifetimes, policy: ReusePolicy) -> Vec<Slot> {
     let (slots, slot_of, free) = Default::default();
     let mut planner = Planner { lives: &lifetimes.lives, policy, slots, slot_of, free, time: 0 };
     for event in &lifetimes.events {
@@ -73,7 +73,7 @@ type FreeList = BTreeMap<(i128, usize), usize>;
 
 struct Planner<'p> {
     lives: &'p [Life],
-    policy: Policy,
+    policy: ReusePolicy,
     slots: Vec<Slot>,
     /// For each life that still holds its slot.
     slot_of: FxHashMap<usize, usize>,
@@ -82,7 +82,7 @@ struct Planner<'p> {
 }
 
 impl Planner<'_> {
-    fn place(&mut self, number: usize, step: &Step) {
+    fn place(&mut self, number: usize, step: &TimeStep) {
         let life = &self.lives[number];
         if life.is_fixed {
             return;
@@ -106,7 +106,7 @@ impl Planner<'_> {
     }
 
     /// The slot of an input that dies in `step`, if `life` can be written over it.
-    fn overwritten(&mut self, life: &Life, step: &Step) -> Option<usize> {
+    fn overwritten(&mut self, life: &Life, step: &TimeStep) -> Option<usize> {
         if step.born.len() > 2 || is_unguarded(life) {
             return None;
         }

@@ -28,7 +28,7 @@ pub fn run(function: &mut Function) {
 
 struct Found {
     element: DType,
-    /// That of an allocation.
+    /// The number of elements that are allocated; `None` for a pointer that a let defines.
     size: Option<Expr>,
     vector: Option<DType>,
 }
