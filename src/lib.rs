@@ -26,7 +26,6 @@ mod check;
 pub mod cli;
 mod codegen;
 mod driver;
-mod executor;
 mod fmt;
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
@@ -41,6 +40,7 @@ mod reduce;
 mod relay;
 mod runtime;
 mod tir;
+mod vm;
 
 pub use api::{Diagnostic, Error, Program, check, pass};
 pub use base::Severity;

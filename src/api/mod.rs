@@ -5,14 +5,14 @@ pub mod pass;
 mod stmt;
 
 use crate::base::{self, Severity, SourceFile, Sources, render};
-use crate::driver::{self, Custom, Fault, Invocation, Language, Purpose, Runner, Settings, Stop, Validation};
+use crate::driver::{self, Custom, Invocation, Language, Purpose, Runner, Settings, Validation};
 use std::fmt;
 use std::sync::Arc;
 
 /// A well-formed program. Its `Display` is the text that `irc print` gives.
 #[derive(Clone)]
 pub struct Program {
-    program: driver::Program,
+    program: driver::Module,
     sources: Arc<Sources>,
     is_validated: bool,
 }
@@ -55,7 +55,7 @@ fn load(name: &str, text: &str) -> Result<(Arc<Sources>, Arc<SourceFile>), Vec<D
 pub fn check(name: &str, text: &str) -> Vec<Diagnostic> {
     load(name, text).map_or_else(
         |refusal| refusal,
-        |(sources, file)| wrap(driver::Program::check(&file, Language::of(&file), None), &sources),
+        |(sources, file)| wrap(driver::Module::check(&file, Language::of(&file), None), &sources),
     )
 }
 
@@ -63,7 +63,7 @@ impl Program {
     /// Reads `text`. The file's `name` gives its language, and appears in diagnostics.
     pub fn parse(name: &str, text: &str) -> Result<Program, Error> {
         let (sources, file) = load(name, text).map_err(Error::Program)?;
-        match driver::Program::read(&file, Language::of(&file), Purpose::Inspect) {
+        match driver::Module::read(&file, Language::of(&file), Purpose::Inspect) {
             (_, diagnostics) if base::diagnostic::has_errors(&diagnostics) => {
                 Err(Error::Program(wrap(diagnostics, &sources)))
             }
@@ -83,12 +83,10 @@ impl Program {
         let invocations = Invocation::parse_list(passes, &Settings::default()).map_err(Error::Usage)?;
         let (mut program, mut diagnostics) = (self.for_passes(), Vec::new());
         let validation = if self.is_validated { Validation::On } else { Validation::Off };
-        let outcome = Runner { verify: true, validation, observer: &mut (), diagnostics: &mut diagnostics }
-            .run(&mut program, &invocations);
-        match outcome {
-            Ok(()) | Err(Stop::Rejected) => self.conclude(program, diagnostics),
-            Err(Stop::Usage(message)) => Err(Error::Usage(message)),
-            Err(Stop::Fault(Fault { pass, what })) => Err(self.fault(pass, &what, &diagnostics)),
+        match (Runner { validation, ..Runner::new(&mut diagnostics) }).run(&mut program, &invocations) {
+            Ok(()) | Err(driver::Error::Rejected) => self.conclude(program, diagnostics),
+            Err(driver::Error::Usage { message, .. } | driver::Error::Limit(message)) => Err(Error::Usage(message)),
+            Err(driver::Error::Fault(what)) => Err(self.fault(&what, &diagnostics)),
         }
     }
 
@@ -97,26 +95,25 @@ impl Program {
     /// After an error the program is as it was.
     pub fn run_pass(&mut self, pass: &mut dyn pass::Pass) -> Result<Vec<Diagnostic>, Error> {
         let (name, mut diagnostics) = (pass.name().to_owned(), Vec::new());
-        let driver::Program::Tir(module) = self.for_passes() else {
+        let module = self.for_passes();
+        if module.has_graph() && module.tir.functions.is_empty() {
             return Err(Error::Usage(format!("{name} is a TIR pass, and this program is Relay")));
-        };
+        }
         let custom = Custom { name: &name, changes_floats: pass.changes_floats(), is_validated: self.is_validated };
         match custom.run(module, |module| pass::apply(pass, module), &mut diagnostics) {
             Ok(program) => self.conclude(program, diagnostics),
-            Err(what) => Err(self.fault(&name, &what, &diagnostics)),
+            Err(what) => Err(self.fault(&format!("the pass {name} {what}"), &diagnostics)),
         }
     }
 
     /// A copy without `break` and `continue`, which no pass knows of.
-    fn for_passes(&self) -> driver::Program {
+    fn for_passes(&self) -> driver::Module {
         let mut program = self.program.clone();
-        if let driver::Program::Tir(module) = &mut program {
-            module.functions.iter_mut().for_each(crate::tir::jumps::remove);
-        }
+        program.tir.functions.iter_mut().for_each(crate::tir::jumps::remove);
         program
     }
 
-    fn conclude(&mut self, program: driver::Program, found: Vec<base::Diagnostic>) -> Result<Vec<Diagnostic>, Error> {
+    fn conclude(&mut self, program: driver::Module, found: Vec<base::Diagnostic>) -> Result<Vec<Diagnostic>, Error> {
         if base::diagnostic::has_errors(&found) {
             return Err(Error::Program(wrap(found, &self.sources)));
         }
@@ -124,10 +121,10 @@ impl Program {
         Ok(wrap(found, &self.sources))
     }
 
-    fn fault(&self, pass: &str, what: &str, found: &[base::Diagnostic]) -> Error {
+    fn fault(&self, what: &str, found: &[base::Diagnostic]) -> Error {
         let first = found.iter().find(|each| each.is_error());
         let place = first.map_or(String::new(), |error| format!("\n{}", render::human(&self.sources, error, false)));
-        Error::Fault(format!("the pass {pass} {what}{place}"))
+        Error::Fault(format!("{what}{place}"))
     }
 
     /// Whether the two are the same up to local names, as `irc diff` decides.

@@ -30,6 +30,28 @@ pub use target::Target;
 pub use tensor::Tensor;
 pub use vector_unit::VectorUnit;
 
+/// Has serde write a type as its name and read it back, so that a saved file does not depend on any order in the code.
+macro_rules! saved_by_name {
+    ($type:ty, $name:expr, $named:expr) => {
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+                out.collect_str(&$name(*self))
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+                let name = String::deserialize(input)?;
+                $named(&name).ok_or_else(|| serde::de::Error::custom(format!("nothing is named {name:?}")))
+            }
+        }
+    };
+}
+pub(crate) use saved_by_name;
+
+saved_by_name!(Code, Code::name, Code::from_name);
+saved_by_name!(DType, std::convert::identity, DType::parse);
+
 /// Runs `work`, first moving to a new piece of stack if little of this one is left.
 ///
 /// Every function that recurses over a tree calls this, so the depth of a user's program never

@@ -17,6 +17,7 @@ const MAX_PARTS: usize = 20;
 pub fn place(sources: &Sources, span: Span) -> (&str, Position, Position) {
     match sources.get(span.file) {
         Some(file) => (&file.name, file.position(span.start), file.position(span.end)),
+        None if let Some((name, start, end)) = sources.absent.get(&span) => (name, *start, *end),
         None => {
             let start = Position { line: 1, column: 1 };
             (sources.first().map_or("", |file| &file.name), start, start)
@@ -78,6 +79,8 @@ pub fn human(sources: &Sources, diagnostic: &Diagnostic, color: bool) -> String 
         codespan::Label::new(style, span.file, range).with_message(printable(text))
     });
     let notes = diagnostic.notes.iter().take(MAX_PARTS).map(|note| format!("note: {}", printable(note)));
+    let absent = sources.absent.get(&diagnostic.span);
+    let absent = absent.map(|(name, Position { line, column }, _)| format!("at {}:{line}:{column}", printable(name)));
     let help = diagnostic.help.iter().map(|help| format!("help: {}", printable(help)));
     let severity = match diagnostic.severity {
         Severity::Error => codespan::Severity::Error,
@@ -88,7 +91,7 @@ pub fn human(sources: &Sources, diagnostic: &Diagnostic, color: bool) -> String 
         .with_code(diagnostic.code.name())
         .with_message(printable(&diagnostic.message))
         .with_labels(labels.collect())
-        .with_notes(notes.chain(help).collect());
+        .with_notes(absent.into_iter().chain(notes).chain(help).collect());
 
     let mut out = if color { termcolor::Buffer::ansi() } else { termcolor::Buffer::no_color() };
     match term::emit_to_write_style(&mut out, &term::Config::default(), &excerpts, &drawn) {

@@ -1,10 +1,13 @@
 //! Source files and places in them.
 
 use super::Dialect;
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 use std::sync::{Arc, OnceLock};
 
 /// A range of bytes in a source file.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "[u32; 3]", into = "[u32; 3]")]
 pub struct Span {
     pub file: FileId,
     pub start: u32,
@@ -14,6 +17,21 @@ pub struct Span {
 /// A file in [`Sources`]. The default is no file, which is where generated nodes are.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct FileId(u32);
+
+/// Set in the file of a span that was read from a saved executable, since no such file is among the [`Sources`].
+const ABSENT: u32 = 1 << 31;
+
+impl From<[u32; 3]> for Span {
+    fn from([file, start, end]: [u32; 3]) -> Span {
+        Span { file: FileId(if file == 0 { 0 } else { file | ABSENT }), start, end }
+    }
+}
+
+impl From<Span> for [u32; 3] {
+    fn from(span: Span) -> [u32; 3] {
+        [span.file.0 & !ABSENT, span.start, span.end]
+    }
+}
 
 impl Span {
     /// The place of something that the user never wrote.
@@ -43,7 +61,7 @@ impl Span {
 }
 
 /// A line and a column, both counted from 1. Columns count characters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Position {
     pub line: usize,
     pub column: usize,
@@ -124,6 +142,15 @@ impl SourceFile {
         ["\r\n", "\r"].into_iter().find(|end| self.text[self.line_range(0)].ends_with(end)).unwrap_or("\n")
     }
 
+    /// This file with blanks in place of all that is before `range`, and without what follows it. Spans into it hold
+    /// for the whole file, so a reader for another language can be given one section.
+    pub fn section(&self, range: std::ops::Range<usize>) -> SourceFile {
+        let blank = |byte: u8| if matches!(byte, b'\n' | b'\r') { char::from(byte) } else { ' ' };
+        let text = self.text[..range.start].bytes().map(blank).collect::<String>() + &self.text[range];
+        let (dialect, line_starts, block_starts) = Default::default();
+        SourceFile { id: self.id, name: self.name.clone(), text, is_python: false, dialect, line_starts, block_starts }
+    }
+
     /// The span of the given bytes of this file.
     pub fn span(&self, range: std::ops::Range<usize>) -> Span {
         Span { file: self.id, start: range.start as u32, end: range.end as u32 }
@@ -134,6 +161,8 @@ impl SourceFile {
 #[derive(Clone, Debug, Default)]
 pub struct Sources {
     files: Vec<Arc<SourceFile>>,
+    /// The file's name, the start and the end of each span whose text is not at hand.
+    pub absent: FxHashMap<Span, (String, Position, Position)>,
     /// Whether the files that are added from now on are Python, if their names are not to say.
     pub is_python: Option<bool>,
     /// The dialect of the files that are added from now on, if it is not to be detected.

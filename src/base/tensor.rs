@@ -91,12 +91,6 @@ impl Tensor {
         Ok(Tensor { dtype, shape, words: Arc::new(words) })
     }
 
-    /// `bytes` are little-endian.
-    #[cfg(feature = "llvm")]
-    pub fn from_bytes(dtype: DType, shape: Vec<usize>, bytes: &[u8]) -> Result<Tensor, String> {
-        super::ndarray::tensor(dtype, shape, bytes.len() as u64, bytes).map_err(|error| error.message)
-    }
-
     /// Each value is cast to `dtype`. Elements for which there is none are zero.
     pub fn from_scalars(
         dtype: DType,
@@ -161,6 +155,12 @@ impl Tensor {
 
     pub fn scalars(&self) -> impl ExactSizeIterator<Item = Scalar> {
         (0..self.count()).map(|position| self.get(position))
+    }
+}
+
+impl AsRef<[u8]> for Tensor {
+    fn as_ref(&self) -> &[u8] {
+        self.bytes()
     }
 }
 

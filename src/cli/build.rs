@@ -1,25 +1,24 @@
 //! `irc build`.
 
-use super::console::Entry;
-use super::instruments::PassArgs;
-use super::network::NetworkArgs;
-use super::{Console, Failure, Outcome, Verdict, cpu, lower};
-use crate::base::target::DeviceKind;
-use crate::base::{Sources, Target, diagnostic};
-use crate::check;
-use crate::codegen::c::{self, Dialect};
-use crate::driver::{Language, Program, Purpose};
-use crate::runtime::cuda;
-use crate::tir::passes::retarget;
-use clap::ValueEnum;
-use std::path::PathBuf;
+use super::pass_args::{NetworkArgs, PassArgs};
+use super::watcher::Watch;
+use super::{Console, Failure, Outcome, Verdict, files, guard};
+use crate::base::{Sources, Target};
+use crate::driver::emit::{Emit, Emitted};
+use crate::driver::{Job, Purpose};
+use crate::vm::native::HEADER_START;
+use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The program, or - for standard input
     file: PathBuf,
-    #[command(flatten)]
-    entry: Entry,
+    /// The function that an executable calls, as for run. In a Python file, the function or module to take
+    #[arg(long, value_name = "NAME")]
+    entry: Option<String>,
+    /// A pass to apply first, as for run-pass
+    #[arg(short, long = "pass", value_name = "PASS")]
+    passes: Vec<String>,
     /// The target, such as llvm, cuda or opencl. Without one, it follows from --emit or from the file
     #[arg(long, value_parser = Target::parse)]
     target: Option<Target>,
@@ -35,126 +34,61 @@ pub struct Args {
     network: NetworkArgs,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Emit {
-    /// LLVM's IR, as text
-    LlvmIr,
-    /// Assembly for a CPU
-    Asm,
-    /// An object file
-    Obj,
-    /// A shared library
-    So,
-    /// The kernels in OpenCL C
-    Opencl,
-    /// The kernels in CUDA C++
-    Cuda,
-    /// The kernels in PTX, compiled by NVRTC
-    Ptx,
-}
-
-/// What the back end for CPUs can write.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Artifact {
-    LlvmIr,
-    Asm,
-    Object,
-    SharedLibrary,
-}
-
-impl Emit {
-    fn usual(target: &Target) -> Result<Emit, Failure> {
-        match target.device() {
-            DeviceKind::Cpu => Ok(Emit::LlvmIr),
-            DeviceKind::Cuda => Ok(Emit::Cuda),
-            DeviceKind::OpenCl => Ok(Emit::Opencl),
-            _ => Err(Failure::usage(format!("irc has no back end for `{}`", target.kind()))
-                .with_help("use `--target llvm`, `--target cuda` or `--target opencl`")),
-        }
-    }
-
-    /// The kind of target that it is for.
-    fn target(self) -> (&'static str, DeviceKind) {
-        match self {
-            Emit::LlvmIr | Emit::Asm | Emit::Obj | Emit::So => ("llvm", DeviceKind::Cpu),
-            Emit::Opencl => ("opencl", DeviceKind::OpenCl),
-            Emit::Cuda | Emit::Ptx => ("cuda", DeviceKind::Cuda),
-        }
-    }
-}
-
-/// What to write, and the target that overrides the file's `own` if one does.
-fn choose(args: &Args, own: Option<&Target>) -> Result<(Emit, Option<Target>), Failure> {
-    let Some(emit) = args.emit else {
-        return Ok((args.target.as_ref().or(own).map_or(Ok(Emit::LlvmIr), Emit::usual)?, args.target.clone()));
-    };
-    let (kind, device) = emit.target();
-    match &args.target {
-        Some(target) if target.device() != device => {
-            let name = emit.to_possible_value().map_or(String::new(), |value| value.get_name().to_owned());
-            Err(Failure::usage(format!("`--emit {name}` is for the target `{kind}`, not `{}`", target.kind()))
-                .with_help("leave one of the two out: each follows from the other"))
-        }
-        None if own.is_none_or(|own| own.device() != device) => Ok((emit, Some(Target::parse(kind)?))),
-        target => Ok((emit, target.clone())),
-    }
-}
-
 pub fn run(args: Args, console: &mut Console) -> Outcome {
-    let mut plan = args.options.plan()?;
-    let mut sources = Sources::default();
-    let Some(mut program) = console.load(&args.file, &args.entry, Purpose::Transform, &mut sources)? else {
-        return Ok(Verdict::Bad);
-    };
-    let language = program.language();
-    let own = if let Program::Tir(module) = &program { retarget::own_target(module) } else { None };
-    let (emit, asked) = choose(&args, own.as_ref())?;
-    // These kernels are launched by the user's own host code, which would not know to read their faults.
-    if emit.target().1.is_gpu() {
-        plan.choices.disable_checks();
-    }
-    let has_checks = plan.choices.has_checks();
-    if language == Language::Relay {
-        let kernels =
-            args.network.kernels(program, (asked.as_ref(), Some(emit.target().1)), &plan, &mut sources, console)?;
-        let Some(kernels) = kernels else { return Ok(Verdict::Bad) };
-        program = kernels;
-    } else {
-        args.network.refuse_for_tir()?;
-        if lower::for_back_end(&mut program, asked.as_ref(), &plan, Vec::new(), &sources, console)? == Verdict::Bad {
-            return Ok(Verdict::Bad);
+    let (choices, mut sources) = (args.options.choices()?, Sources::default());
+    let first = args.options.named(&args.passes, &choices, false, console)?;
+    let path = args.output.as_deref().filter(|path| !files::is_stdin(path));
+    let header = path.map(|path| path.with_extension("h"));
+    match (args.emit, path) {
+        (Some(Emit::Exe), None) => {
+            return Err(Failure::usage("an executable needs `-o PATH`, such as `-o model.ircx`"));
         }
-    }
-    let Program::Tir(module) = &program else { return Err(Failure::fault("lowering did not give TIR")) };
-    if console.report(&sources, &check::lowered(module)) == Verdict::Bad {
-        return Ok(Verdict::Bad);
-    }
-    let (target, output) = (asked.or(own).unwrap_or_else(Target::llvm), args.output.as_deref());
-    let mut for_cpu = |artifact| cpu::build(module, (&target, has_checks), artifact, output, &sources, console);
-    let dialect = match emit {
-        Emit::LlvmIr => return for_cpu(Artifact::LlvmIr),
-        Emit::Asm => return for_cpu(Artifact::Asm),
-        Emit::Obj => return for_cpu(Artifact::Object),
-        Emit::So => return for_cpu(Artifact::SharedLibrary),
-        Emit::Opencl => Dialect::OpenCl,
-        Emit::Cuda | Emit::Ptx => Dialect::Cuda,
-    };
-    let source = match c::emit(module, dialect, has_checks) {
-        Ok(source) => source,
-        Err(mut errors) => {
-            diagnostic::sort(&mut errors);
-            return Ok(console.report(&sources, &errors));
+        (Some(Emit::Obj | Emit::So), None) => {
+            return Err(Failure::usage("an object file or a library needs `-o PATH`"));
         }
+        (Some(Emit::Obj | Emit::So), _) if header.as_deref() == path => {
+            return Err(Failure::usage("`-o` names the library; its header is written beside it"));
+        }
+        _ => {}
+    }
+    let loaded = console.load_to_call(&args.file, args.entry.as_deref(), Purpose::Transform, &mut sources)?;
+    let job = Job { first, target: args.target, ..args.options.job(&loaded, choices, console)? };
+    let mut job = args.network.added_to(job, &loaded.module, &mut sources, console)?;
+    let (emit, watch) = (job.choose(args.emit, &loaded.module)?, Watch::new(&args.options));
+    if let (Emit::Exe, Some(path)) = (emit, path) {
+        let bytes = watch.run(&sources, console, |runner| job.save(loaded.module, &sources, runner))?;
+        return console.save(path, &bytes).map(|()| Verdict::Good);
+    }
+    let emitted = watch.run(&sources, console, |runner| job.emit(loaded.module, emit, runner))?;
+    let (Emit::Obj | Emit::So, Some(path), Some(header)) = (emit, path, header) else {
+        return console.result(&String::from_utf8_lossy(&emitted.bytes), path);
     };
-    if source.kernels.is_empty() {
-        let help = match language {
-            Language::Tir => "bind its loops to threads, or add `--require-pass DefaultGPUSchedule`",
-            Language::Relay => "none of its operators runs on this target",
-        };
-        return Err(Failure::usage(format!("`{}` has no kernel", args.file.display())).with_help(help));
+    if std::fs::read(&header).is_ok_and(|text| !text.starts_with(HEADER_START.as_bytes())) {
+        let message = format!("`{}` is not a header that irc wrote, so it is not replaced", header.display());
+        return Err(Failure::usage(message).with_help("choose another name with `-o`"));
     }
-    match emit {
-        Emit::Ptx => console.result(&cuda::compile(&source.text, target.option("arch"))?, output),
-        _ => console.result(&source.text, output),
+    [path, &header].into_iter().try_for_each(guard::may_write)?;
+    let linked = (emit == Emit::So).then(|| link(&emitted)).transpose()?;
+    console.save(path, linked.as_ref().unwrap_or(&emitted.bytes))?;
+    console.save(&header, emitted.header.as_bytes()).map(|()| Verdict::Good)
+}
+
+/// Makes a shared library with the system's C compiler, which knows where its libraries are.
+fn link(built: &Emitted) -> Result<Vec<u8>, Failure> {
+    let failed = |error: std::io::Error| Failure::io("write to", &std::env::temp_dir(), &error);
+    let folder = tempfile::tempdir().map_err(failed)?;
+    let (object, library) = (folder.path().join("irc.o"), folder.path().join("irc.so"));
+    std::fs::write(&object, &built.bytes).map_err(failed)?;
+    // As for make, `CC` is a command with its flags.
+    let words = std::env::var("CC").ok().and_then(|command| shlex::split(&command)).unwrap_or_default();
+    let (compiler, flags) = words.split_first().map_or(("cc", &[][..]), |(first, rest)| (first, rest));
+    let help = "set `CC` to a C compiler for the target, or use `--emit obj`";
+    let mut command = std::process::Command::new(compiler);
+    let linked = command.args(flags).args(["-shared", "-o"]).args([&library, &object]).args(&built.libraries).output();
+    let linked = linked.map_err(|error| Failure::io("run", Path::new(compiler), &error).with_help(help))?;
+    if !linked.status.success() {
+        return Err(Failure::usage(format!("the linker failed: {}", String::from_utf8_lossy(&linked.stderr).trim()))
+            .with_help(help));
     }
+    std::fs::read(&library).map_err(failed)
 }

@@ -6,7 +6,7 @@ use super::{Console, Failure, Outcome, Verdict, files, guard};
 use crate::base::diagnostic::apply_safe_fixes;
 use crate::base::text::count;
 use crate::base::{Code, Diagnostic, Severity, Sources, Target};
-use crate::driver::Program;
+use crate::driver::Module;
 use crate::tir::parse::host::{has_scripts, is_set_aside};
 use std::path::{Path, PathBuf};
 
@@ -58,13 +58,13 @@ fn check_file(path: &Path, args: &Args, style: Style) -> Result<Checked, Failure
         });
     }
     let (language, mut file, mut fixes) = (style.language(&input), input.file, 0);
-    let mut diagnostics = Program::check(&file, language, args.target.as_ref());
+    let mut diagnostics = Module::check(&file, language, args.target.as_ref());
     for _ in 0..if args.fix { MAX_FIX_ROUNDS } else { 0 } {
         let (text, applied @ 1..) = apply_safe_fixes(&file.text, &diagnostics) else { break };
         let mut new_sources = Sources::default();
         style.apply_to(&mut new_sources);
         let new_file = new_sources.add(&*file.name, text);
-        let remaining = Program::check(&new_file, language, args.target.as_ref());
+        let remaining = Module::check(&new_file, language, args.target.as_ref());
         let others = |all: &[Diagnostic]| {
             all.iter().filter(|each| each.is_error() && each.code != Code::UnboundHostAccess).count()
         };

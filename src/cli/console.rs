@@ -4,12 +4,15 @@ use super::files::{self, Input};
 use super::progress::Progress;
 use super::{Failure, Outcome, Verdict};
 use crate::base::text::count;
-use crate::base::{Diagnostic, Dialect, Sources, diagnostic, render};
-use crate::driver::{Language, Program, Purpose, python};
+use crate::base::{Diagnostic, Dialect, SourceFile, Sources, diagnostic, render};
+use crate::driver::execute::Saved;
+use crate::driver::expectations::Reported;
+use crate::driver::{Inputs, Language, Module, Purpose, python};
 use clap::{ColorChoice, ValueEnum};
 use rayon::prelude::*;
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 /// More than this many diagnostics for one file would only bury the first.
 pub const MAX_SHOWN: usize = 100;
@@ -81,19 +84,15 @@ impl Style {
     }
 }
 
-/// What a command did in a snapshot test, or in a trial such as those of `irc bisect`. A test writes no file.
+/// What a command did in a snapshot test, which writes no file.
 #[derive(Default)]
 pub struct Capture {
-    pub is_trial: bool,
-    /// Whether the command that makes the trial is itself in a snapshot test.
-    pub is_in_test: bool,
     pub output: String,
     /// The parts of `output` that show results in full, each with the short view that `irc run` gives of them.
     pub views: Vec<(std::ops::Range<usize>, String)>,
     /// What a test leaves unchecked, to be said beside its verdict.
     pub warnings: Vec<String>,
-    /// Each with its file, its line and its text for people.
-    pub diagnostics: Vec<(String, usize, Diagnostic, String)>,
+    pub diagnostics: Vec<Reported>,
     /// What relative paths start from.
     pub folder: PathBuf,
 }
@@ -103,15 +102,14 @@ pub struct Capture {
 pub struct Entry {
     /// In a Python file, the function or module to take, such as kernel, Module.main or make.kernel
     #[arg(long, value_name = "NAME")]
-    entry: Option<String>,
+    pub entry: Option<String>,
 }
 
 pub struct Loaded {
-    pub program: Program,
+    pub module: Module,
+    pub file: Arc<SourceFile>,
     /// The function to call, if one was named.
     pub entry: Option<String>,
-    /// Whether it is from a Python file.
-    is_picked: bool,
 }
 
 pub struct Console {
@@ -127,42 +125,15 @@ pub struct Console {
 }
 
 impl Console {
-    pub fn terminal(style: Style) -> Console {
-        Console {
-            style,
-            progress: Progress::start(),
-            capture: None,
-            nothing_compared: None,
-            shown: 0,
-            hidden: 0,
-            has_shown_error: false,
-        }
-    }
-
-    pub fn captured(style: Style, capture: Capture) -> Console {
-        Console {
-            style,
-            progress: Progress::default(),
-            capture: Some(capture),
-            nothing_compared: None,
-            shown: 0,
-            hidden: 0,
-            has_shown_error: false,
-        }
-    }
-
-    /// A console for a trial that this command makes, which keeps what the trial says.
-    pub fn for_trial(&self) -> Console {
-        let is_in_test = self.is_test();
-        Console::captured(
-            self.style,
-            Capture { is_trial: true, is_in_test, folder: self.resolve("".as_ref()), ..Capture::default() },
-        )
+    /// Without a capture, it is the terminal.
+    pub fn new(style: Style, capture: Option<Capture>) -> Console {
+        let progress = if capture.is_some() { Progress::default() } else { Progress::start() };
+        Console { style, progress, capture, nothing_compared: None, shown: 0, hidden: 0, has_shown_error: false }
     }
 
     /// Whether the command is a part of a snapshot test.
     pub fn is_test(&self) -> bool {
-        self.capture.as_ref().is_some_and(|capture| !capture.is_trial || capture.is_in_test)
+        self.capture.is_some()
     }
 
     pub fn has_color(&self) -> bool {
@@ -223,14 +194,11 @@ impl Console {
     }
 
     /// Prints a program as the result. In a snapshot test, that text must read back to the same program.
-    pub fn program(&mut self, program: Program, path: Option<&Path>) -> Outcome {
+    pub fn program(&mut self, program: Module, path: Option<&Path>) -> Outcome {
         let text = program.print(self.style.inline_constants);
         if self.capture.is_some() {
             let mut sources = Sources::default();
-            let (again, mut problems) =
-                Program::read(&sources.add("<output>", &*text), program.language(), Purpose::Inspect);
-            problems.retain(Diagnostic::is_error);
-            if let Some(problem) = problems.into_iter().next().or_else(|| again.difference(&program)) {
+            if let Err(problem) = program.read_back(&text, &mut sources) {
                 return Err(Failure::fault(format!(
                     "the output does not read back: {}{text}",
                     render::short(&sources, &problem)
@@ -316,19 +284,24 @@ impl Console {
         Verdict::good_if(!diagnostic::has_errors(diagnostics))
     }
 
-    /// Reads a program and reports its problems. It gives none if it is not well formed.
+    /// Shows diagnostics, and fails if there is an error among them.
+    pub fn require(&mut self, sources: &Sources, diagnostics: &[Diagnostic]) -> Result<(), Failure> {
+        if self.report(sources, diagnostics) == Verdict::Good { Ok(()) } else { Err(Failure::Rejected) }
+    }
+
+    /// Reads a program and reports its problems. It fails if that is not well formed.
     pub fn load(
         &mut self,
         path: &Path,
         Entry { entry }: &Entry,
         purpose: Purpose,
         sources: &mut Sources,
-    ) -> Result<Option<Program>, Failure> {
+    ) -> Result<Loaded, Failure> {
         let loaded = self.load_to_call(path, entry.as_deref(), purpose, sources)?;
-        if entry.is_some() && loaded.as_ref().is_some_and(|loaded| !loaded.is_picked) {
+        if entry.is_some() && !loaded.file.is_python {
             return Err(Failure::usage("here `--entry` is for a Python file, which may hold several programs"));
         }
-        Ok(loaded.map(|loaded| loaded.program))
+        Ok(loaded)
     }
 
     /// As [`Self::load`], with an `entry` that may be a function of any program.
@@ -338,25 +311,46 @@ impl Console {
         entry: Option<&str>,
         purpose: Purpose,
         sources: &mut Sources,
-    ) -> Result<Option<Loaded>, Failure> {
+    ) -> Result<Loaded, Failure> {
         self.progress.say(|| format!("reading {}", path.display()));
+        if files::is_executable(&self.resolve(path)) {
+            return Err(Failure::usage(format!("`{}` is a saved executable, and has no source", path.display()))
+                .with_help("`irc run` runs it, and `irc print` disassembles it"));
+        }
         self.style.apply_to(sources);
         let input = files::read(&self.resolve(path), sources)?;
         // `--lang` is not about the files that are read after this one.
         sources.is_python = None;
-        if let Some(refusal) = input.refusal {
-            self.report(sources, &[refusal]);
-            return Ok(None);
-        }
-        let (loaded, diagnostics) = if input.file.is_python {
+        self.require(sources, input.refusal.as_slice())?;
+        let (module, entry, diagnostics) = if input.file.is_python {
             let picked = python::pick(&input.file, entry, purpose)
                 .map_err(|failure| Failure::usage(failure.message).with_help(failure.help))?;
-            let entry = picked.function.map(|name| name.to_string());
-            (Loaded { program: Program::Tir(picked.module), entry, is_picked: true }, picked.diagnostics)
+            (picked.module.into(), picked.function.map(|name| name.to_string()), picked.diagnostics)
         } else {
-            let (program, diagnostics) = Program::read(&input.file, self.style.language(&input), purpose);
-            (Loaded { program, entry: entry.map(str::to_owned), is_picked: false }, diagnostics)
+            let (module, diagnostics) = Module::read(&input.file, self.style.language(&input), purpose);
+            (module, entry.map(str::to_owned), diagnostics)
         };
-        Ok((self.report(sources, &diagnostics) == Verdict::Good).then_some(loaded))
+        self.require(sources, &diagnostics).map(|()| Loaded { module, file: input.file, entry })
+    }
+
+    /// The executable at `path`, unless that is a program's text.
+    pub fn load_saved(&self, path: &Path, sources: &mut Sources) -> Result<Option<Saved>, Failure> {
+        let resolved = self.resolve(path);
+        let read = || Ok(Saved::read(&path.display().to_string(), &files::map(&resolved)?, sources)?);
+        files::is_executable(&resolved).then(read).transpose()
+    }
+
+    /// The named tensors of some files.
+    pub fn tensors(&self, paths: &[PathBuf]) -> Result<Inputs, Failure> {
+        let mut inputs = Inputs::default();
+        for path in paths {
+            let (format, tensors) = files::read_tensors(&self.resolve(path))?;
+            if format == crate::runtime::tensor_file::Format::Npy {
+                return Err(Failure::usage(format!("`{}` holds one tensor with no name", path.display()))
+                    .with_help(format!("write `--input NAME={}`", path.display())));
+            }
+            inputs.add_tensors(tensors);
+        }
+        Ok(inputs)
     }
 }

@@ -1,6 +1,6 @@
 //! `irc devices`.
 
-use super::{Console, Outcome, cpu};
+use super::{Console, Outcome};
 use crate::runtime::device::{Description, Limits};
 use crate::runtime::{cuda, opencl};
 
@@ -22,7 +22,10 @@ fn describe(Description { name, memory, limits }: &Description) -> String {
 }
 
 pub fn run(console: &mut Console) -> Outcome {
-    let mut rows = vec![("interp".to_owned(), "the interpreter".to_owned()), ("llvm".to_owned(), cpu::description())];
+    let mut rows = vec![
+        ("interp".to_owned(), "the interpreter".to_owned()),
+        ("llvm".to_owned(), crate::vm::native::description()),
+    ];
     for (kind, found) in [("opencl", opencl::list()), ("cuda", cuda::list())] {
         match found {
             Ok(devices) => rows.extend(

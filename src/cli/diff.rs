@@ -1,10 +1,10 @@
 //! `irc diff`.
 
 use super::console::Entry;
-use super::{Console, Outcome, Verdict, files};
+use super::{Console, Failure, Outcome, files};
 use crate::base::text::count;
 use crate::base::{Code, Diagnostic, Sources};
-use crate::driver::{Program, Purpose};
+use crate::driver::{Module, Purpose};
 use indexmap::IndexMap;
 use std::path::PathBuf;
 
@@ -23,18 +23,18 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
     // A Python file may be compared with a file that has no use for `--entry`.
     let (none, is_python) = (Entry::default(), [&args.a, &args.b].map(|path| files::is_python(path)));
     let [first, second] = is_python.map(|own| if own || !is_python.contains(&true) { &args.entry } else { &none });
-    let (Some(a), Some(b)) = (
-        console.load(&args.a, first, Purpose::Inspect, &mut sources)?,
-        console.load(&args.b, second, Purpose::Inspect, &mut sources)?,
-    ) else {
-        return Ok(Verdict::Bad);
+    // Both are read, so that the problems of both are shown.
+    let [a, b] = [(&args.a, first), (&args.b, second)]
+        .map(|(path, entry)| console.load(path, entry, Purpose::Inspect, &mut sources));
+    let (a, b) = match (a, b) {
+        (Err(Failure::Rejected), Err(failure)) => return Err(failure),
+        (a, b) => (a?.module, b?.module),
     };
     Ok(console.report(&sources, a.difference(&b).or_else(|| not_compared(&a)).as_slice()))
 }
 
 /// A warning, if the program has constants whose values are not in its text.
-fn not_compared(program: &Program) -> Option<Diagnostic> {
-    let Program::Relay(module) = program else { return None };
+fn not_compared(module: &Module) -> Option<Diagnostic> {
     let nodes = module.defs.iter().flat_map(|def| def.graph.nodes());
     let opaque: IndexMap<_, _> = nodes.filter_map(|node| Some((node.opaque_index()?, node.span))).collect();
     let (span, constants) = (*opaque.first()?.1, count(opaque.len(), "constant"));

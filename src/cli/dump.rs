@@ -1,28 +1,9 @@
 //! Reads what TVM dumped as it compiled: a folder of numbered files, or the log of its `PrintAfterAll`.
 
 use super::{Failure, files};
-use crate::base::{Diagnostic, SourceFile, Sources};
+use crate::base::Sources;
+use crate::driver::bisect_dump::{Stage, stages_of_log};
 use std::path::Path;
-use std::sync::Arc;
-
-/// The program after one pass.
-pub struct Stage {
-    pub pass: String,
-    /// For a log, its lines have the numbers that they have there.
-    pub file: Arc<SourceFile>,
-    /// Why the file is not text that can be read, if it is not.
-    pub refusal: Option<Diagnostic>,
-}
-
-/// The name in a line such as `After Running Pass: ... name="tirx.Simplify"`, or in irc's own heading.
-fn heading(line: &str) -> Option<&str> {
-    if let Some((_, own)) = line.split_once(" ---- after ").filter(|(comment, _)| matches!(*comment, "#" | "//")) {
-        return own.strip_suffix(" ----");
-    }
-    let (_, info) = line.split_once("After Running Pass:")?;
-    let name = ["name=\"", "pass name: "].iter().find_map(|mark| info.split_once(mark)).map_or(info, |(_, rest)| rest);
-    name.split(['"', ',']).next().map(str::trim)
-}
 
 /// The stages, if `path` is a folder or a log. Standard input is never one, since it can be read only once.
 pub fn read(path: &Path, sources: &mut Sources) -> Result<Option<Vec<Stage>>, Failure> {
@@ -38,18 +19,7 @@ pub fn read(path: &Path, sources: &mut Sources) -> Result<Option<Vec<Stage>>, Fa
     let files::Input { file: log, refusal: None, .. } = files::read(path, &mut Sources::default())? else {
         return Ok(None);
     };
-    let lines: Vec<&str> = log.text.lines().collect();
-    let starts: Vec<usize> = (0..lines.len()).filter(|&at| heading(lines[at]).is_some()).collect();
-    let stage = |&start: &usize| {
-        let is_end = |line: &&&str| {
-            heading(line).is_some() || line.contains("Before Running Pass:") || line.starts_with("Traceback (")
-        };
-        let own: Vec<&str> = lines[start + 1..].iter().take_while(|line| !is_end(line)).copied().collect();
-        let text = format!("{}{}\n", "\n".repeat(start + 1), own.join("\n"));
-        let pass = heading(lines[start]).unwrap_or_default().to_owned();
-        Stage { pass, file: sources.add(&*log.name, text), refusal: None }
-    };
-    Ok((!starts.is_empty()).then(|| starts.iter().map(stage).collect()))
+    Ok(Some(stages_of_log(&log, sources)).filter(|stages| !stages.is_empty()))
 }
 
 fn folder(path: &Path, sources: &mut Sources) -> Result<Vec<Stage>, Failure> {

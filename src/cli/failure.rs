@@ -2,6 +2,7 @@
 
 use crate::base::Code;
 use crate::base::text::printable;
+use crate::driver;
 pub use crate::runtime::allocator::Allocator;
 use miette::{GraphicalReportHandler, GraphicalTheme, MietteDiagnostic};
 use std::io::Write;
@@ -29,6 +30,8 @@ pub enum Failure {
     Fault(Box<MietteDiagnostic>),
     /// Whoever was reading the output has gone, which is not an error.
     ClosedPipe,
+    /// The program is at fault, and its diagnostics have been shown.
+    Rejected,
 }
 
 impl Failure {
@@ -73,6 +76,7 @@ impl Failure {
         match self {
             Failure::Usage(_) => 2,
             Failure::Fault(_) => 70,
+            Failure::Rejected => 1,
             Failure::ClosedPipe => 0,
         }
     }
@@ -90,6 +94,19 @@ impl Failure {
         match GraphicalReportHandler::new_themed(theme).with_wrap_lines(false).render_report(&mut text, &report) {
             Ok(()) => text,
             Err(_) => format!("{}\n", report.message),
+        }
+    }
+}
+
+impl From<driver::Error> for Failure {
+    fn from(error: driver::Error) -> Failure {
+        match error {
+            driver::Error::Rejected => Failure::Rejected,
+            driver::Error::Usage { message, help } => {
+                Failure::Usage(Box::new(MietteDiagnostic { help, ..MietteDiagnostic::new(message) }))
+            }
+            driver::Error::Limit(message) => Failure::limit(message),
+            driver::Error::Fault(message) => Failure::fault(message),
         }
     }
 }

@@ -6,7 +6,8 @@ use crate::base::ndarray::{Entry, Error};
 use crate::base::text::nearest;
 use crate::base::{Code, Diagnostic, SourceFile, Sources};
 use crate::driver::Language;
-use crate::runtime::tensor_file;
+use crate::runtime::{mapping, tensor_file};
+use crate::vm;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -96,6 +97,21 @@ pub fn read(path: &Path, sources: &mut Sources) -> Result<Input, Failure> {
             Ok(Input { file, encoding, refusal: Some(error) })
         }
     }
+}
+
+/// Whether a file is a saved executable, by its name or else by how it starts.
+pub fn is_executable(path: &Path) -> bool {
+    let mut start = [0; vm::file::MAGIC.len()];
+    let mut has_magic = || {
+        std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == vm::file::MAGIC
+    };
+    path.extension().is_some_and(|own| own.eq_ignore_ascii_case(vm::file::EXTENSION))
+        || !is_stdin(path) && path.is_file() && has_magic()
+}
+
+pub fn map(path: &Path) -> Result<bytes::Bytes, Failure> {
+    guard::reads(path)?;
+    std::fs::File::open(path).and_then(|file| mapping::map(&file)).map_err(|error| unreadable(path, &error))
 }
 
 type Tensors = (tensor_file::Format, Vec<(String, Entry)>);

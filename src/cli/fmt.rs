@@ -2,11 +2,11 @@
 
 use super::console::Style;
 use super::encoding::Encoding;
-use super::watcher::unified_diff;
 use super::{Console, Failure, Outcome, Verdict, files};
 use crate::base::text::count;
 use crate::base::{Diagnostic, SourceFile, Sources};
 use crate::driver::Language;
+use crate::driver::diff::unified_diff;
 use crate::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

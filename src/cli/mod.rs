@@ -1,46 +1,33 @@
 //! The `irc` program. This is the only part of the library that reads or writes files.
 
 mod bisect;
-mod bisect_dump;
 mod build;
 mod check;
 mod console;
-#[cfg_attr(not(feature = "llvm"), path = "cpu_missing.rs")]
-mod cpu;
 mod devices;
 mod diff;
 mod dump;
 mod encoding;
 mod execute;
-mod expectations;
 mod failure;
 mod files;
 mod fmt;
 mod guard;
-mod instruments;
 mod lower;
-mod network;
+mod pass_args;
 mod pipeline;
 mod print;
 mod progress;
 mod reduce;
-mod reference;
-mod report;
-mod results;
+#[cfg(test)]
+mod reference_tests;
 mod run;
-mod run_gpu;
-mod run_network;
 mod run_pass;
-mod run_relay;
-mod run_tir;
-mod second_opinion;
-mod subject;
-mod tensors;
 mod test;
-mod timer;
 mod verdict;
 mod watcher;
 
+use crate::driver::reference;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use console::{Console, Style};
 use failure::Failure;
@@ -71,15 +58,15 @@ enum Command {
     Check(check::Args),
     /// Tidy the layout of files or folders, keeping comments and spellings
     Fmt(fmt::Args),
-    /// Print a program as TVM's printer would
+    /// Print a program as TVM's printer would, or disassemble a saved executable
     Print(print::Args),
     /// Run the whole pipeline, and print the host code and the kernels
     Lower(lower::Args),
     /// List the passes that lower would run, and why
     Pipeline(pipeline::Args),
-    /// Generate code: a CPU's, or the kernels in OpenCL, CUDA or PTX
+    /// Generate code: a CPU's, the kernels in OpenCL, CUDA or PTX, or a saved executable
     Build(build::Args),
-    /// Run a program on inputs
+    /// Run a program or a saved executable on inputs
     Run(run::Args),
     /// Name the pass that makes a program fail, or give other values, at one level and not at another; or in TVM's dump
     Bisect(bisect::Args),
@@ -152,7 +139,11 @@ impl Command {
     /// Runs the command, with a panic reported as a fault.
     fn run_guarded(self, console: &mut Console) -> Outcome {
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.run(console)));
-        outcome.unwrap_or_else(|panic| Err(Failure::of_panic(crate::base::text::panic_message(&*panic))))
+        match outcome {
+            Ok(Err(Failure::Rejected)) => Ok(Verdict::Bad),
+            Ok(outcome) => outcome,
+            Err(panic) => Err(Failure::of_panic(crate::base::text::panic_message(&*panic))),
+        }
     }
 }
 
@@ -169,7 +160,7 @@ pub fn main() -> ExitCode {
     if std::env::var_os("RUST_BACKTRACE").is_none() {
         std::panic::set_hook(Box::new(|_| {}));
     }
-    let mut console = Console::terminal(style);
+    let mut console = Console::new(style, None);
     let outcome = guard::will_write(outputs(&matches)).and_then(|()| command.run_guarded(&mut console));
     let outcome = match (outcome, console.nothing_compared.take()) {
         (Ok(Verdict::Good), Some((sources, error))) => Ok(console.report(&sources, &[error])),

@@ -1,6 +1,6 @@
 //! `irc pipeline`.
 
-use super::instruments::Selection;
+use super::pass_args::Selection;
 use super::{Console, Outcome};
 use crate::base::Target;
 use crate::driver::{Language, Planned};

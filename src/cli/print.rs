@@ -1,16 +1,17 @@
 //! `irc print`.
 
 use super::console::Entry;
-use super::{Console, Failure, Outcome, Verdict};
+use super::{Console, Failure, Outcome};
 use crate::base::{Dialect, Sources};
-use crate::driver::{Program, Purpose};
+use crate::driver::Purpose;
 use crate::relay::print::dot;
 use crate::tir::dialect::unsayable;
+use crate::vm::disassemble;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The program, or - for standard input
+    /// The program or a saved executable, or - for standard input
     file: PathBuf,
     /// Draw a Relay program for Graphviz, with its fused groups and its devices
     #[arg(long)]
@@ -27,21 +28,25 @@ pub struct Args {
 
 pub fn run(args: Args, console: &mut Console) -> Outcome {
     let mut sources = Sources::default();
-    let Some(mut program) = console.load(&args.file, &args.entry, Purpose::Inspect, &mut sources)? else {
-        return Ok(Verdict::Bad);
-    };
-    if let Some(dialect) = args.to {
-        let Program::Tir(module) = &mut program else {
-            return Err(Failure::usage("`--to` is for TVMScript, and this is Relay"));
-        };
-        if console.report(&sources, &unsayable(module, dialect)) == Verdict::Bad {
-            return Ok(Verdict::Bad);
+    if let Some(saved) = console.load_saved(&args.file, &mut sources)? {
+        if args.dot || args.to.is_some() || args.entry.entry.is_some() {
+            return Err(Failure::usage(
+                "`--dot`, `--to` and `--entry` are for a program's text, and this is an executable",
+            ));
         }
-        module.dialect = dialect;
+        return console.result(&disassemble::text(&saved.executable, &sources), args.output.as_deref());
     }
-    match program {
-        Program::Relay(module) if args.dot => console.result(&dot::module(&module), args.output.as_deref()),
-        _ if args.dot => Err(Failure::usage("`--dot` draws Relay, and this program is TIR")),
-        program => console.program(program, args.output.as_deref()),
+    let mut module = console.load(&args.file, &args.entry, Purpose::Inspect, &mut sources)?.module;
+    if let Some(dialect) = args.to {
+        if module.has_graph() && module.tir.functions.is_empty() {
+            return Err(Failure::usage("`--to` is for TVMScript, and this is Relay"));
+        }
+        console.require(&sources, &unsayable(&module.tir, dialect))?;
+        module.tir.dialect = dialect;
+    }
+    match args.dot {
+        true if module.has_graph() => console.result(&dot::module(&module), args.output.as_deref()),
+        true => Err(Failure::usage("`--dot` draws Relay, and this program is TIR")),
+        false => console.program(module, args.output.as_deref()),
     }
 }

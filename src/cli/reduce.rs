@@ -62,10 +62,11 @@ impl Args {
 }
 
 pub fn run(args: Args, console: &mut Console) -> Outcome {
-    let Some(program) = console.load(&args.file, &args.entry, Purpose::Inspect, &mut Sources::default())? else {
+    let loaded = console.load(&args.file, &args.entry, Purpose::Inspect, &mut Sources::default());
+    if let Err(Failure::Rejected) = loaded {
         console.remark("note: `irc reduce` works on the IR, so it needs a program that can be read");
-        return Ok(Verdict::Bad);
-    };
+    }
+    let program = loaded?.module;
     let extension = program.language().extension();
     let beside = (!files::is_stdin(&args.file)).then(|| args.file.with_extension(format!("reduced.{extension}")));
     let output = args.output.clone().or(beside).filter(|path| !files::is_stdin(path));

@@ -1,17 +1,15 @@
 //! `irc run`.
 
-use super::execute::{ExecuteArgs, Job};
-use super::instruments::PassArgs;
-use super::results::{show, tensors};
-use super::subject::Subject;
-use super::timer::Timer;
-use super::{Console, Failure, Outcome, Verdict, second_opinion};
+use super::execute::{ExecuteArgs, Executor, in_pool};
+use super::pass_args::PassArgs;
+use super::watcher::Watch;
+use super::{Console, Failure, Outcome, Verdict, files};
 use crate::base::{Code, Diagnostic, Sources};
-use crate::driver::{Language, Sample};
-use crate::interp::relay::Value;
+use crate::driver::execute::{Outputs, Saved};
+use crate::driver::{Coverage, Runner, Sample, Subject, Timer, results};
 use crate::interp::tir::AsWritten;
 use crate::runtime::random::Spread;
-use crate::runtime::tensor_file;
+use crate::runtime::tensor_file::{self, Format};
 use std::path::PathBuf;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -24,7 +22,7 @@ enum MadeUp {
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The program, or - for standard input
+    /// The program or a saved executable, or - for standard input
     file: PathBuf,
     /// Make up the inputs that are not given. Without a kind they are varied, but small in a snapshot test
     #[arg(long, value_name = "KIND", require_equals = true)]
@@ -35,6 +33,9 @@ pub struct Args {
     /// Run it this many times, and report the times taken
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     repeat: Option<u32>,
+    /// Report the time of each kernel, with its share and its line
+    #[arg(long)]
+    profile: bool,
     /// Look for races, divergent barriers and reads of memory never written. It is for TIR
     #[arg(long)]
     sanitize: bool,
@@ -51,97 +52,144 @@ pub struct Args {
 }
 
 pub fn run(args: Args, console: &mut Console) -> Outcome {
-    args.execute.on_its_thread(|| run_here(&args, console))
-}
-
-fn run_here(args: &Args, console: &mut Console) -> Outcome {
     let mut timer = Timer::start(args.repeat.unwrap_or(1));
-    let mut plan = args.options.plan()?;
-    let first = &plan.named(&args.passes, args.execute.is_interpreted(), console)?;
+    timer.is_profiling = args.profile;
     let format = args.output.as_ref().map(|path| {
-        let format = path.extension().and_then(|extension| tensor_file::Format::of_extension(extension.to_str()?));
+        let format = path.extension().and_then(|extension| Format::of_extension(extension.to_str()?));
         format.ok_or_else(|| format!("`{}` must end in .npz, .npy, .safetensors or .params", path.display()))
     });
-    let format = format.transpose()?;
-    let inputs = args.execute.inputs(console)?;
-
-    let mut sources = Sources::default();
-    let Some(program) = args.execute.load(&args.file, &mut sources, console)? else { return Ok(Verdict::Bad) };
-    let subject = Subject::new(program, inputs, &args.execute, &mut plan, console)?;
-    // A snapshot holds every element, so it needs small sizes, and values that no change to irc will move.
-    let usual = if console.is_test() { MadeUp::Small } else { MadeUp::Varied };
-    let sample = match args.random_inputs.map(|kind| kind.unwrap_or(usual)) {
-        Some(MadeUp::Varied) => subject.suited(Spread::Wide),
-        Some(MadeUp::Small) => subject.plain(),
-        None => subject.as_given(),
-    };
-    let sanitize = args.sanitize.then_some(AsWritten { fixed: args.as_written, dynamic: args.as_written });
-    let seed = args.random_inputs.map(|_| args.execute.seed);
-    let job = Job { args: &args.execute, plan: &plan, first, sanitize, seed };
-    let results = job.run(subject.program.clone(), subject.inputs(&sample), &mut timer, &mut sources, console)?;
-    let mut shapes = subject.open_shapes(&sample);
-    let Some(results) = results else {
-        shapes.iter().for_each(|shapes| console.remark(&format!("note: the made-up shapes were {shapes}")));
-        return Ok(Verdict::Bad);
-    };
-    if args.repeat.is_some() {
-        console.log(&timer.report());
+    let mut run = Run { args: &args, format: format.transpose()?, timer, sources: Sources::default() };
+    match files::is_executable(&console.resolve(&args.file)) {
+        true => in_pool(|| {
+            console
+                .load_saved(&args.file, &mut run.sources)?
+                .map_or(Ok(Verdict::Bad), |saved| run.saved(saved, console))
+        }),
+        false => args.execute.on_its_thread(|| run.program(console)),
     }
-
-    let mut findings = Vec::new();
-    if !args.execute.is_interpreted() {
-        findings.extend(sample.maker.is_none().then(|| second_opinion::missing_inputs(&subject)).into_iter().flatten());
-        findings.extend(
-            args.options.validate.then(|| second_opinion::difference(&subject, &sample, &tensors(&results))).flatten(),
-        );
-    }
-    // Some faults need a second block, and others a size that leaves the first one short.
-    if args.sanitize && args.random_inputs == Some(None) && shapes.is_some() {
-        let other = subject.suited(if sample.is_wide() { Spread::Small } else { Spread::Wide });
-        plan.saves = false;
-        let job = Job { args: &args.execute, plan: &plan, first, sanitize, seed };
-        let mut errors = errors_on(&other, &subject, job, &mut sources, console)?;
-        shapes = shapes.filter(|_| !errors.is_empty());
-        // A program may rule those sizes out, or be too large to run with them.
-        errors.retain(|error| !matches!(error.code, Code::AssertionFailed | Code::LimitExceeded));
-        findings.extend(errors);
-    }
-    if console.report(&sources, &findings) == Verdict::Bad {
-        return Ok(Verdict::Bad);
-    }
-    let unseen = match subject.program.language() {
-        Language::Relay => {
-            Some("nothing was sanitized, since a graph has no threads; `irc lower` gives its kernels".to_owned())
-        }
-        Language::Tir => shapes.map(|shapes| format!("only these made-up shapes were tried: {shapes}")),
-    };
-    if let Some(unseen) = unseen.filter(|_| args.sanitize) {
-        console.remark(&format!("note: {unseen}"));
-    }
-    let Some((path, format)) = args.output.as_ref().zip(format) else {
-        return show(&subject, &sample, &results, console);
-    };
-    let tensor = |(name, value): (String, Value)| match value {
-        Value::Tensor(tensor) => Ok((name, tensor)),
-        _ => Err(format!("`{name}` is not a tensor, so it cannot be saved; without `--output` it is shown")),
-    };
-    let bytes = tensor_file::write(format, &results.into_iter().map(tensor).collect::<Result<Vec<_>, _>>()?)?;
-    console.save(path, &bytes).map(|()| Verdict::Good)
 }
 
-/// Sanitizes the program on a second sample, and gives the errors that it has there.
-fn errors_on(
-    sample: &Sample,
-    subject: &Subject,
-    job: Job,
-    sources: &mut Sources,
-    console: &Console,
-) -> Result<Vec<Diagnostic>, Failure> {
-    let (mut trial, shapes) = (console.for_trial(), subject.open_shapes(sample).unwrap_or_default());
-    job.run(subject.program.clone(), subject.inputs(sample), &mut Timer::start(1), sources, &mut trial)?;
-    let found = trial.capture.into_iter().flat_map(|trial| trial.diagnostics).map(|(_, _, found, _)| found);
-    Ok(found
-        .filter(Diagnostic::is_error)
-        .map(|error| error.note(format!("the made-up shapes were {shapes}")))
-        .collect())
+struct Run<'r> {
+    args: &'r Args,
+    /// That of the output.
+    format: Option<Format>,
+    timer: Timer,
+    sources: Sources,
+}
+
+impl Run<'_> {
+    fn saved(&mut self, saved: Saved, console: &mut Console) -> Outcome {
+        let Args { execute, options, passes, sanitize, random_inputs, .. } = self.args;
+        let is_other =
+            |executor: &Executor| !matches!(executor, Executor::Native(target) if saved.executable.runs_on(target));
+        if options.is_given()
+            || execute.network.is_given()
+            || !passes.is_empty()
+            || *sanitize
+            || execute.target.as_ref().is_some_and(is_other)
+        {
+            return Err(Failure::usage(
+                "a saved executable is compiled already, so it takes no passes and no other target",
+            )
+            .with_help("give those flags to `irc build --emit exe`"));
+        }
+        if execute.device.is_some() && !saved.executable.uses_gpu() {
+            return Err(Failure::usage("`--device` is for a GPU, and this executable uses none"));
+        }
+        let subject = Subject::new(
+            saved.interface.clone(),
+            execute.entry.as_deref(),
+            execute.inputs(console)?,
+            None,
+            execute.seed,
+        )?;
+        // Without the source, nothing says which large values would suit it.
+        let sample = if random_inputs.is_some() { subject.plain() } else { subject.as_given() };
+        let (inputs, device) = (subject.inputs(&sample), execute.device.unwrap_or(0));
+        let outputs = Watch::new(options)
+            .run(&self.sources, console, |runner| saved.run(inputs, device, &mut self.timer, runner))?;
+        self.conclude(&subject, &sample, outputs, console)
+    }
+
+    fn program(&mut self, console: &mut Console) -> Outcome {
+        let args = self.args;
+        match args.execute.target() {
+            Some(_) if args.sanitize => return Err(Failure::usage("`--sanitize` needs `--target interp`")),
+            None if args.profile => {
+                return Err(Failure::usage(
+                    "`--profile` times kernels, so it needs `--target llvm`, `opencl` or `cuda`",
+                ));
+            }
+            _ => {}
+        }
+        let (job, subject) =
+            args.execute.load(&args.file, (&args.options, &args.passes), &mut self.sources, console)?;
+        // A snapshot holds every element, so it needs small sizes, and values that no change to irc will move.
+        let usual = if console.is_test() { MadeUp::Small } else { MadeUp::Varied };
+        let sample = match args.random_inputs.map(|kind| kind.unwrap_or(usual)) {
+            Some(MadeUp::Varied) => subject.suited(Spread::Wide),
+            Some(MadeUp::Small) => subject.plain(),
+            None => subject.as_given(),
+        };
+        let sanitize = args.sanitize.then_some(AsWritten { fixed: args.as_written, dynamic: args.as_written });
+        let call = |sample: &Sample, timer: &mut Timer, runner: &mut Runner| match job.target {
+            Some(_) => job.run(subject.module.clone(), subject.inputs(sample), timer, runner),
+            None => job.interpret(subject.module.clone(), subject.inputs(sample), sanitize, timer, runner),
+        };
+        let mut watch = Watch::new(&args.options);
+        watch.supplied = args.options.validate.then(|| subject.supplied());
+        let outcome = watch.run(&self.sources, console, |runner| call(&sample, &mut self.timer, runner));
+        let mut shapes = subject.open_shapes(&sample);
+        if let (Err(Failure::Rejected), Some(shapes)) = (&outcome, &shapes) {
+            console.remark(&format!("note: the made-up shapes were {shapes}"));
+        }
+        let (outputs, mut findings) = (outcome?, Vec::new());
+        if job.target.is_some() {
+            findings.extend(sample.maker.is_none().then(|| subject.missing_inputs()).into_iter().flatten());
+            findings.extend(
+                args.options.validate.then(|| subject.difference(&sample, &results::tensors(&outputs))).flatten(),
+            );
+        }
+        // Some faults need a second block, and others a size that leaves the first one short.
+        if args.sanitize && args.random_inputs == Some(None) && shapes.is_some() {
+            let (other, mut errors) =
+                (subject.suited(if sample.is_wide() { Spread::Small } else { Spread::Wide }), Vec::new());
+            _ = call(&other, &mut Timer::start(1), &mut Runner::new(&mut errors));
+            errors.retain(Diagnostic::is_error);
+            shapes = shapes.filter(|_| !errors.is_empty());
+            // A program may rule those sizes out, or be too large to run with them.
+            errors.retain(|error| !matches!(error.code, Code::AssertionFailed | Code::LimitExceeded));
+            let note = format!("the made-up shapes were {}", subject.open_shapes(&other).unwrap_or_default());
+            findings.extend(errors.into_iter().map(|error| error.note(&*note)));
+        }
+        console.require(&self.sources, &findings)?;
+        if args.sanitize && subject.module.has_graph() {
+            console.remark("note: nothing was sanitized, since a graph has no threads; `irc lower` gives its kernels");
+        } else if let Some(shapes) = shapes.filter(|_| args.sanitize) {
+            console.remark(&format!("note: only these made-up shapes were tried: {shapes}"));
+        }
+        self.conclude(&subject, &sample, outputs, console)
+    }
+
+    /// Gives the times, and saves the results or shows them: briefly, or in a snapshot test in full.
+    fn conclude(&self, subject: &Subject, sample: &Sample, outputs: Outputs, console: &mut Console) -> Outcome {
+        let times = [
+            self.args.repeat.map(|_| self.timer.report()),
+            self.args.profile.then(|| self.timer.profile(&self.sources)),
+        ];
+        times.into_iter().flatten().for_each(|text| console.log(&text));
+        if let Some((path, format)) = self.args.output.as_ref().zip(self.format) {
+            return console
+                .save(path, &tensor_file::write(format, &results::to_save(outputs)?)?)
+                .map(|()| Verdict::Good);
+        }
+        let Some(capture) = &mut console.capture else { return console.result(&results::short(&outputs), None) };
+        let start = capture.output.len();
+        capture.output += &results::whole(&outputs)?;
+        capture.views.push((start..capture.output.len(), results::short(&outputs)));
+        let mut coverage = Coverage::default();
+        coverage.add(&subject.module, &subject.entry, sample, &results::tensors(&outputs));
+        capture.warnings.extend(coverage.gap().map(|gap| format!("{gap}, which shows nothing of how it was computed")));
+        Ok(Verdict::Good)
+    }
 }

@@ -1,10 +1,11 @@
 //! `irc run-pass`.
 
 use super::console::Entry;
-use super::instruments::PassArgs;
-use super::{Console, Outcome, Verdict};
+use super::pass_args::PassArgs;
+use super::watcher::Watch;
+use super::{Console, Outcome};
 use crate::base::Sources;
-use crate::driver::Purpose;
+use crate::driver::{Job, Purpose};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -24,14 +25,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args, console: &mut Console) -> Outcome {
-    let plan = args.options.plan()?;
-    let invocations = plan.named(&args.passes, true, console)?;
-    let mut sources = Sources::default();
-    let Some(mut program) = console.load(&args.file, &args.entry, Purpose::Transform, &mut sources)? else {
-        return Ok(Verdict::Bad);
-    };
-    match plan.run(&mut program, None, &invocations, &sources, console)? {
-        Verdict::Good => console.program(program, args.output.as_deref()),
-        Verdict::Bad => Ok(Verdict::Bad),
-    }
+    let (choices, mut sources) = (args.options.choices()?, Sources::default());
+    let first = args.options.named(&args.passes, &choices, true, console)?;
+    let mut loaded = console.load(&args.file, &args.entry, Purpose::Transform, &mut sources)?;
+    let job = Job { first, ..args.options.job(&loaded, choices, console)? };
+    Watch::new(&args.options).run(&sources, console, |runner| job.transform(&mut loaded.module, runner))?;
+    console.program(loaded.module, args.output.as_deref())
 }

@@ -2,11 +2,11 @@
 
 use super::console::Capture;
 use super::encoding::Encoding;
-use super::expectations::{comment, compare_diagnostics, expectations};
-use super::watcher::unified_diff;
 use super::{Cli, Command, Console, Failure, Outcome, Verdict, files, guard};
 use crate::base::Sources;
 use crate::base::text::{count, printable};
+use crate::driver::diff::unified_diff;
+use crate::driver::expectations::{comment, compare_diagnostics, expectations};
 use clap::{Parser, Subcommand};
 use std::path::{Path, PathBuf};
 
@@ -147,7 +147,7 @@ fn run_test(path: &Path, bless: bool, color: bool) -> Result<Ending, Failure> {
             Err(why) => return Ok(Ending::Failed(why)),
         };
     }
-    let mut problems = compare_diagnostics(text, &input.file.name, &capture);
+    let mut problems = compare_diagnostics(text, &input.file.name, &capture.diagnostics);
 
     let stored =
         if expected_path.exists() { Some(files::read(&expected_path, &mut Sources::default())?) } else { None };
@@ -203,7 +203,7 @@ fn run_command(command: &str, path: &Path, capture: Capture) -> Result<Capture, 
     if let Command::Test(_) = command {
         return Err("a test cannot run `irc test`\n".to_owned());
     }
-    let mut console = Console::captured(style, capture);
+    let mut console = Console::new(style, Some(capture));
     command.run_guarded(&mut console).map_err(|failure| failure.render(false))?;
     let mut capture = console.capture.take().unwrap_or_default();
     capture.warnings.extend(console.nothing_compared.map(|(_, error)| error.message.clone()));

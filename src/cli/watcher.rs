@@ -1,147 +1,175 @@
 //! Shows, dumps and times the passes as they run.
 
-use super::instruments::Plan;
-use super::report::Report;
+use super::console::MAX_SHOWN;
+use super::pass_args::{PassArgs, names};
 use super::{Console, Failure};
-use crate::driver::{LOWERING, Language, Observer, Pass, Program, Supplied};
-use crate::relay::print::without_metadata;
+use crate::base::{Code, Diagnostic, Sources, Span, render};
+use crate::driver::bisect::text_for;
+use crate::driver::diff::unified_diff;
+use crate::driver::report::Report;
+use crate::driver::{self, Language, Module, Observer, Pass, Runner, Supplied, Validation};
 use std::time::Duration;
 
-pub struct Watcher<'w> {
-    plan: &'w Plan<'w>,
-    console: &'w mut Console,
-    /// The program as it stands, if that has been printed.
-    text: Option<String>,
-    language: Option<Language>,
-    pub times: Vec<(&'static str, Duration)>,
-    pub failure: Option<Failure>,
-    pub report: Option<Report>,
-    /// Whether the results of any pass have been compared.
-    pub has_validated: bool,
+/// How to watch the passes of one run.
+pub struct Watch<'a> {
+    args: &'a PassArgs,
+    /// The inputs that `--validate` tries as well as made-up ones.
+    pub supplied: Option<Supplied>,
+    /// Whether the run is one of several, so that it shows and saves nothing but its diagnostics.
+    pub is_trial: bool,
 }
 
-impl<'w> Watcher<'w> {
-    pub fn new(plan: &'w Plan, console: &'w mut Console) -> Self {
-        let report = plan.report().is_some().then(Report::default);
-        Watcher {
-            plan,
+impl<'a> Watch<'a> {
+    pub fn new(args: &'a PassArgs) -> Self {
+        Watch { args, supplied: None, is_trial: false }
+    }
+
+    /// Lends `work` a runner with the instruments that were asked for, and shows the diagnostics that it collects.
+    pub fn run<T>(
+        &self,
+        sources: &Sources,
+        console: &mut Console,
+        work: impl FnOnce(&mut Runner) -> driver::Result<T>,
+    ) -> Result<T, Failure> {
+        let (args, is_shown) = (self.args, !self.is_trial);
+        if let Some(folder) = args.dump_dir.as_ref().filter(|_| is_shown && !console.is_test()) {
+            std::fs::create_dir_all(folder).map_err(|error| Failure::io("create", folder, &error))?;
+        }
+        let validation = match () {
+            () if args.validate => Validation::On,
+            () if console.is_test() && is_shown => Validation::IfRunnable,
+            () => Validation::Off,
+        };
+        let (report, printed) =
+            (args.report.as_ref().filter(|_| is_shown), [names(&args.print_before)?, names(&args.print_after)?]);
+        let (mut diagnostics, (text, times, failure, has_validated)) = (Vec::new(), Default::default());
+        let mut watcher = Watcher {
+            watch: self,
             console,
-            text: None,
-            language: None,
-            times: Vec::new(),
-            failure: None,
-            report,
-            has_validated: false,
+            printed,
+            text,
+            times,
+            failure,
+            report: report.map(|_| Report::default()),
+            has_validated,
+        };
+        let outcome = work(&mut Runner {
+            verify: !args.no_verify,
+            validation,
+            observer: &mut watcher,
+            diagnostics: &mut diagnostics,
+        });
+        let Watcher { times, failure, report: page, has_validated, .. } = watcher;
+        if args.validate && is_shown && outcome.is_ok() && !has_validated {
+            let help = match times.is_empty() {
+                true => "no pass runs here: add `--pass`, or a `--target` that is compiled",
+                false => "the warnings say why; without `--validate` the passes run unchecked",
+            };
+            let error = Diagnostic::error(Code::Unsupported, Span::NONE, "nothing was validated").help(help);
+            console.nothing_compared = Some((sources.clone(), error));
+        }
+        if args.time_passes && is_shown {
+            let total = [("total", times.iter().map(|(_, took)| *took).sum())];
+            let line = |(name, took): &(&str, Duration)| format!("{:>10.3} ms  {name}\n", took.as_secs_f64() * 1e3);
+            console.log(&times.iter().chain(&total).map(line).collect::<String>());
+        }
+        let shown = console.require(sources, &diagnostics);
+        if let Some((path, page)) = report.zip(page) {
+            let mut problems: String =
+                diagnostics.iter().take(MAX_SHOWN).map(|found| render::human(sources, found, false)).collect();
+            problems += if let Err(driver::Error::Fault(what)) = &outcome { what } else { "" };
+            console.save(path, page.page(sources.first().map_or("", |file| &file.name), &problems).as_bytes())?;
+        }
+        match (outcome, failure) {
+            (Ok(_) | Err(driver::Error::Rejected), Some(failure)) => Err(failure),
+            (outcome, _) => Ok(outcome?).and_then(|result| if is_shown { shown.map(|()| result) } else { Ok(result) }),
+        }
+    }
+}
+
+struct Watcher<'w> {
+    watch: &'w Watch<'w>,
+    console: &'w mut Console,
+    /// The passes to print the module before, and after.
+    printed: [Vec<&'static str>; 2],
+    /// What the last pass could change, and its language, if that has been printed.
+    text: Option<(Language, String)>,
+    times: Vec<(&'static str, Duration)>,
+    failure: Option<Failure>,
+    report: Option<Report>,
+    /// Whether the results of any pass have been compared.
+    has_validated: bool,
+}
+
+impl Watcher<'_> {
+    /// Prints the module under a title, and saves it in the dump as `name`, if either is given.
+    fn show(&mut self, module: &Module, title: Option<String>, name: Option<&str>) {
+        let folder = self.watch.args.dump_dir.as_ref().filter(|_| self.failure.is_none());
+        let path = folder.zip(name).map(|(folder, name)| {
+            folder.join(format!("{:03}_{name}.{}", self.times.len(), module.language().extension()))
+        });
+        if title.is_some() || path.is_some() {
+            let text = module.print(self.console.style.inline_constants);
+            path.into_iter().for_each(|path| self.failure = self.console.result(&text, Some(&path)).err());
+            title
+                .into_iter()
+                .for_each(|title| self.console.log(&format!("{}{text}\n", module.language().heading(&title))));
         }
     }
 
-    fn record(&mut self, program: &Program, write: impl FnOnce(&mut Report, &str)) {
-        if let Some(mut report) = self.report.take() {
-            write(&mut report, self.text(program));
-            self.report = Some(report);
-        }
-    }
-
-    fn text(&mut self, program: &Program) -> &str {
-        self.text.get_or_insert_with(|| program.print(self.console.style.inline_constants))
-    }
-
-    /// For the pass that is running.
-    fn shows_diff(&self, pass: &Pass) -> bool {
-        let pipeline = self.times.iter().rev().take_while(|(name, _)| *name != LOWERING);
-        let earlier = || pipeline.filter(|(name, _)| *name == pass.name).count();
-        self.plan.args.print_changed || self.plan.suspect.is_some_and(|suspect| suspect == (pass.name, earlier()))
-    }
-
-    fn heading(&mut self, program: &Program, title: &str) {
-        let comment = if program.language() == Language::Tir { "#" } else { "//" };
-        self.console.log(&format!("{comment} ---- {title} ----\n"));
-    }
-
-    fn show(&mut self, program: &Program, title: &str) {
-        self.heading(program, title);
-        let text = format!("{}\n", self.text(program));
-        self.console.log(&text);
-    }
-
-    fn dump(&mut self, program: &Program, name: &str) {
-        if let Some(folder) = self.plan.dump_dir().filter(|_| self.failure.is_none()) {
-            let path = folder.join(format!("{:03}_{name}.{}", self.times.len(), program.language().extension()));
-            let text = self.text(program).to_owned();
-            self.failure = self.console.result(&text, Some(&path)).err();
-        }
+    /// The text to compare around a pass, if anything does. A network's weights are left out for a pass over its TIR.
+    fn compared(&self, pass: &Pass, module: &Module) -> Option<(Language, String)> {
+        let is_wanted = self.watch.args.print_changed || self.report.is_some();
+        is_wanted.then(|| (pass.language(), text_for(pass, module, self.console.style.inline_constants)))
     }
 }
 
 impl Observer for Watcher<'_> {
     fn supplied(&self) -> Option<&Supplied> {
-        self.plan.supplied.as_ref()
+        self.watch.supplied.as_ref()
     }
 
     fn validated(&mut self) {
         self.has_validated = true;
     }
 
-    fn before(&mut self, pass: &'static Pass, program: &Program) {
+    fn progress(&mut self, doing: &str) {
+        self.console.progress.say(|| doing.to_owned());
+    }
+
+    fn before(&mut self, pass: &'static Pass, module: &Module) {
         self.console.progress.say(|| format!("running {}", pass.name));
-        // With several targets, the Relay program comes back after the TIR of each.
-        if self.language.replace(program.language()) != Some(program.language()) {
-            self.text = None;
+        if self.watch.is_trial {
+            return;
         }
-        if self.times.is_empty() {
-            self.dump(program, "input");
-            self.record(program, |report, text| report.before(text, program.language()));
-        }
-        if pass.is_among(&self.plan.print_before) {
-            self.show(program, &format!("before {}", pass.name));
-        }
-        if self.shows_diff(pass) {
-            self.text(program);
+        let title = pass.is_among(&self.printed[0]).then(|| format!("before {}", pass.name));
+        self.show(module, title, self.times.is_empty().then_some("input"));
+        if self.text.as_ref().is_none_or(|(language, _)| *language != pass.language()) {
+            self.text = self.compared(pass, module);
+            self.report
+                .iter_mut()
+                .zip(&self.text)
+                .for_each(|(report, (language, text))| report.before(text, *language));
         }
     }
 
-    fn after(&mut self, pass: &'static Pass, program: &Program, took: Duration) {
-        let before = self.text.take();
-        self.language = Some(program.language());
-        let shows_diff = self.shows_diff(pass);
+    fn after(&mut self, pass: &'static Pass, module: &Module, took: Duration) {
+        if self.watch.is_trial {
+            return;
+        }
         self.times.push((pass.name, took));
-        self.dump(program, pass.name);
-        self.record(program, |report, text| report.after(pass.name, took, text, program.language()));
-        if self.plan.args.print_after_all || pass.is_among(&self.plan.print_after) {
-            self.show(program, &format!("after {}", pass.name));
-        }
-        if let Some(before) = before.filter(|_| shows_diff) {
-            let color = self.console.has_color();
-            let changes = match self.plan.suspect {
-                Some(_) => short_diff(&before, self.text(program)),
-                None => unified_diff(&before, self.text(program), color),
-            };
-            self.heading(
-                program,
-                &format!("{} {}", pass.name, if changes.is_empty() { "changed nothing" } else { "changed" }),
-            );
-            self.console.log(&changes);
+        let is_printed = self.watch.args.print_after_all || pass.is_among(&self.printed[1]);
+        self.show(module, is_printed.then(|| format!("after {}", pass.name)), Some(pass.name));
+        let after = self.compared(pass, module);
+        let (Some((_, before)), Some((language, after))) = (std::mem::replace(&mut self.text, after), &self.text)
+        else {
+            return;
+        };
+        self.report.iter_mut().for_each(|report| report.after(pass.name, took, after, *language));
+        if self.watch.args.print_changed {
+            let changes = unified_diff(&before, after, self.console.has_color());
+            let title = format!("{} {}", pass.name, if changes.is_empty() { "changed nothing" } else { "changed" });
+            self.console.log(&(language.heading(&title) + &changes));
         }
     }
-}
-
-/// The lines that differ, with three of context. It is empty if the texts are the same.
-pub fn unified_diff(old: &str, new: &str, color: bool) -> String {
-    let diff = similar::TextDiff::configure().timeout(Duration::from_secs(2)).diff_lines(old, new);
-    let paint = |line: &str| match line.as_bytes().first() {
-        Some(b'+') if color => format!("\x1b[32m{line}\x1b[0m\n"),
-        Some(b'-') if color => format!("\x1b[31m{line}\x1b[0m\n"),
-        _ => format!("{line}\n"),
-    };
-    diff.unified_diff().to_string().lines().map(paint).collect()
-}
-
-/// The start of the diff, without a Relay program's metadata, whose weights would bury the change.
-pub fn short_diff(old: &str, new: &str) -> String {
-    const MAX_LINES: usize = 200;
-    let [old, new] = [old, new].map(without_metadata);
-    let diff = unified_diff(&old, &new, false);
-    let rest = diff.lines().count().saturating_sub(MAX_LINES);
-    let rest = (rest > 0).then(|| format!("... and {}\n", crate::base::text::count(rest, "more line")));
-    diff.lines().take(MAX_LINES).map(|line| format!("{line}\n")).chain(rest).collect()
 }

@@ -1,9 +1,8 @@
-//! Applies a pass to the part of a program that it is written for.
+//! Applies a pass to the part of a module that it is written for.
 
-use super::{Language, Program};
+use super::{Language, Module};
 use crate::base::Diagnostic;
 use crate::base::pass::{AnyOptions, Options, Run};
-use crate::relay;
 use crate::tir::{self, parallel};
 use std::any::Any;
 
@@ -14,8 +13,8 @@ pub type Pass = crate::base::pass::Pass<dyn Apply>;
 pub trait Apply: Sync {
     fn language(&self) -> Language;
 
-    /// `options` must be those of this pass. A program in the other language is left as it is.
-    fn apply(&self, program: &mut Program, options: &dyn AnyOptions, diagnostics: &mut Vec<Diagnostic>);
+    /// `options` must be those of this pass.
+    fn apply(&self, module: &mut Module, options: &dyn AnyOptions, diagnostics: &mut Vec<Diagnostic>);
 }
 
 impl Pass {
@@ -28,13 +27,12 @@ fn typed<O: Options>(options: &dyn AnyOptions) -> &O {
     (options as &dyn Any).downcast_ref().expect("an invocation holds the options of its own pass")
 }
 
-impl<O: Options> Apply for Run<relay::ir::Module, O> {
+impl<O: Options> Apply for Run<Module, O> {
     fn language(&self) -> Language {
         Language::Relay
     }
 
-    fn apply(&self, program: &mut Program, options: &dyn AnyOptions, diagnostics: &mut Vec<Diagnostic>) {
-        let Program::Relay(module) = program else { return };
+    fn apply(&self, module: &mut Module, options: &dyn AnyOptions, diagnostics: &mut Vec<Diagnostic>) {
         self(module, typed(options), diagnostics);
     }
 }
@@ -44,9 +42,8 @@ impl<O: Options> Apply for Run<tir::ir::Module, O> {
         Language::Tir
     }
 
-    fn apply(&self, program: &mut Program, options: &dyn AnyOptions, diagnostics: &mut Vec<Diagnostic>) {
-        let Program::Tir(module) = program else { return };
-        self(module, typed(options), diagnostics);
+    fn apply(&self, module: &mut Module, options: &dyn AnyOptions, diagnostics: &mut Vec<Diagnostic>) {
+        self(&mut module.tir, typed(options), diagnostics);
     }
 }
 
@@ -56,8 +53,8 @@ impl<O: Options> Apply for Run<tir::ir::Function, O> {
         Language::Tir
     }
 
-    fn apply(&self, program: &mut Program, options: &dyn AnyOptions, diagnostics: &mut Vec<Diagnostic>) {
-        let Program::Tir(module) = program else { return };
+    fn apply(&self, module: &mut Module, options: &dyn AnyOptions, diagnostics: &mut Vec<Diagnostic>) {
+        let module = &mut module.tir;
         let is_parallel = parallel::is_worthwhile(module.functions.iter());
         let found = parallel::map(module.functions.iter_mut().collect(), is_parallel, |function| {
             let mut found = Vec::new();

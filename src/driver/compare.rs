@@ -1,10 +1,9 @@
 //! Compares the results of two runs, and keeps track of those that show nothing.
 
-use super::{Program, Results, Sample};
+use super::{Module, Results, Sample};
 use crate::base::scalar::Scalar;
 use crate::base::text::listed;
 use crate::base::{DType, Tensor};
-use crate::relay::ty::Type;
 use crate::tir::visit::for_each_expr;
 use indexmap::IndexMap;
 
@@ -19,22 +18,13 @@ pub enum Tolerance {
 }
 
 impl Tolerance {
-    /// For a change in how `program` rounds. A value that was once a half float stays no more precise than one.
-    pub fn of(program: &Program) -> Tolerance {
+    /// For a change in how `module` rounds. A value that was once a half float stays no more precise than one.
+    pub fn of(module: &Module) -> Tolerance {
         let mut has_halves = false;
         let mut note = |dtype: DType| has_halves |= dtype.is_float() && dtype.bits < 32;
-        match program {
-            Program::Tir(module) => {
-                module.functions.iter().for_each(|function| for_each_expr(&function.body, |expr| note(expr.dtype)))
-            }
-            Program::Relay(module) => {
-                for node in module.defs.iter().flat_map(|def| def.graph.nodes()) {
-                    if let Type::Tensor(tensor) = &node.ty {
-                        note(tensor.dtype);
-                    }
-                }
-            }
-        }
+        module.tir.functions.iter().for_each(|function| for_each_expr(&function.body, |expr| note(expr.dtype)));
+        let nodes = module.defs.iter().flat_map(|def| def.graph.nodes());
+        nodes.filter_map(|node| node.ty.as_tensor()).for_each(|tensor| note(tensor.dtype));
         if has_halves { Tolerance::HalfRounding } else { Tolerance::Rounding }
     }
 
@@ -118,9 +108,9 @@ pub struct Coverage {
 }
 
 impl Coverage {
-    pub fn add(&mut self, program: &Program, entry: &str, sample: &Sample, results: &Results) {
+    pub fn add(&mut self, module: &Module, entry: &str, sample: &Sample, results: &Results) {
         let has_number: Vec<bool> = results.iter().map(|(_, tensor)| has_number(tensor)).collect();
-        let inputs = if has_number.contains(&false) { sample.buffers(program, entry) } else { Default::default() };
+        let inputs = if has_number.contains(&false) { sample.buffers(module, entry) } else { Default::default() };
         self.has_evidence |= results.is_empty();
         for ((name, tensor), has_number) in results.iter().zip(has_number) {
             *self.has_number.entry(name.clone()).or_default() |= has_number;

@@ -1,9 +1,8 @@
 //! Runs a pass that a user of the library has written, and trusts nothing about its result.
 
+use super::Module;
 use super::validate::Validator;
-use super::{Language, Program, Purpose};
 use crate::base::{Diagnostic, Sources, diagnostic};
-use crate::tir::ir::Module;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub struct Custom<'c> {
@@ -18,34 +17,31 @@ impl Custom<'_> {
     pub fn run(
         &self,
         mut module: Module,
-        apply: impl FnOnce(&mut Module) -> Vec<Diagnostic>,
+        apply: impl FnOnce(&mut crate::tir::ir::Module) -> Vec<Diagnostic>,
         diagnostics: &mut Vec<Diagnostic>,
-    ) -> Result<Program, String> {
-        let validator = self.is_validated.then(|| Validator::new(&Program::Tir(module.clone()), None, diagnostics));
-        let mut found = apply(&mut module);
+    ) -> Result<Module, String> {
+        let validator = self.is_validated.then(|| Validator::new(&module, None, diagnostics));
+        let mut found = apply(&mut module.tir);
         diagnostic::sort(&mut found);
         diagnostics.extend(found.into_iter().map(|found| found.note(format!("found by the pass {}", self.name))));
-        let mut program = Program::Tir(module);
         if diagnostic::has_errors(diagnostics) {
-            return Ok(program);
+            return Ok(module);
         }
-        let broken = program.settle(true);
+        let broken = module.settle(true);
         if !broken.is_empty() {
             diagnostics.extend(broken);
             return Err("made a program that is not well formed".to_owned());
         }
-        reads_back(&program).map_err(|why| format!("made a program that cannot be written: {why}"))?;
+        reads_back(&module).map_err(|why| format!("made a program that cannot be written: {why}"))?;
         if let Some(mut validator) = validator {
-            validator.rerun(self.name, self.changes_floats, &program, diagnostics)?;
+            validator.rerun(self.name, self.changes_floats, &module, diagnostics)?;
         }
-        Ok(program)
+        Ok(module)
     }
 }
 
 /// The reader checks more than the verifier does, such as the arguments of each intrinsic.
-fn reads_back(program: &Program) -> Result<(), String> {
-    let text = catch_unwind(AssertUnwindSafe(|| program.print(false))).map_err(|_| "a node has the wrong operands")?;
-    let (again, mut problems) = Program::read(&Sources::default().add("", text), Language::Tir, Purpose::Inspect);
-    problems.retain(Diagnostic::is_error);
-    problems.into_iter().next().or_else(|| again.difference(program)).map_or(Ok(()), |why| Err(why.message.clone()))
+fn reads_back(module: &Module) -> Result<(), String> {
+    let text = catch_unwind(AssertUnwindSafe(|| module.print(false))).map_err(|_| "a node has the wrong operands")?;
+    module.read_back(&text, &mut Sources::default()).map_err(|why| why.message.clone())
 }

@@ -1,33 +1,53 @@
-//! Names passes, and runs them.
+//! Reads, transforms, compiles, runs and bisects modules, with no terminal and no files.
+//!
+//! The commands, the language server and the library only ask it. A [`Job`] says what is wanted, and a [`Runner`]
+//! collects what there is to say about the program.
 
 mod apply;
+pub mod bisect;
+pub mod bisect_dump;
 mod compare;
-mod compiler;
+mod compile;
 mod custom;
+pub mod diff;
+pub mod emit;
+mod error;
+pub mod execute;
+pub mod expectations;
+mod inputs;
+mod interface;
+mod kernels;
 mod lower;
-mod network;
+mod module;
 mod optimize;
 mod own_kernel;
-mod placing;
 mod plan;
-mod program;
 pub mod python;
+pub mod reference;
+pub mod report;
 mod request;
+pub mod results;
 mod runner;
 mod sample;
+mod subject;
 pub mod table;
+mod timer;
 mod validate;
 mod validate_kernel;
 
+pub use crate::relay::ir::Module;
 pub use apply::Pass;
 pub use compare::{Coverage, Tolerance, compare, compare_on};
-pub use compiler::{Callable, Compiler, LOWERING, Unit};
+pub use compile::Job;
 pub use custom::Custom;
-pub use network::{Network, Wanted};
-pub use placing::{Place, Placing};
-pub use plan::{Cut, Planned, Request};
-pub use program::{Language, Program, Purpose};
+pub use error::{Error, Result};
+pub use inputs::Inputs;
+pub use kernels::OwnKernels;
+pub use module::{Language, Purpose};
+pub use plan::{Choices, Cut, Goal, Planned, Request};
 pub use request::{Invocation, Settings};
-pub use runner::{Fault, Observer, Runner, Stop, Validation};
+pub use runner::{Observer, Runner, Validation};
 pub use sample::{Given, Input, Results, Sample};
+pub use subject::Subject;
+pub use timer::Timer;
 pub use validate::{FUEL, Supplied, Validator};

@@ -1,4 +1,4 @@
-//! The passes that take Relay to fused groups on their devices.
+//! The passes that take Relay to fused groups on their devices, and on to what the virtual machine runs.
 
 use super::plan::Only::*;
 use super::plan::Step;
@@ -50,4 +50,10 @@ pub(super) static STEPS: &[Step] = &[
     (&PLAN_DEVICES, "",                              Any, Needed("what the passes have added must have a device")),
     (&FUSE_OPS, "",                                  Any, Needed("each operator must be in a group, which becomes a kernel")),
     (&LOWER_TE, "",                                  Any, Needed("the back ends take TIR")),
+    (&TO_A_NORMAL_FORM, "",                          Any, ForVm(&Always("each value must have a variable, so that it can be freed"))),
+    (&MANIFEST_ALLOC, "",                            Any, ForVm(&Needed("each result must have its memory"))),
+    // It works out the shapes that ManifestAlloc has asked of tensors whose sizes are known.
+    (&FOLD_CONSTANT, "",                             Any, ForVm(&AtLevel)),
+    (&MEMORY_PLAN, "",                               Any, ForVm(&AtLevel)),
+    (&MANIFEST_LIFETIMES, "",                        Any, ForVm(&Always("memory must be freed after its last use"))),
 ];

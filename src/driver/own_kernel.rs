@@ -143,7 +143,7 @@ impl Trial<'_> {
         let args = example.args.iter().flat_map(Value::tensors).map(|(_, tensor)| Some(tensor));
         let given: Vec<Option<Tensor>> = args.chain(example.expected.iter().map(stale)).collect();
         let module = crate::tir::ir::Module { functions: vec![function.clone()], ..Default::default() };
-        let options = tir::Options { sanitize, as_written: Default::default(), seed: Some(1), fuel };
+        let options = tir::Options { sanitize, as_written: Default::default(), fuel };
         let (buffers, problems) = tir::run(&module, 0, function, &given, options);
         if let Some(mut problem) =
             problems.into_iter().find(|problem| problem.is_error() || problem.code == Code::DataRace)

@@ -22,6 +22,10 @@ pub(super) enum When {
     After(&'static [&'static Pass]),
     /// When the result is to be run or built, at every level.
     ForBackEnd,
+    /// Only when the result is for the virtual machine, and then as this says.
+    ForVm(&'static When),
+    /// At every level, for this reason.
+    Always(&'static str),
     OnRequest,
 }
 
@@ -31,6 +35,66 @@ pub(super) enum Only {
     Cpu,
     Gpu,
     Cuda,
+}
+
+/// What the result of the pipelines is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Goal {
+    /// To be printed as TIR.
+    Listing,
+    /// To be compiled for another program to call.
+    Kernels,
+    /// To be run now, on this machine.
+    Run,
+    /// To be saved as an executable.
+    Save,
+}
+
+impl Goal {
+    /// Whether it is for the virtual machine, which calls one function.
+    pub fn has_entry(self) -> bool {
+        matches!(self, Goal::Run | Goal::Save)
+    }
+}
+
+/// The user's choice of passes, with every name checked.
+#[derive(Clone)]
+pub struct Choices {
+    pub level: u8,
+    pub settings: Settings,
+    pub required: Vec<&'static str>,
+    pub disabled: Vec<&'static str>,
+    pub cut: Option<Cut>,
+}
+
+impl Choices {
+    /// Whether native code checks what is not proved.
+    pub fn has_checks(&self) -> bool {
+        !self.disabled.contains(&INSERT_CHECKS.name)
+    }
+
+    pub fn disable_checks(&mut self) {
+        self.disabled.push(INSERT_CHECKS.name);
+    }
+
+    /// The request to list a program in `language`, with `@main` as its entry.
+    pub fn request<'r>(&'r self, language: Language, target: Option<&'r Target>) -> Request<'r> {
+        let Choices { level, settings, required, disabled, cut } = self;
+        let (level, cut, goal, entry, kept_ops) = (*level, *cut, Goal::Listing, "main", &[][..]);
+        Request {
+            language,
+            target,
+            level,
+            required,
+            disabled,
+            settings,
+            goal,
+            entry,
+            kept_ops,
+            may_use_opencl: false,
+            cut,
+        }
+    }
 }
 
 /// What the user asks of a pipeline.
@@ -44,12 +108,13 @@ pub struct Request<'r> {
     pub required: &'r [&'static str],
     pub disabled: &'r [&'static str],
     pub settings: &'r Settings,
-    /// Whether irc's own back ends take the result.
-    pub is_for_back_end: bool,
+    pub goal: Goal,
     /// The Relay function to keep, with what it uses.
     pub entry: &'r str,
     /// The Relay operators whose calls must keep their shapes and layouts, since the user has a kernel for them.
     pub kept_ops: &'r [String],
+    /// Whether a part of the program may run on OpenCL although `target` is another.
+    pub may_use_opencl: bool,
     pub cut: Option<Cut>,
 }
 
@@ -72,13 +137,16 @@ pub struct Planned {
 /// A target for each kind of device that a program may name.
 const TARGETS: &[&str] = &["llvm", "cuda", "opencl", "vulkan", "metal", "rocm", "webgpu", "hexagon", "ext_dev"];
 
+/// Each OpenCL device says where a sub-buffer may start, and none is known to ask for more than a page.
+const OPENCL_ALIGNMENT: usize = 4096;
+
 impl Request<'_> {
     /// Every step that lowers TIR, in order. The error says why the request cannot be met.
     pub fn plan(&self) -> Result<Vec<Planned>, String> {
         self.plan_steps(lower::STEPS, Language::Tir)
     }
 
-    /// Every step that takes Relay to fused groups on their devices, in order.
+    /// Every step that takes Relay to calls of TIR functions, in order.
     pub fn plan_relay(&self) -> Result<Vec<Planned>, String> {
         self.plan_steps(optimize::STEPS, Language::Relay)
     }
@@ -124,6 +192,10 @@ impl Request<'_> {
             _ if only == Only::Cuda && device.is_some_and(|device| device != DeviceKind::Cuda) => {
                 (false, "only for CUDA".to_owned())
             }
+            When::ForVm(&when) if self.goal.has_entry() || is_required => {
+                return self.decide(&(pass, arguments, only, when));
+            }
+            When::ForVm(_) => (false, "run by `irc run` and `irc build --emit exe`".to_owned()),
             When::Needed(why) if self.disabled.contains(&name) => {
                 let instead = match pass.is(&FUSE_OPS) {
                     true => "`--config relay.FuseOps.fuse_opt_level=0` keeps each operator apart",
@@ -149,11 +221,12 @@ impl Request<'_> {
                 (false, "given no layouts; set them with `--config relay.ConvertLayout.desired_layouts=...`".to_owned())
             }
             _ if is_required => (true, "required".to_owned()),
-            _ if pass.is(&MAKE_PACKED_API) && self.is_for_back_end && is_for_cpu => {
+            _ if pass.is(&MAKE_PACKED_API) && self.goal != Goal::Listing && is_for_cpu => {
                 (false, "left out of a CPU build, whose callers pass plain pointers".to_owned())
             }
-            When::ForBackEnd if self.is_for_back_end => (true, "native code is checked".to_owned()),
+            When::ForBackEnd if self.goal != Goal::Listing => (true, "native code is checked".to_owned()),
             When::ForBackEnd => (false, "run by `irc run` and `irc build`, unless they get --unchecked".to_owned()),
+            When::Always(why) => (true, why.to_owned()),
             When::OnRequest => (false, "run only with --require-pass".to_owned()),
             _ if level <= self.level => (true, format!("level {level}")),
             _ => (false, format!("level {level}, which is above -O{}", self.level)),
@@ -178,6 +251,10 @@ impl Request<'_> {
             options.default = Some(target.without_host());
         } else if let Some(options) = invocation.options_of_mut(&ALTER_OP_LAYOUT) {
             options.target = target;
+        } else if let Some(options) = invocation.options_of_mut(&MEMORY_PLAN) {
+            if self.may_use_opencl || target.device() == DeviceKind::OpenCl {
+                options.alignment = options.alignment.max(OPENCL_ALIGNMENT);
+            }
         } else if let Some(options) = invocation.options_of(&FUSE_OPS) {
             shown.push(format!("fuse_opt_level={}", options.fuse_opt_level.0));
         }

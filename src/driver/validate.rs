@@ -2,7 +2,7 @@
 
 use super::compare::{Coverage, Tolerance, compare_on};
 use super::table::THREAD_SYNC;
-use super::{Given, Invocation, Program, Results, Sample};
+use super::{Given, Invocation, Module, Results, Sample};
 use crate::base::{Code, Diagnostic, Span};
 use crate::interp::tir;
 use crate::runtime::random::Spread;
@@ -24,7 +24,7 @@ pub struct Supplied {
 pub struct Validator {
     entries: Vec<Entry>,
     /// The program that gave the entries their results.
-    last: Program,
+    last: Module,
     /// The shared memory that has had its barriers inserted.
     synchronized: tir::AsWritten,
     /// Whether no function has been left out.
@@ -44,35 +44,25 @@ struct Entry {
     is_clean: bool,
 }
 
-fn entries(program: &Program) -> Vec<Arc<str>> {
-    match program {
-        Program::Tir(module) => {
-            let called = calls::called(module);
-            let outermost = module
-                .functions
-                .iter()
-                .filter(|function| !device::is_kernel(function) && !called.contains(&function.name));
-            outermost.map(|function| function.name.clone()).collect()
-        }
-        Program::Relay(module) => module
-            .defs
-            .iter()
-            .filter(|def| &*def.name == "main" || module.def("main").is_none())
-            .map(|def| def.name.clone())
-            .collect(),
+fn entries(module: &Module) -> Vec<Arc<str>> {
+    if module.has_graph() {
+        let is_entry = |name: &&Arc<str>| &***name == "main" || module.def("main").is_none();
+        return module.defs.iter().map(|def| &def.name).filter(is_entry).cloned().collect();
     }
+    let called = calls::called(&module.tir);
+    let is_outermost = |function: &&Function| !device::is_kernel(function) && !called.contains(&function.name);
+    module.tir.functions.iter().filter(is_outermost).map(|function| function.name.clone()).collect()
 }
 
 /// A program to run, with the place of each TIR function.
 struct Indexed<'p> {
-    program: &'p Program,
+    program: &'p Module,
     places: FxHashMap<&'p Arc<str>, usize>,
 }
 
 impl<'p> Indexed<'p> {
-    fn new(program: &'p Program) -> Self {
-        let places = if let Program::Tir(module) = program { module.positions() } else { FxHashMap::default() };
-        Indexed { program, places }
+    fn new(program: &'p Module) -> Self {
+        Indexed { program, places: program.tir.positions() }
     }
 }
 
@@ -84,8 +74,10 @@ impl Entry {
         sample: &Sample,
         sanitize: Option<tir::AsWritten>,
     ) -> Option<Result<Results, Diagnostic>> {
-        let Program::Tir(module) = indexed.program else { return sample.interpret(indexed.program, &self.name, FUEL) };
-        let index = *indexed.places.get(&self.name)?;
+        let Some(&index) = indexed.places.get(&self.name) else {
+            return sample.interpret(indexed.program, &self.name, FUEL);
+        };
+        let module = &indexed.program.tir;
         let function = &module.functions[index];
         let earlier = self.signature.take().filter(|_| is_lowered(function));
         let signature = self.signature.insert(earlier.unwrap_or_else(|| signature(function)));
@@ -94,9 +86,9 @@ impl Entry {
 
     /// Runs the function for the first time. It adds a warning to `notes` for whatever cannot be validated.
     fn start(indexed: &Indexed, name: Arc<str>, given: Option<&Given>, notes: &mut Vec<Diagnostic>) -> Option<Entry> {
-        let sample = |given: Given, seed, spread| match (indexed.program, indexed.places.get(&name)) {
-            (Program::Tir(module), Some(&at)) => Sample::for_function(module, at, given, seed, spread),
-            (program, _) => Sample::suited(program, &name, given, seed, spread),
+        let sample = |given: Given, seed, spread| match indexed.places.get(&name) {
+            Some(&at) => Sample::for_function(&indexed.program.tir, at, given, seed, spread),
+            None => Sample::suited(indexed.program, &name, given, seed, spread),
         };
         let mut entry =
             Entry { name: name.clone(), samples: Vec::new(), has_evidence: false, signature: None, is_clean: false };
@@ -127,10 +119,7 @@ impl Entry {
         entry.samples.iter().for_each(|(sample, results)| coverage.add(indexed.program, &name, sample, results));
         entry.has_evidence = coverage.has_evidence();
         if let Some(gap) = coverage.gap() {
-            let span = match indexed.program {
-                Program::Tir(module) => module.functions[*indexed.places.get(&name)?].span,
-                Program::Relay(module) => module.def(&name)?.span,
-            };
+            let span = indexed.program.span_of(&name)?;
             let message = format!("{gap} on the inputs that were tried, so that much of `{name}` is not validated");
             notes.push(Diagnostic::error(Code::Unsupported, span, message).into_warning());
         }
@@ -150,12 +139,9 @@ fn partly_validated(mut why: Diagnostic, entry: &str, when: &str) -> Diagnostic 
 
 impl Validator {
     /// It adds a warning to `notes` for each function that cannot be run.
-    pub fn new(program: &Program, supplied: Option<&Supplied>, notes: &mut Vec<Diagnostic>) -> Validator {
+    pub fn new(program: &Module, supplied: Option<&Supplied>, notes: &mut Vec<Diagnostic>) -> Validator {
         let (mut names, indexed) = (entries(program), Indexed::new(program));
-        let exists = |name: &Arc<str>| match program {
-            Program::Tir(_) => indexed.places.contains_key(name),
-            Program::Relay(module) => module.def(name).is_some(),
-        };
+        let exists = |name: &Arc<str>| program.span_of(name).is_some();
         let chosen = supplied.map(|supplied| &supplied.entry).filter(|name| exists(name) && !names.contains(name));
         names.extend(chosen.cloned());
         if names.is_empty() {
@@ -195,7 +181,7 @@ impl Validator {
     pub fn after(
         &mut self,
         invocation: &Invocation,
-        program: &Program,
+        program: &Module,
         notes: &mut Vec<Diagnostic>,
     ) -> Result<(), String> {
         let (pass, scope) =
@@ -209,7 +195,7 @@ impl Validator {
     }
 
     /// As [`Validator::after`], for a pass that is not irc's. Nothing says which of those may change floats, so all may.
-    pub fn compare(&mut self, pass: &str, program: &Program, notes: &mut Vec<Diagnostic>) -> Result<(), String> {
+    pub fn compare(&mut self, pass: &str, program: &Module, notes: &mut Vec<Diagnostic>) -> Result<(), String> {
         if self.last.difference(program).is_none() { Ok(()) } else { self.rerun(pass, true, program, notes) }
     }
 
@@ -228,7 +214,7 @@ impl Validator {
         &mut self,
         pass: &str,
         is_loose: bool,
-        program: &Program,
+        program: &Module,
         notes: &mut Vec<Diagnostic>,
     ) -> Result<(), String> {
         let tolerance = if is_loose { Tolerance::of(&self.last) } else { Tolerance::Exact };

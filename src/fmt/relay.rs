@@ -93,7 +93,7 @@ fn roles(words: &[Word]) -> Vec<Role> {
             Local | Global | Name | Number | Field | Str | Device | Question | Meta => Role::Operand,
             Minus if !previous_role.ends_operand() => Role::Negation,
             Assign if is_keyword => Role::KeywordAssign,
-            Def | Type | Extern | Version | Metadata if previous != Extern => Role::Heading,
+            Def | Type | Extern | Version | Metadata | Script | Primfn if previous != Extern => Role::Heading,
             _ => Role::Other,
         };
         roles.push(role);
@@ -188,11 +188,11 @@ pub fn lay_out(file: &SourceFile, words: &[Word]) -> String {
                 open.pop();
                 page.close(margins);
             }
-            Role::Heading => in_definition = word.token != Token::Version,
+            Role::Heading => in_definition = !matches!(word.token, Token::Version | Token::Primfn),
             _ => {}
         }
         is_between_statements = match word.token {
-            Token::Semicolon | Token::Version => true,
+            Token::Semicolon | Token::Version | Token::Primfn => true,
             Token::Comma => shape == Shape::Block,
             Token::RBrace => open.is_empty() && std::mem::take(&mut in_definition),
             _ => role == Role::Open(Shape::Block),

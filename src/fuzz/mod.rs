@@ -5,7 +5,7 @@ mod tests;
 
 use crate::base::diagnostic::has_errors;
 use crate::base::{Code, Diagnostic, Dialect, SourceFile, Sources, render};
-use crate::driver::{Language, Program, Purpose};
+use crate::driver::{Language, Module, Purpose};
 use crate::relay::metadata::Metadata;
 use crate::runtime::tensor_file;
 use crate::tir::dialect::unsayable;
@@ -64,7 +64,7 @@ pub fn tensors(bytes: &[u8]) -> bool {
 fn alone(name: &str, text: &str, language: Language) -> bool {
     let mut sources = Sources::default();
     let file = sources.add(name, text);
-    let (program, mut diagnostics) = Program::read(&file, language, Purpose::Inspect);
+    let (program, mut diagnostics) = Module::read(&file, language, Purpose::Inspect);
     let is_accepted = !has_errors(&diagnostics);
     diagnostics.extend(program.problems(&file, None));
     assert_located(&sources, &file, &diagnostics);
@@ -77,10 +77,10 @@ fn alone(name: &str, text: &str, language: Language) -> bool {
 fn python(text: &str) -> bool {
     let mut sources = Sources::default();
     let file = sources.add("input.py", text);
-    assert_located(&sources, &file, &Program::check(&file, Language::Tir, None));
+    assert_located(&sources, &file, &Module::check(&file, Language::Tir, None));
     let scripts = host::read(&file, false, None).all.into_iter();
     let whole: Vec<_> = scripts.filter(|script| script.diagnostics.is_empty()).collect();
-    whole.iter().for_each(|script| assert_prints(&Program::Tir(script.module.clone()), text));
+    whole.iter().for_each(|script| assert_prints(&script.module.clone().into(), text));
     !whole.is_empty()
 }
 
@@ -96,34 +96,34 @@ fn assert_located(sources: &Sources, file: &SourceFile, diagnostics: &[Diagnosti
     }
 }
 
-fn assert_prints(program: &Program, source: &str) {
-    match program {
+fn assert_prints(program: &Module, source: &str) {
+    let module = &program.tir;
+    match program.language() {
         // With this, a function need not be well formed, but what is printed must be.
-        Program::Tir(_) if source.contains("check_well_formed") => _ = program.print(false),
-        Program::Tir(module) => {
+        Language::Tir if source.contains("check_well_formed") => _ = program.print(false),
+        Language::Tir => {
             assert_reads_as(&program.print(false), program, "the printed text");
             let dialect = if module.dialect == Dialect::Tir { Dialect::Tirx } else { Dialect::Tir };
             if !has_errors(&unsayable(module, dialect)) {
-                let converted = Program::Tir(crate::tir::ir::Module { dialect, ..module.clone() });
+                let converted = Module::from(crate::tir::ir::Module { dialect, ..module.clone() });
                 assert_reads_as(&converted.print(false), &converted, "the converted text");
             }
         }
-        Program::Relay(_) => [false, true]
+        Language::Relay => [false, true]
             .into_iter()
             .for_each(|inline| assert_reads_as(&program.print(inline), program, "the printed text")),
     }
 }
 
 #[track_caller]
-fn assert_reads_as(text: &str, program: &Program, what: &str) {
+fn assert_reads_as(text: &str, program: &Module, what: &str) {
     let mut sources = Sources::default();
-    let (again, problems) = Program::read(&sources.add("again", text), program.language(), Purpose::Inspect);
-    if let Some(problem) = problems.into_iter().find(Diagnostic::is_error).or_else(|| again.difference(program)) {
+    if let Err(problem) = program.read_back(text, &mut sources) {
         panic!("{what} does not read back: {}{text}", render::short(&sources, &problem));
     }
 }
 
-fn assert_formats(sources: &Sources, file: &SourceFile, language: Language, program: Option<&Program>) {
+fn assert_formats(sources: &Sources, file: &SourceFile, language: Language, program: Option<&Module>) {
     let format = if language == Language::Tir { crate::fmt::tir } else { crate::fmt::relay };
     match format(file) {
         Ok(tidy) if tidy == file.text => {}

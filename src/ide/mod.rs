@@ -15,7 +15,7 @@ pub use completion::Completion;
 pub use outline::{Item, folds};
 
 use crate::base::{Diagnostic, Index, SourceFile, Sources, Span, Target, render};
-use crate::driver::{Invocation, Language, Program, Purpose, Runner, Settings, Stop, Validation};
+use crate::driver::{Error, Invocation, Language, Module, Purpose, Runner, Settings};
 use crate::relay::placement::{Placements, Plan};
 use crate::{relay, tir};
 use recheck::Settled;
@@ -135,7 +135,7 @@ impl Document {
     pub fn diagnostics(&self) -> &[Diagnostic] {
         self.diagnostics.get_or_init(|| {
             if self.language != Language::Tir || self.file.is_python {
-                return Program::check(&self.file, self.language, self.target.as_ref());
+                return Module::check(&self.file, self.language, self.target.as_ref());
             }
             // Taken out, so that no request waits for another, and a panic leaves nothing half done.
             let shared = || self.settled.lock().unwrap_or_else(PoisonError::into_inner);
@@ -155,7 +155,7 @@ impl Document {
         let Names::Relay(module, _) = self.names() else { return None };
         let plan = || {
             let placements = Some(Placements::of(module)).filter(|placements| placements.conflicts.is_empty())?;
-            placements.guess(module, &self.target.clone().unwrap_or_else(Target::llvm))
+            placements.guess(module, &self.target.clone().unwrap_or_else(Target::llvm)).ok()
         };
         self.plan.get_or_init(plan).as_ref()
     }
@@ -195,16 +195,13 @@ impl Document {
         let invocations = Invocation::parse_list(passes, &Settings::default())?;
         let (mut program, mut diagnostics) = if self.file.is_python {
             let picked = crate::driver::python::pick(&self.file, entry, Purpose::Transform);
-            picked.map(|picked| (Program::Tir(picked.module), picked.diagnostics)).map_err(|failure| failure.message)?
+            picked.map(|picked| (picked.module.into(), picked.diagnostics)).map_err(|failure| failure.message)?
         } else {
-            Program::read(&self.file, self.language, Purpose::Transform)
+            Module::read(&self.file, self.language, Purpose::Transform)
         };
         let outcome = match diagnostics.iter().any(Diagnostic::is_error) {
-            true => Err(Stop::Rejected),
-            false => {
-                Runner { verify: true, validation: Validation::Off, observer: &mut (), diagnostics: &mut diagnostics }
-                    .run(&mut program, &invocations)
-            }
+            true => Err(Error::Rejected),
+            false => Runner::new(&mut diagnostics).run(&mut program, &invocations),
         };
         let shown = |diagnostic: &Diagnostic| render::short(&self.sources, diagnostic);
         let comment = if self.language == Language::Tir { "#" } else { "//" };
@@ -216,7 +213,7 @@ impl Document {
                 .map(|warning| format!("{comment} {}", shown(warning)))
                 .chain([program.print(true)])
                 .collect()),
-            Err(Stop::Rejected) => Err(diagnostics
+            Err(Error::Rejected) => Err(diagnostics
                 .iter()
                 .filter(|each| each.is_error())
                 .take(5)
@@ -224,8 +221,8 @@ impl Document {
                 .collect::<String>()
                 .trim_end()
                 .to_owned()),
-            Err(Stop::Usage(message)) => Err(message),
-            Err(Stop::Fault(fault)) => Err(format!("a fault in irc: the pass {} {}", fault.pass, fault.what)),
+            Err(Error::Usage { message, .. } | Error::Limit(message)) => Err(message),
+            Err(Error::Fault(what)) => Err(format!("a fault in irc: {what}")),
         }
     }
 }

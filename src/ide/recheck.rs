@@ -71,7 +71,7 @@ impl Settled {
 mod tests {
     use super::*;
     use crate::base::Sources;
-    use crate::driver::{Language, Program};
+    use crate::driver::{Language, Module};
 
     const MODULE: &str = r#"N = 4
 @I.ir_module
@@ -94,7 +94,7 @@ class Module:
     fn agrees(settled: &mut Settled, text: &str) -> usize {
         let file = Sources::default().add("edited.tir", text);
         let found = settled.check(&file, None);
-        assert_eq!(found, Program::check(&file, Language::Tir, None), "{text}");
+        assert_eq!(found, Module::check(&file, Language::Tir, None), "{text}");
         found.len()
     }
 

@@ -7,7 +7,7 @@ mod relay;
 mod tir;
 
 use crate::base::{Sources, diagnostic};
-use crate::driver::{Program, Purpose};
+use crate::driver::{Module, Purpose};
 use crate::relay::print::without_metadata;
 use rustc_hash::FxHashSet;
 use std::ops::Range;
@@ -25,19 +25,19 @@ impl Places {
     }
 }
 
-fn ways(program: &Program) -> usize {
-    match program {
-        Program::Tir(_) => tir::WAYS.len(),
-        Program::Relay(_) => relay::WAYS.len(),
-    }
+/// The ways for graphs come first, and then those for TIR functions.
+fn ways(program: &Module) -> impl Iterator<Item = usize> + use<> {
+    let (has_graph, has_tir) = (program.has_graph(), !program.tir.functions.is_empty());
+    (0..relay::WAYS.len() + tir::WAYS.len())
+        .filter(move |&way| if way < relay::WAYS.len() { has_graph } else { has_tir })
 }
 
 /// The program with the chosen places changed, and how many places it had.
-fn shrunk(program: &Program, way: usize, chosen: Range<usize>) -> (Program, usize) {
+fn shrunk(program: &Module, way: usize, chosen: Range<usize>) -> (Module, usize) {
     let mut places = Places { chosen, seen: 0 };
-    let changed = match program {
-        Program::Tir(module) => Program::Tir(tir::shrink(module, tir::WAYS[way], &mut places)),
-        Program::Relay(module) => Program::Relay(relay::shrink(module, relay::WAYS[way], &mut places)),
+    let changed = match way.checked_sub(relay::WAYS.len()) {
+        Some(way) => Module { tir: tir::shrink(&program.tir, tir::WAYS[way], &mut places), ..program.clone() },
+        None => relay::shrink(program, relay::WAYS[way], &mut places),
     };
     (changed, places.seen)
 }
@@ -48,7 +48,7 @@ pub fn lines(text: &str) -> usize {
 }
 
 pub struct Reducer<'r, E> {
-    pub best: Program,
+    pub best: Module,
     pub text: String,
     /// Whether the text of a candidate is still of interest. One that is, is the best so far.
     pub test: &'r mut dyn FnMut(&str) -> Result<bool, E>,
@@ -59,7 +59,7 @@ impl<E> Reducer<'_, E> {
         let mut tried = FxHashSet::default();
         loop {
             let before = self.text.clone();
-            for way in 0..ways(&self.best) {
+            for way in ways(&self.best) {
                 self.sweep(way, &mut tried)?;
             }
             if self.text == before {
@@ -86,7 +86,7 @@ impl<E> Reducer<'_, E> {
         Ok(())
     }
 
-    fn attempt(&mut self, mut candidate: Program, tried: &mut FxHashSet<u64>) -> Result<bool, E> {
+    fn attempt(&mut self, mut candidate: Module, tried: &mut FxHashSet<u64>) -> Result<bool, E> {
         use std::hash::BuildHasher;
         if !candidate.settle(true).is_empty() {
             return Ok(false);
@@ -96,7 +96,7 @@ impl<E> Reducer<'_, E> {
             return Ok(false);
         }
         let (again, problems) =
-            Program::read(&Sources::default().add("", &*text), candidate.language(), Purpose::Inspect);
+            Module::read(&Sources::default().add("", &*text), candidate.language(), Purpose::Inspect);
         let is_kept = !diagnostic::has_errors(&problems) && (self.test)(&text)?;
         if is_kept {
             (self.best, self.text) = (again, text);

@@ -25,6 +25,8 @@ const KINDS: &[(i32, &str, &str)] = &[
     (33, "SDAccel", "sdaccel"),
 ];
 
+const SHAPE_SCOPE: &str = "shapes";
+
 /// The `DLDeviceType` with a name such as `kDLCUDA` or `cuda`.
 pub fn kind_named(name: &str) -> Option<i32> {
     let found = KINDS.iter().find(|&&(_, constant, short)| name == short || name.strip_prefix("kDL") == Some(constant));
@@ -58,6 +60,15 @@ impl Device {
             DeviceKind::External => "ext_dev",
         };
         Device { kind: kind_named(name), id: Some(0), target: Some(target.clone()), scope: Name::default() }
+    }
+
+    /// Where shapes are kept. That is the host's own memory, even if the program's CPU is run on another target.
+    pub fn for_shapes() -> Device {
+        Device { kind: kind_named("cpu"), id: Some(0), target: None, scope: SHAPE_SCOPE.into() }
+    }
+
+    pub fn holds_shapes(&self) -> bool {
+        &*self.scope == SHAPE_SCOPE
     }
 
     pub fn is_unconstrained(&self) -> bool {

@@ -22,6 +22,18 @@ pub fn compare_modules(a: &Module, b: &Module) -> Result<(), Difference> {
     if let Some(extra) = b.defs.iter().find(|def| !names.contains(&*def.name)) {
         return Err(Difference { what: missing(extra, "second"), left: Span::NONE, right: extra.span });
     }
+    crate::tir::equal::compare_modules(&a.tir, &b.tir)?;
+    let only_in = |own: &Module, other: &Module| {
+        let words = |primfn: &'_ Primfn| primfn.text.split_whitespace().collect::<String>();
+        let others: FxHashSet<String> = other.primfns.iter().map(words).collect();
+        own.primfns.iter().find(|primfn| !others.contains(&words(primfn))).map(|primfn| primfn.span)
+    };
+    if let (left, right) = (only_in(a, b), only_in(b, a))
+        && left.or(right).is_some()
+    {
+        let what = "the texts of the `primfn`s differ".to_owned();
+        return Err(Difference { what, left: left.unwrap_or_default(), right: right.unwrap_or_default() });
+    }
     let same = |x: &DataType, y: &DataType| {
         let mut types = Types::default();
         types.bind(&x.params, &y.params);

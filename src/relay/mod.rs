@@ -5,6 +5,7 @@ pub mod effects;
 pub mod equal;
 pub mod infer;
 pub mod ir;
+pub mod kernels;
 pub mod lower;
 pub mod metadata;
 pub mod ops;

@@ -4,7 +4,9 @@
 //! that holds all its uses, and is computed there just before it is first needed.
 
 use super::ir::*;
+use super::ops::vm::VmOp;
 use crate::base::{Code, Diagnostic};
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 /// The deepest that functions, branches, clauses and lets may nest.
@@ -25,6 +27,14 @@ pub struct Scope {
     /// The function whose calls run it. The outermost scope, which only holds the root, has none.
     pub function: Option<Id>,
     pub steps: Vec<Step>,
+}
+
+/// What a function uses from around it.
+#[derive(Clone, Default)]
+pub struct Captures {
+    pub values: Vec<Id>,
+    /// The variable by which it calls itself.
+    pub own_name: Option<Id>,
 }
 
 pub struct Schedule {
@@ -67,6 +77,59 @@ impl Schedule {
             _ => (operand, self.home[id]),
         };
         kind.operands().into_iter().enumerate().map(located).collect()
+    }
+
+    /// What each function uses from around it, if anything.
+    pub fn captures(&self, graph: &Graph) -> FxHashMap<Id, Captures> {
+        let (mut seen, mut all, lets) =
+            (FxHashSet::default(), FxHashMap::<Id, Captures>::default(), graph.let_values());
+        for (operand, scope) in graph.ids().flat_map(|id| self.uses(graph, id)) {
+            let (owner, mut function) = (self[self.home[operand]].function, self[scope].function);
+            while let Some(inner) = function.filter(|&inner| Some(inner) != owner && seen.insert((inner, operand))) {
+                let captures = all.entry(inner).or_default();
+                match lets[operand].map(|value| graph.unplaced(value)) {
+                    Some(value) if value == inner => captures.own_name = Some(operand),
+                    _ => captures.values.push(operand),
+                }
+                function = self[self.home[inner]].function;
+            }
+        }
+        all
+    }
+
+    /// Whether each node is a call that gives its function's result, with nothing but `memory.kill` left to do.
+    pub fn tail_calls(&self, graph: &Graph) -> PerNode<bool> {
+        let is_kill = |id: Id| matches!(graph[graph.unplaced(id)].as_vm_call(), Some((VmOp::Kill, ..)));
+        let bodies = graph.ids().filter_map(|id| Some((self.inner(id, 0), graph[id].as_function()?.body)));
+        let (mut is_tail, mut pending) = (graph.per_node(false), bodies.collect::<Vec<_>>());
+        while let Some((scope, mut result)) = pending.pop() {
+            for &step in self[scope].steps.iter().rev() {
+                let id = match step {
+                    Step::Bind { value: id, .. } | Step::Compute(id) if is_kill(id) && id != result => continue,
+                    // A variable of another type has its value's shape checked.
+                    Step::Bind { var, value } if var == result && graph[var].ty == graph[value].ty => {
+                        result = value;
+                        continue;
+                    }
+                    Step::Compute(id) if id == result => id,
+                    _ => break,
+                };
+                match &graph[id].kind {
+                    Kind::OnDevice(body, _) => {
+                        result = *body;
+                        continue;
+                    }
+                    Kind::Call { .. } => is_tail[id] = true,
+                    Kind::Let { body, .. } => pending.push((self.inner(id, 0), *body)),
+                    Kind::If { .. } | Kind::Match { .. } => {
+                        pending.extend(self.uses(graph, id).into_iter().skip(1).map(|(body, scope)| (scope, body)))
+                    }
+                    _ => {}
+                }
+                break;
+            }
+        }
+        is_tail
     }
 
     fn common(&self, mut a: ScopeId, mut b: ScopeId) -> ScopeId {

@@ -96,6 +96,13 @@ impl TensorType {
         TensorType { shape: shape.into_iter().collect(), dtype }
     }
 
+    /// Whether one tensor can have both types, for some choice of the sizes that they leave open.
+    pub fn may_equal(&self, other: &TensorType) -> bool {
+        self.dtype == other.dtype
+            && self.shape.len() == other.shape.len()
+            && self.shape.iter().zip(other.shape.iter()).all(|(a, b)| a.may_equal(b))
+    }
+
     pub fn of(tensor: &Tensor) -> TensorType {
         TensorType::new(tensor.shape().iter().map(|&size| Dim::from(size as i64)), tensor.dtype())
     }

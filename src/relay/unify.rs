@@ -112,11 +112,7 @@ impl Unifier {
                 self.solved.push(*unknown);
                 return Ok(());
             }
-            (Type::Tensor(a), Type::Tensor(b)) => {
-                a.dtype == b.dtype
-                    && a.shape.len() == b.shape.len()
-                    && a.shape.iter().zip(b.shape.iter()).all(|(a, b)| a.may_equal(b))
-            }
+            (Type::Tensor(a), Type::Tensor(b)) => a.may_equal(b),
             (Type::Function(x), Type::Function(y)) if x.type_params != y.type_params => {
                 let (a, b) = match x.type_params.len() == y.type_params.len() {
                     true => {

@@ -3,10 +3,10 @@
 #![allow(unsafe_code)]
 
 use super::cuda_driver::{Driver, Handle, device_attribute, function_attribute, jit_option, status};
-use super::device::{Argument, Buffer, Description, Device, Error, Grid, Limits, Memory, Result};
+use super::device::{Argument, Buffer, Description, Device, Error, Grid, Image, Limits, Memory, Result};
 pub use super::nvrtc::compile;
 use super::nvrtc::{self, c_string, text};
-use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::ptr;
 
@@ -76,27 +76,56 @@ pub fn list() -> Result<Vec<Description>> {
     devices(driver)?.into_iter().map(|device| describe(driver, device)).collect()
 }
 
-/// What to compile for, and whether to machine code. A driver takes that from any NVRTC of its major version, but
-/// refuses the PTX of a newer one. PTX is left for a device that is newer than NVRTC.
-fn choose_arch(number: usize, own: i32, asked: Option<&str>) -> Result<(String, bool)> {
-    // Plain PTX runs on every later device, that with `f` on later ones of its family, and with `a` on none.
+/// Whether a device of the capability `own` runs code for `arch`. Plain PTX runs on every later device, machine
+/// code and PTX with `f` on later ones of its family, and anything with `a` on none.
+fn runs(own: i32, arch: &str, is_machine_code: bool) -> Result<bool> {
+    let (needed, suffix) = nvrtc::parse_arch(arch)?;
+    let needs_family = is_machine_code || suffix == "f";
+    Ok(own >= needed && (suffix != "a" || own == needed) && (!needs_family || own / 10 == needed / 10))
+}
+
+fn find(driver: &Driver, number: usize) -> Result<i32> {
+    let devices = devices(driver)?;
+    devices.get(number).copied().ok_or_else(|| Error::no_such_device("CUDA", number, devices.len()))
+}
+
+fn image(source: &str, arch: &str, is_machine_code: bool) -> Result<Image> {
+    let bytes = nvrtc::image(source, Some(arch), is_machine_code)?.into();
+    Ok(Image { arch: arch.to_owned(), is_machine_code, bytes })
+}
+
+/// Compiles for one device of this machine. A driver takes machine code from any NVRTC of its major version, but
+/// refuses the PTX of a newer one. So PTX is left for a device that is newer than NVRTC.
+pub fn image_for_device(source: &str, number: usize, asked: Option<&str>) -> Result<Image> {
+    let driver = Driver::get()?;
+    let own = capability(driver, find(driver, number)?)?;
     let (needed, suffix) = asked.map_or(Ok((0, "")), nvrtc::parse_arch)?;
-    if own < needed || (suffix == "a" && own != needed) || (suffix == "f" && own / 10 != needed / 10) {
-        let asked = asked.unwrap_or_default();
+    if let Some(asked) = asked.filter(|asked| runs(own, asked, false) == Ok(false)) {
         let message = format!("CUDA device {number} is sm_{own}, so it cannot run `-arch={asked}`: leave `-arch` out");
         return Err(Error::Unavailable(message));
     }
     let newest = nvrtc::capabilities()?.into_iter().filter(|&known| known <= own).max();
     let too_old = || format!("CUDA device {number} is sm_{own}, which this NVRTC has dropped: install an older one");
     let chosen = if suffix.is_empty() { newest.ok_or_else(|| Error::Unavailable(too_old()))? } else { needed };
-    Ok((format!("sm_{chosen}{suffix}"), chosen / 10 == own / 10))
+    image(source, &format!("sm_{chosen}{suffix}"), chosen / 10 == own / 10)
 }
 
-pub fn open(number: usize, arch: Option<&str>) -> Result<Box<dyn Device>> {
+/// Compiles for other machines too: machine code, and PTX for later GPUs. With no `-arch` it is for this machine's
+/// device, or if there is none, PTX for the oldest GPU that NVRTC knows.
+pub fn images_to_save(source: &str, number: usize, asked: Option<&str>) -> Result<Vec<Image>> {
+    let first = match asked {
+        Some(arch) => image(source, arch, !arch.starts_with("compute_"))?,
+        None if list().is_ok() => image_for_device(source, number, None)?,
+        None => image(source, &format!("sm_{}", nvrtc::capabilities()?.first().unwrap_or(&0)), false)?,
+    };
+    let ptx = first.is_machine_code.then(|| image(source, &first.arch, false)).transpose()?;
+    Ok(std::iter::once(first).chain(ptx).collect())
+}
+
+pub fn open(number: usize) -> Result<Box<dyn Device>> {
     let driver = Driver::get()?;
-    let devices = devices(driver)?;
-    let device = *devices.get(number).ok_or_else(|| Error::no_such_device("CUDA", number, devices.len()))?;
-    let (arch, limits) = (choose_arch(number, capability(driver, device)?, arch)?, describe(driver, device)?.limits);
+    let device = find(driver, number)?;
+    let (capability, limits) = (capability(driver, device)?, describe(driver, device)?.limits);
     let mut context = ptr::null_mut();
     // SAFETY: it writes one handle, which `drop` releases.
     let status = unsafe { driver.cuDevicePrimaryCtxRetain(&mut context, device) };
@@ -106,7 +135,7 @@ pub fn open(number: usize, arch: Option<&str>) -> Result<Box<dyn Device>> {
         return Err(Error::Unavailable(message));
     }
     let (modules, kernels, sizes) = Default::default();
-    Ok(Box::new(Cuda { driver, device, context, arch, limits, modules, kernels, sizes }))
+    Ok(Box::new(Cuda { driver, device, context, capability, limits, modules, kernels, sizes }))
 }
 
 struct Kernel {
@@ -145,13 +174,12 @@ struct Cuda {
     driver: &'static Driver,
     device: i32,
     context: Handle,
-    /// The architecture to compile for, and whether to machine code.
-    arch: (String, bool),
+    capability: i32,
     limits: Limits,
     modules: Vec<Handle>,
     kernels: Vec<Kernel>,
     /// The size of each live buffer. A buffer is its address on the device.
-    sizes: FxHashMap<Buffer, usize>,
+    sizes: BTreeMap<Buffer, usize>,
 }
 
 impl Cuda {
@@ -161,15 +189,15 @@ impl Cuda {
         self.driver.check(unsafe { self.driver.cuCtxSetCurrent(self.context) }).map(|()| self.driver)
     }
 
-    /// The address of a buffer that is live and has at least `size` bytes.
+    /// The address of a buffer or a view that is live and has at least `size` bytes.
     fn address(&self, buffer: Buffer, size: usize) -> Result<u64> {
-        match self.sizes.get(&buffer) {
-            Some(&own) if own >= size => Ok(buffer.0),
+        match self.sizes.range(..=buffer).next_back() {
+            Some((start, &own)) if (buffer.0 - start.0) as usize + size.max(1) <= own => Ok(buffer.0),
             _ => Err(Error::Fault("a CUDA buffer was used after it was freed, or past its end".to_owned())),
         }
     }
 
-    fn load(&mut self, image: &[u8]) -> Result<Handle> {
+    fn load_module(&mut self, image: &[u8]) -> Result<Handle> {
         let (driver, mut module, mut log) = (self.current()?, ptr::null_mut(), vec![0u8; 1 << 16]);
         let mut options = [jit_option::ERROR_LOG_BUFFER, jit_option::ERROR_LOG_BUFFER_SIZE_BYTES];
         let mut values: [*mut c_void; 2] = [log.as_mut_ptr().cast(), ptr::without_provenance_mut(log.len())];
@@ -216,6 +244,14 @@ impl Memory for Cuda {
         }
     }
 
+    fn alignment(&self) -> usize {
+        crate::runtime::resident::BUFFER_ALIGNMENT
+    }
+
+    fn view(&mut self, whole: Buffer, offset: usize, size: usize) -> Result<Buffer> {
+        self.address(whole, offset + size).map(|address| Buffer(address + offset as u64))
+    }
+
     fn copy_in(&mut self, to: Buffer, bytes: &[u8]) -> Result<()> {
         let (driver, address) = (self.current()?, self.address(to, bytes.len())?);
         // SAFETY: both sides have that many bytes, and the driver has read them all when it returns.
@@ -236,11 +272,18 @@ impl Memory for Cuda {
 }
 
 impl Device for Cuda {
-    fn build(&mut self, source: &str, symbols: &[&str]) -> Result<usize> {
-        let (driver, module) = (self.driver, self.load(&nvrtc::image(source, Some(&self.arch.0), self.arch.1)?)?);
-        self.kernels
-            .extend(symbols.iter().map(|symbol| Kernel::find(driver, module, symbol)).collect::<Result<Vec<_>>>()?);
-        Ok(self.kernels.len() - symbols.len())
+    fn load(&mut self, images: &[Image], symbols: &[&str]) -> Result<()> {
+        let own = self.capability;
+        let Some(image) = images.iter().find(|image| runs(own, &image.arch, image.is_machine_code) == Ok(true)) else {
+            let arch = images.first().map_or("", |image| &image.arch);
+            return Err(Error::Unavailable(format!(
+                "the kernels are for a GPU of {arch}, and this one is sm_{own}: build them with `-arch=sm_{own}`"
+            )));
+        };
+        // The driver reads PTX up to a zero, which a damaged file may lack.
+        let (driver, module) = (self.driver, self.load_module(&[&image.bytes[..], &[0]].concat())?);
+        self.kernels = symbols.iter().map(|symbol| Kernel::find(driver, module, symbol)).collect::<Result<_>>()?;
+        Ok(())
     }
 
     fn launch(&mut self, kernel: usize, arguments: &[Argument], grid: &Grid) -> Result<()> {

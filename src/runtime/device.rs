@@ -1,6 +1,8 @@
 //! What a device that runs kernels does, whichever driver is behind it.
 
+use crate::base::Code;
 use crate::base::text::count;
+use bytes::Bytes;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Error {
@@ -9,6 +11,8 @@ pub enum Error {
     /// The program asks for more threads or memory than the device has, or for a type that it lacks.
     TooLarge(String),
     OutOfMemory,
+    /// The program uses memory wrongly.
+    Misuse(Code, String),
     /// A kernel stopped while it ran. This is the driver's name for why.
     Crashed(String),
     /// The driver refused what irc gave it, which is a fault in irc.
@@ -20,7 +24,9 @@ pub type Result<T> = std::result::Result<T, Error>;
 impl std::fmt::Display for Error {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
-            Error::Unavailable(text) | Error::TooLarge(text) | Error::Fault(text) => out.write_str(text),
+            Error::Unavailable(text) | Error::TooLarge(text) | Error::Fault(text) | Error::Misuse(_, text) => {
+                out.write_str(text)
+            }
             Error::OutOfMemory => out.write_str("the device is out of memory"),
             Error::Crashed(why) => write!(out, "a kernel stopped with {why}"),
         }
@@ -44,7 +50,7 @@ impl Error {
 }
 
 /// An allocation, which only the device that made it can use.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Buffer(pub(super) u64);
 
 pub enum Argument {
@@ -113,6 +119,17 @@ pub trait Memory {
     /// No kernel that uses the buffer may still be running.
     fn free(&mut self, buffer: Buffer);
 
+    /// What the offset of a view must be a multiple of.
+    fn alignment(&self) -> usize;
+
+    /// A buffer for `size` bytes of an allocation, from `offset` on. Neither is zero. It lasts as long as `whole`.
+    fn view(&mut self, whole: Buffer, offset: usize, size: usize) -> Result<Buffer>;
+
+    /// A buffer that is `bytes` themselves, if this memory needs no copy of them.
+    fn borrow(&mut self, _bytes: &Bytes) -> Option<Buffer> {
+        None
+    }
+
     fn copy_in(&mut self, to: Buffer, bytes: &[u8]) -> Result<()>;
 
     fn copy_out(&mut self, from: Buffer, bytes: &mut [u8]) -> Result<()>;
@@ -121,10 +138,20 @@ pub trait Memory {
     fn finish(&mut self) -> Result<()>;
 }
 
+/// Kernels in a form that a driver takes.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+pub struct Image<B = Bytes> {
+    /// For CUDA, such as `sm_80`.
+    pub arch: String,
+    /// Otherwise it is PTX, or OpenCL C.
+    pub is_machine_code: bool,
+    pub bytes: B,
+}
+
 /// A device does what it is asked in order. Only a launch returns before its work is done.
 pub trait Device: Memory {
-    /// Compiles `source`, and gives the number of the first of its kernels. The rest of `symbols` follow that one.
-    fn build(&mut self, source: &str, symbols: &[&str]) -> Result<usize>;
+    /// Loads the first of `images` that suits the device. Its kernels are then numbered as `symbols` lists them.
+    fn load(&mut self, images: &[Image], symbols: &[&str]) -> Result<()>;
 
     /// Starts a kernel. `arguments` are those that its source declares, and no extent of `grid` is zero.
     fn launch(&mut self, kernel: usize, arguments: &[Argument], grid: &Grid) -> Result<()>;

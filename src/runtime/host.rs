@@ -1,30 +1,34 @@
 //! The host's own memory, as a pool allocates it.
 
-use super::device::{Buffer, Error, Memory, Result};
-use rustc_hash::FxHashMap;
+use super::device::{Argument, Buffer, Device, Error, Grid, Image, Memory, Result};
+use bytes::Bytes;
+use std::collections::BTreeMap;
 
 /// A cache line, which aligns a tensor as its buffer promises.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C, align(64))]
-pub struct Line([u64; 8]);
-
-/// Zeros that hold `size` bytes, and at least one line.
-pub fn lines(size: usize) -> Vec<Line> {
-    vec![Line([0; 8]); size.div_ceil(size_of::<Line>()).max(1)]
-}
+struct Line([u64; 8]);
 
 /// A buffer's number is its address.
 #[derive(Default)]
-pub struct Host(FxHashMap<Buffer, Vec<Line>>);
+pub struct Host {
+    owned: BTreeMap<Buffer, Vec<Line>>,
+    borrowed: BTreeMap<Buffer, Bytes>,
+}
+
+fn misfit() -> Error {
+    Error::Fault("a copy does not fit its buffer".to_owned())
+}
 
 impl Host {
     pub fn address(buffer: Buffer) -> u64 {
         buffer.0
     }
 
-    fn bytes(&mut self, buffer: Buffer, size: usize) -> Result<&mut [u8]> {
-        let bytes = self.0.get_mut(&buffer).and_then(|lines| bytemuck::cast_slice_mut(lines).get_mut(..size));
-        bytes.ok_or_else(|| Error::Fault("a copy does not fit its buffer".to_owned()))
+    /// The start of an allocation or of a view.
+    fn bytes(&mut self, buffer: Buffer, size: usize) -> Option<&mut [u8]> {
+        let (start, lines) = self.owned.range_mut(..=buffer).next_back()?;
+        bytemuck::cast_slice_mut(lines).get_mut((buffer.0 - start.0) as usize..)?.get_mut(..size)
     }
 }
 
@@ -34,25 +38,55 @@ impl Memory for Host {
     }
 
     fn allocate(&mut self, size: usize) -> Result<Buffer> {
-        let mut memory = lines(size);
+        let mut memory: Vec<Line> =
+            crate::base::memory::zeros(size.div_ceil(size_of::<Line>())).map_err(|_| Error::OutOfMemory)?;
         let buffer = Buffer(memory.as_mut_ptr() as u64);
-        self.0.insert(buffer, memory);
+        self.owned.insert(buffer, memory);
         Ok(buffer)
     }
 
     fn free(&mut self, buffer: Buffer) {
-        self.0.remove(&buffer);
+        self.owned.remove(&buffer);
+    }
+
+    fn alignment(&self) -> usize {
+        align_of::<Line>()
+    }
+
+    fn view(&mut self, whole: Buffer, offset: usize, _: usize) -> Result<Buffer> {
+        Ok(Buffer(whole.0 + offset as u64))
+    }
+
+    fn borrow(&mut self, bytes: &Bytes) -> Option<Buffer> {
+        let buffer = Buffer(bytes.as_ptr() as u64);
+        let is_usable = !bytes.is_empty() && bytes.as_ptr().cast::<Line>().is_aligned();
+        is_usable.then(|| *self.borrowed.entry(buffer).insert_entry(bytes.clone()).key())
     }
 
     fn copy_in(&mut self, to: Buffer, bytes: &[u8]) -> Result<()> {
-        self.bytes(to, bytes.len()).map(|memory| memory.copy_from_slice(bytes))
+        self.bytes(to, bytes.len()).map(|memory| memory.copy_from_slice(bytes)).ok_or_else(misfit)
     }
 
     fn copy_out(&mut self, from: Buffer, bytes: &mut [u8]) -> Result<()> {
-        self.bytes(from, bytes.len()).map(|memory| bytes.copy_from_slice(memory))
+        let memory = match self.borrowed.get(&from) {
+            Some(borrowed) => borrowed.get(..bytes.len()),
+            None => self.bytes(from, bytes.len()).map(|memory| &*memory),
+        };
+        memory.map(|memory| bytes.copy_from_slice(memory)).ok_or_else(misfit)
     }
 
     fn finish(&mut self) -> Result<()> {
         Ok(())
+    }
+}
+
+/// Code for the CPU is called, so there is nothing to load or launch.
+impl Device for Host {
+    fn load(&mut self, _: &[Image], _: &[&str]) -> Result<()> {
+        Err(Error::Fault("the host was given a GPU's kernels".to_owned()))
+    }
+
+    fn launch(&mut self, _: usize, _: &[Argument], _: &Grid) -> Result<()> {
+        Err(Error::Fault("a kernel was launched on the host".to_owned()))
     }
 }

@@ -5,11 +5,14 @@ pub mod cuda;
 mod cuda_driver;
 pub mod device;
 mod dynamic;
-#[cfg(feature = "llvm")]
 pub mod host;
+pub mod mapping;
 mod nvrtc;
 pub mod opencl;
 pub mod pool;
 pub mod random;
+pub mod raw;
+pub mod resident;
 pub mod tensor_file;
+pub mod value;
 pub mod view;

@@ -3,7 +3,7 @@
 
 #![allow(unsafe_code)]
 
-use super::device::{Argument, Buffer, Description, Device, Error, Grid, Limits, Memory, Result};
+use super::device::{Argument, Buffer, Description, Device, Error, Grid, Image, Limits, Memory, Result};
 use opencl3::command_queue::CommandQueue;
 use opencl3::context::Context;
 use opencl3::device::{
@@ -100,15 +100,19 @@ pub fn open(number: usize) -> Result<Box<dyn Device>> {
     // Its successor needs OpenCL 2.0, which many drivers lack.
     #[allow(deprecated)]
     let queue = CommandQueue::create_default(&context, 0).map_err(busy)?;
-    let (kernels, buffers) = Default::default();
-    Ok(Box::new(OpenCl { kernels, buffers, allocated: 0, queue, context, limits: limits(&device)?, device }))
+    let (kernels, buffers, views) = Default::default();
+    let (limits, alignment) = (limits(&device)?, (device.mem_base_addr_align()? as usize / 8).max(1));
+    Ok(Box::new(OpenCl { kernels, buffers, views, allocated: 0, queue, context, limits, alignment, device }))
 }
 
 struct OpenCl {
     /// Each with the bytes of its static shared memory.
     kernels: Vec<(Kernel, u64)>,
     buffers: FxHashMap<Buffer, memory::Buffer<u8>>,
+    /// For an allocation, the sub-buffer that has been made for each offset and size.
+    views: FxHashMap<Buffer, FxHashMap<[usize; 2], Buffer>>,
     allocated: u64,
+    alignment: usize,
     queue: CommandQueue,
     context: Context,
     device: cl::Device,
@@ -117,6 +121,14 @@ struct OpenCl {
 
 fn freed() -> Error {
     Error::Fault("an OpenCL buffer was used after it was freed".to_owned())
+}
+
+impl OpenCl {
+    fn add(&mut self, buffer: memory::Buffer<u8>) -> Buffer {
+        self.allocated += 1;
+        self.buffers.insert(Buffer(self.allocated), buffer);
+        Buffer(self.allocated)
+    }
 }
 
 impl Memory for OpenCl {
@@ -131,13 +143,27 @@ impl Memory for OpenCl {
             code::CL_OUT_OF_RESOURCES => Error::OutOfMemory,
             _ => error.into(),
         })?;
-        self.allocated += 1;
-        self.buffers.insert(Buffer(self.allocated), created);
-        Ok(Buffer(self.allocated))
+        Ok(self.add(created))
     }
 
     fn free(&mut self, buffer: Buffer) {
-        self.buffers.remove(&buffer);
+        let views = self.views.remove(&buffer).unwrap_or_default();
+        views.values().chain([&buffer]).for_each(|each| _ = self.buffers.remove(each));
+    }
+
+    fn alignment(&self) -> usize {
+        self.alignment
+    }
+
+    fn view(&mut self, whole: Buffer, offset: usize, size: usize) -> Result<Buffer> {
+        if let Some(&known) = self.views.get(&whole).and_then(|views| views.get(&[offset, size])) {
+            return Ok(known);
+        }
+        // SAFETY: the buffer is live, and the driver checks the region against its size.
+        let part = unsafe { self.buffers.get(&whole).ok_or_else(freed)?.create_sub_buffer(0, offset, size) }?;
+        let view = self.add(part);
+        self.views.entry(whole).or_default().insert([offset, size], view);
+        Ok(view)
     }
 
     fn copy_in(&mut self, to: Buffer, bytes: &[u8]) -> Result<()> {
@@ -160,7 +186,8 @@ impl Memory for OpenCl {
 }
 
 impl Device for OpenCl {
-    fn build(&mut self, source: &str, symbols: &[&str]) -> Result<usize> {
+    fn load(&mut self, images: &[Image], symbols: &[&str]) -> Result<()> {
+        let source = String::from_utf8_lossy(images.first().map_or(&[], |image| &image.bytes));
         if source.starts_with("#pragma OPENCL EXTENSION cl_khr_fp64")
             && !self.device.extensions()?.contains("cl_khr_fp64")
         {
@@ -184,8 +211,8 @@ impl Device for OpenCl {
             let shared = kernel.get_local_mem_size(id)?;
             Ok((kernel, shared))
         };
-        self.kernels.extend(symbols.iter().map(kernel).collect::<Result<Vec<_>>>()?);
-        Ok(self.kernels.len() - symbols.len())
+        self.kernels = symbols.iter().map(kernel).collect::<Result<_>>()?;
+        Ok(())
     }
 
     fn launch(&mut self, kernel: usize, arguments: &[Argument], grid: &Grid) -> Result<()> {

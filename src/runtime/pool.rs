@@ -1,7 +1,7 @@
 //! Keeps a device's memory for reuse, since a driver takes far longer to allocate than to launch.
 
-use super::device::{Buffer, Device, Error, Memory, Result};
-use crate::base::DType;
+use super::device::{Buffer, Device, Error, Result};
+use bytes::Bytes;
 use std::cell::RefCell;
 use std::rc::Rc;
 
@@ -11,8 +11,8 @@ const MAX_IDLE_BYTES: usize = 256 << 20;
 /// The buffers that nothing is using, each with its size.
 type Idle = Rc<RefCell<Vec<(Buffer, usize)>>>;
 
-pub struct Pool<D: Memory + ?Sized = dyn Device> {
-    pub device: Box<D>,
+pub struct Pool {
+    pub device: Box<dyn Device>,
     idle: Idle,
     /// The bytes that are allocated, in use or idle.
     pub held: usize,
@@ -23,7 +23,7 @@ pub struct Pool<D: Memory + ?Sized = dyn Device> {
 #[derive(Clone)]
 pub struct Lease {
     pub buffer: Buffer,
-    _holder: Rc<Holder>,
+    _holder: Option<Rc<Holder>>,
 }
 
 struct Holder {
@@ -38,18 +38,33 @@ impl Drop for Holder {
     }
 }
 
-/// A tensor in the memory of one of several pools.
-pub struct Resident {
-    pub dtype: DType,
-    pub shape: Vec<usize>,
-    /// The number that its owner has for the pool.
-    pub place: usize,
-    pub lease: Lease,
-}
-
-impl<D: Memory + ?Sized> Pool<D> {
-    pub fn new(device: Box<D>) -> Self {
+impl Pool {
+    pub fn new(device: Box<dyn Device>) -> Self {
         Pool { device, idle: Idle::default(), held: 0 }
+    }
+
+    /// A part of a buffer from [`Pool::take`], which keeps the whole from going back.
+    pub fn view(&mut self, whole: &Lease, offset: usize, size: usize) -> Result<Lease> {
+        let buffer =
+            if offset == 0 || size == 0 { whole.buffer } else { self.device.view(whole.buffer, offset, size)? };
+        Ok(Lease { buffer, ..whole.clone() })
+    }
+
+    /// A buffer that holds `bytes`, and is never written.
+    pub fn constant(&mut self, bytes: &Bytes) -> Result<Lease> {
+        if let Some(buffer) = self.device.borrow(bytes) {
+            self.held += bytes.len();
+            return Ok(Lease { buffer, _holder: None });
+        }
+        self.copy_of(bytes)
+    }
+
+    pub fn copy_of(&mut self, bytes: &[u8]) -> Result<Lease> {
+        let lease = self.take(bytes.len())?;
+        if !bytes.is_empty() {
+            self.device.copy_in(lease.buffer, bytes)?;
+        }
+        Ok(lease)
     }
 
     /// A buffer of at least `size` bytes, with undefined contents.
@@ -60,7 +75,7 @@ impl<D: Memory + ?Sized> Pool<D> {
             Some(found) => found,
             None => (self.allocate(size).inspect(|_| self.held += size)?, size),
         };
-        Ok(Lease { buffer, _holder: Rc::new(Holder { buffer, size, idle: self.idle.clone() }) })
+        Ok(Lease { buffer, _holder: Some(Rc::new(Holder { buffer, size, idle: self.idle.clone() })) })
     }
 
     /// The smallest idle buffer that is large enough, unless more than half of it would be wasted.

@@ -2,6 +2,7 @@
 
 use crate::base::DType;
 use crate::base::dtype::Class;
+use crate::tir::ir::Expr;
 
 /// The `calling_conv` of a function that takes an array of tagged values.
 pub const PACKED: i32 = 1;
@@ -27,6 +28,28 @@ pub enum Field {
     DeviceId = 9,
     DeviceType = 10,
     Value = 12,
+}
+
+/// Where `T.tvm_struct_get(_, index, field, dtype)` reads, in bytes, and the type that is stored there.
+pub fn locate(index: &Expr, field: &Expr, dtype: DType) -> Option<(i128, DType)> {
+    let unsigned = |bits: u8| DType::scalar(Class::UInt, bits);
+    let tensor = [
+        (Field::Data, 0, DType::HANDLE),
+        (Field::DeviceType, 8, DType::INT32),
+        (Field::DeviceId, 12, DType::INT32),
+        (Field::Rank, 16, DType::INT32),
+        (Field::TypeCode, 20, unsigned(8)),
+        (Field::TypeBits, 21, unsigned(8)),
+        (Field::TypeLanes, 22, unsigned(16)),
+        (Field::Shape, 24, DType::HANDLE),
+        (Field::Strides, 32, DType::HANDLE),
+        (Field::ByteOffset, 40, DType::UINT64),
+    ];
+    match (index.as_int()?, field.as_int()?) {
+        (index, field) if field == Field::Value as i128 => Some((index * 8, Tag::of(dtype).1)),
+        (0, field) => tensor.into_iter().find(|(own, ..)| *own as i128 == field).map(|(_, at, stored)| (at, stored)),
+        _ => None,
+    }
 }
 
 /// What kind of value an argument or a result is.

@@ -28,18 +28,23 @@ const LAYERS: &[&[&str]] = &[
     &["tir::analysis"],
     &["tir::parse", "tir::passes"],
     &["relay::ty", "relay::device", "relay::metadata", "relay::ops", "relay::ir"],
-    &["relay::schedule", "relay::unify", "relay::effects", "relay::infer", "relay::placement", "relay::equal"],
+    &[
+        "relay::kernels",
+        "relay::schedule",
+        "relay::unify",
+        "relay::effects",
+        "relay::infer",
+        "relay::placement",
+        "relay::equal",
+    ],
     &["relay::parse", "relay::print", "relay::passes", "relay::lower"],
     &["interp", "codegen"],
     &["vm"],
     &["check", "fmt"],
     &["driver"],
-    &["ide", "executor", "reduce"],
+    &["ide", "reduce"],
     &["api", "cli", "fuzz", "main"],
 ];
-
-/// The imports, from one part to another, that are let through until the VM drives the back ends.
-const TEMPORARILY_ALLOWED: &[(&str, &str)] = &[("interp", "codegen")];
 
 /// What only the last row may name, since it reads or writes files or the terminal.
 const INPUT_AND_OUTPUT: &[&str] =
@@ -170,17 +175,14 @@ fn violations(layers: &[&[&str]], sources: &[(String, String)]) -> BTreeSet<Stri
         if survey.test_modules.iter().any(|module| is_within(from, module)) {
             continue;
         }
-        let Some((own, own_row)) = part_of(layers, from) else {
+        let Some((_, own_row)) = part_of(layers, from) else {
             found.insert(format!("{from} is in no layer"));
             continue;
         };
         if own_row + 1 < layers.len() && INPUT_AND_OUTPUT.iter().any(|name| is_within(to, name)) {
             found.insert(format!("{from} uses {to}, which does input or output"));
         }
-        let Some((used, used_row)) = part_of(layers, to) else { continue };
-        if TEMPORARILY_ALLOWED.contains(&(own, used)) {
-            continue;
-        }
+        let Some((_, used_row)) = part_of(layers, to) else { continue };
         if used_row > own_row {
             found.insert(format!("{from} uses {to}, which is in a later layer"));
         }

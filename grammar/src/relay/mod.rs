@@ -42,7 +42,7 @@ pub fn parse(source: &str) -> (Tree<'_>, Vec<SyntaxError>) {
         let is_after_definition = depth == 0
             && matches!(item[..], [(Token::Def | Token::Type, _), .., (Token::RBrace, _)])
             && token != Token::Colon;
-        if matches!(token, Token::Def | Token::Extern)
+        if matches!(token, Token::Def | Token::Extern | Token::Script | Token::Primfn)
             || token == Token::Type && depth == 0
             || is_after_definition && token != Token::Comment
         {
@@ -53,6 +53,8 @@ pub fn parse(source: &str) -> (Tree<'_>, Vec<SyntaxError>) {
             Token::Comment | Token::Extern => continue,
             Token::Version if tree.items.is_empty() && item.is_empty() => tree.version = Some(range),
             Token::Metadata => tree.metadata = Some(Range::new(range.end, crate::fence::end_of_code(source) as u32)),
+            Token::Script => tree.script = Some(Range::new(range.start + "#[tir]".len() as u32, range.end)),
+            Token::Primfn => tree.primfns.push(range),
             Token::Version => item.push((Token::Stray, range)),
             Token::Type if depth > 0 => item.push((Token::Name, range)),
             _ => item.push((token, range)),

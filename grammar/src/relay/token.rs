@@ -14,6 +14,10 @@ pub enum Token {
     #[regex(r#"#\[[ ]*version[^\]\n]*\]|v0\.0\.[0-9]+"#)] Version,
     /// Everything after it is JSON.
     #[token("#[metadata]")] Metadata,
+    /// `#[tir]`, with the TVMScript that follows it up to the metadata.
+    #[token("#[tir]", script)] Script,
+    /// A whole `@name = primfn(...) { ... }`, which is how TVM prints TIR among Relay.
+    Primfn,
 
     /// With any projections that follow it, since a name may have dots too.
     #[regex("%/?", |lexer| after_sigil(lexer, &[".", "/", "::"]))] Local,
@@ -51,6 +55,9 @@ pub fn next<'s>(lexer: &mut Lexer<'s, Token>, imported: &mut HashSet<&'s str>) -
     let token = lexer.next()?.unwrap_or(Token::Stray);
     if token == Token::Local {
         lexer.bump(imported_length(lexer, imported).saturating_sub(lexer.span().len()));
+    }
+    if token == Token::Global && lexer.remainder().trim_start().starts_with('=') && primfn(lexer) {
+        return Some(Token::Primfn);
     }
     let may_go_on = token == Token::Stray || matches!(lexer.remainder().as_bytes(), [b'.' | 0x80.., ..]);
     let dotted = |text: &str| name::path(text, &["."], name::identifier);
@@ -95,6 +102,31 @@ fn after_sigil(lexer: &mut Lexer<Token>, separators: &[&str]) -> bool {
     let length = name::path(lexer.remainder(), separators, name::word);
     lexer.bump(length);
     length > 0
+}
+
+fn script(lexer: &mut Lexer<Token>) {
+    let rest = lexer.remainder();
+    let starts_line = |&(at, _): &(usize, &str)| rest[..at].ends_with(['\n', '\r']);
+    let end =
+        rest.match_indices("#[metadata]").find(starts_line).map_or_else(|| fence::end_of_code(rest), |(at, _)| at);
+    lexer.bump(rest[..end].trim_end().len());
+}
+
+/// Passes over `= primfn(...) attr = {...} {...}`, if that follows. One that is never closed takes the rest of the file.
+fn primfn(lexer: &mut Lexer<Token>) -> bool {
+    let rest = lexer.remainder();
+    if !rest.trim_start()[1..].trim_start().starts_with("primfn(") {
+        return false;
+    }
+    // The body is the first pair of braces that is not the value of something.
+    let (mut depth, mut is_body, mut previous) = (0, false, ' ');
+    let end = outside_strings(rest).filter(|(_, c)| !c.is_whitespace()).find(|&(_, c)| {
+        is_body |= c == '{' && depth == 0 && previous != '=';
+        (depth, previous) = (depth + i32::from(c == '{') - i32::from(c == '}'), c);
+        is_body && depth == 0
+    });
+    lexer.bump(end.map_or(rest.len(), |(at, _)| at + 1));
+    true
 }
 
 fn line_comment(lexer: &mut Lexer<Token>) {

@@ -10,6 +10,10 @@ pub struct Tree<'s> {
     /// Definitions, or the one body of a file that has none.
     pub items: Vec<NodeId>,
     pub version: Option<Range>,
+    /// The TVMScript after `#[tir]`.
+    pub script: Option<Range>,
+    /// Each `@name = primfn(...) { ... }`.
+    pub primfns: Vec<Range>,
     /// The JSON after `#[metadata]`.
     pub metadata: Option<Range>,
     pub(super) nodes: Vec<Node>,

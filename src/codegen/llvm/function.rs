@@ -5,10 +5,9 @@ use super::{Outcome, refuse};
 use crate::base::{DType, Span, callees_first};
 use crate::codegen::symbols::Symbols;
 use crate::tir::analysis::calls::{called, callees};
-use crate::tir::analysis::signature::{device_type, is_packed};
+use crate::tir::analysis::signature::{device_type, is_packed, passed_values};
 use crate::tir::context::Fact;
 use crate::tir::ir::{self, Expr, Function, Var, key};
-use indexmap::IndexSet;
 use inkwell::attributes::AttributeLoc;
 use inkwell::module::Linkage;
 use inkwell::types::BasicMetadataTypeEnum;
@@ -26,15 +25,6 @@ pub struct Interface<'c> {
     pub result: Option<DType>,
     /// Whether an API pass has made `return` give the status.
     pub returns_status: bool,
-}
-
-fn parameters(function: &Function) -> Vec<Var> {
-    let direct = function.params.iter().map(|param| param.buffer.as_ref().map_or(&param.var, |buffer| &buffer.data));
-    let mut params: Vec<Var> = direct.cloned().collect();
-    let layouts = function.params.iter().flat_map(|param| &param.buffer).flat_map(|buffer| buffer.layout());
-    let open: IndexSet<Var> = layouts.filter_map(Expr::as_var).filter(|var| !params.contains(var)).cloned().collect();
-    params.extend(open);
-    params
 }
 
 /// The type in which a value is passed. C has no portable half, and its `bool` is a byte.
@@ -77,7 +67,7 @@ impl<'c> Emitter<'c, '_> {
     }
 
     fn declare(&self, function: &Function, symbol: String) -> Outcome<Interface<'c>> {
-        let (params, returns) = (parameters(function), function.returns.as_ref().map(ir::Type::dtype));
+        let (params, returns) = (passed_values(function), function.returns.as_ref().map(ir::Type::dtype));
         let returns_status = returns == Some(DType::INT32) && (is_packed(function) || device_type(function).is_some());
         let result = returns.filter(|&dtype| !returns_status && dtype != DType::VOID);
         let types = params

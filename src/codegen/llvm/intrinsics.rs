@@ -5,7 +5,7 @@ use super::{Outcome, refuse};
 use crate::base::dtype::Class;
 use crate::base::scalar::Scalar;
 use crate::base::{DType, Span};
-use crate::tir::abi::{self, Field};
+use crate::tir::abi;
 use crate::tir::builtins::Intrinsic::{self, *};
 use crate::tir::effects::check_of;
 use crate::tir::ir::{Expr, ExprKind};
@@ -30,24 +30,6 @@ fn provider(intrinsic: Intrinsic) -> Option<Provider> {
         }
         _ => return None,
     })
-}
-
-/// Where a field of a `DLTensor` is, in bytes, and its type.
-fn tensor_field(field: i128) -> Option<(i128, DType)> {
-    let unsigned = |bits: u8| DType::scalar(Class::UInt, bits);
-    let fields = [
-        (Field::Data, 0, DType::HANDLE),
-        (Field::DeviceType, 8, DType::INT32),
-        (Field::DeviceId, 12, DType::INT32),
-        (Field::Rank, 16, DType::INT32),
-        (Field::TypeCode, 20, unsigned(8)),
-        (Field::TypeBits, 21, unsigned(8)),
-        (Field::TypeLanes, 22, unsigned(16)),
-        (Field::Shape, 24, DType::HANDLE),
-        (Field::Strides, 32, DType::HANDLE),
-        (Field::ByteOffset, 40, DType::UINT64),
-    ];
-    fields.into_iter().find(|(known, ..)| *known as i128 == field).map(|(_, offset, dtype)| (offset, dtype))
 }
 
 impl<'c> Emitter<'c, '_> {
@@ -91,11 +73,7 @@ impl<'c> Emitter<'c, '_> {
                 self.convert(Opcode::BitCast, value, self.ty(dtype, span)?)
             }
             (StructGet, [of, index, field]) if of.dtype.is_handle() && dtype.is_scalar() => {
-                let (offset, stored) = match index.as_int().zip(field.as_int()) {
-                    Some((index, field)) if field == Field::Value as i128 => (index * 8, abi::Tag::of(dtype).1),
-                    Some((0, field)) if tensor_field(field).is_some() => tensor_field(field).unwrap_or((0, dtype)),
-                    _ => return refused(),
-                };
+                let Some((offset, stored)) = abi::locate(index, field, dtype) else { return refused() };
                 let base = self.expr(of)?;
                 let place = self.offset_by(base, self.int(offset, DType::INT64)?)?;
                 self.cast(self.read(place, stored, span)?, stored, dtype, span)

@@ -1,16 +1,14 @@
-//! Compiles a module in memory, and calls it.
+//! Compiles a module for the virtual machine, and calls it.
 #![allow(unsafe_code)]
 
-use super::arguments::Words;
 use super::emitter::Emitter;
 use super::function::{Interface, passed};
 use super::loader::Loaded;
 use super::memory::ALIGNMENT;
 use super::{Outcome, machine, start};
-use crate::base::{Code, DType, Diagnostic, Span, Target};
+use crate::base::{DType, Diagnostic, Span, Target};
 use crate::tir::abi::Tag;
-use crate::tir::analysis::signature::is_packed;
-use crate::tir::ir::{Module, Var};
+use crate::tir::ir::Module;
 use inkwell::targets::FileType;
 use rayon::prelude::*;
 use std::alloc::Layout;
@@ -60,66 +58,62 @@ impl<'c> Emitter<'c, '_> {
     }
 }
 
-/// A function that can be called from outside.
-pub struct Entry {
-    code: Native,
-    pub(super) is_packed: bool,
-    pub(super) params: Vec<Var>,
-    pub(super) result: Option<DType>,
+pub struct Object {
+    pub bytes: Vec<u8>,
+    /// For each entry, the type of what it leaves at the pointer that is its last word.
+    pub results: Vec<Option<DType>>,
+    /// What each negative status means, from -1 on.
+    pub faults: Vec<Diagnostic>,
 }
 
-/// A module's machine code.
-pub struct Library {
-    entries: Vec<Entry>,
-    faults: Vec<Diagnostic>,
-    _code: Loaded,
+/// Compiles a lowered module, and gives the function at the position of each of `entries` that symbol.
+pub fn compile(
+    source: &Module,
+    entries: &[(usize, String)],
+    target: &Target,
+    has_checks: bool,
+    will_run_here: bool,
+) -> Outcome<Object> {
+    let (context, machine) = (start::context(), machine::machine(target, will_run_here)?);
+    let module = context.create_module("irc");
+    let mut emitter = machine::generate(&context, &module, source, &machine, (false, has_checks))?;
+    for (position, symbol) in entries {
+        emitter.entry(symbol, &emitter.interfaces[*position].clone())?;
+    }
+    // Only the entries are called from outside, so nothing else need be compiled on its own.
+    emitter.interfaces.iter().for_each(|each| each.native.set_linkage(inkwell::module::Linkage::Internal));
+    machine::optimize(&emitter, &machine)?;
+    let bytes = machine.write_to_memory_buffer(&module, FileType::Object)?.as_slice().to_vec();
+    let results = entries.iter().map(|(position, _)| emitter.interfaces[*position].result).collect();
+    Ok(Object { bytes, results, faults: std::mem::take(&mut emitter.faults) })
 }
 
-impl Library {
-    /// Compiles the functions of a lowered module that are at these positions, and what they call.
-    pub fn compile(source: &Module, positions: &[usize], target: &Target, has_checks: bool) -> Outcome<Library> {
-        let (context, machine) = (start::context(), machine::machine(target, true)?);
-        let module = context.create_module("irc");
-        let mut emitter = machine::generate(&context, &module, source, &machine, (false, has_checks))?;
-        let name = |position: usize| format!("irc_entry_{position}");
-        for &position in positions {
-            emitter.entry(&name(position), &emitter.interfaces[position].clone())?;
-        }
-        // Only the entries are called from outside, so nothing else need be compiled on its own.
-        emitter.interfaces.iter().for_each(|each| each.native.set_linkage(inkwell::module::Linkage::Internal));
-        machine::optimize(&emitter, &machine)?;
-        // It runs the object file that `irc build` would write. LLVM's own JIT makes its code for another machine.
-        let object = machine.write_to_memory_buffer(&module, FileType::Object)?;
+/// Objects from [`compile`], linked into this process.
+pub struct Linked(Loaded);
+
+#[derive(Clone, Copy)]
+pub struct Entry(Native);
+
+impl Linked {
+    pub fn new<'o>(objects: impl Iterator<Item = &'o [u8]>) -> Outcome<Linked> {
+        // Saved executables call these by name, so they keep their names and their types.
         let support = [
             (c"irc_alloc", allocate as *const ()),
             (c"irc_free", free as *const ()),
             (c"irc_parallel", parallel as *const ()),
         ];
-        let loaded = Loaded::new(object.as_slice(), &support)?;
-        let entry = |&position: &usize| {
-            // SAFETY: `Emitter::entry` gave it this type, and the library keeps the code.
-            let code = unsafe { std::mem::transmute::<*const (), Native>(loaded.address(&name(position))?) };
-            let Interface { params, result, .. } = emitter.interfaces[position].clone();
-            Ok(Entry { code, is_packed: is_packed(&source.functions[position]), params, result })
-        };
-        let entries = positions.iter().map(entry).collect::<Outcome<_>>()?;
-        Ok(Library { entries, faults: std::mem::take(&mut emitter.faults), _code: loaded })
+        Loaded::new(objects, &support).map(Linked)
     }
 
-    /// By its position among those that were asked for.
-    pub fn entry(&self, entry: usize) -> &Entry {
-        &self.entries[entry]
+    pub fn entry(&self, symbol: &str) -> Outcome<Entry> {
+        // SAFETY: `Emitter::entry` gave it this type.
+        Ok(Entry(unsafe { std::mem::transmute::<*const (), Native>(self.0.address(symbol)?) }))
     }
 
-    pub fn call(&self, entry: usize, words: &Words) -> Result<(), Diagnostic> {
-        // SAFETY: the arguments have been checked against the parameters. The code checks each access that is
-        // not proved in bounds, unless the user has turned that off.
-        let run = || unsafe { (self.entries[entry].code)(words.words.as_ptr()) };
-        let status = stacker::maybe_grow(1 << 20, 8 << 20, run);
-        let fault = usize::try_from(-1 - status).ok().and_then(|index| self.faults.get(index));
-        let other = || {
-            Diagnostic::error(Code::AssertionFailed, Span::NONE, format!("the function returned the status {status}"))
-        };
-        if status == 0 { Ok(()) } else { Err(fault.cloned().unwrap_or_else(other)) }
+    /// Calls one of its own entries, with a word for each parameter, and gives the status.
+    pub fn call(&self, entry: Entry, words: &[u64]) -> i32 {
+        // SAFETY: the code is still loaded, and the arguments have been checked against the parameters. The code checks
+        // each access that is not proved in bounds, unless the user has turned that off.
+        stacker::maybe_grow(1 << 20, 8 << 20, || unsafe { (entry.0)(words.as_ptr()) })
     }
 }

@@ -1,4 +1,4 @@
-//! Links an object file into this process, with LLVM's ORC.
+//! Links object files into this process, with LLVM's ORC.
 #![allow(unsafe_code)]
 
 use super::{Error, Outcome};
@@ -29,8 +29,8 @@ fn check(error: LLVMErrorRef) -> Outcome<()> {
 }
 
 impl Loaded {
-    /// `support` gives the functions that the object calls, other than those of the C library.
-    pub fn new(object: &[u8], support: &[(&CStr, *const ())]) -> Outcome<Loaded> {
+    /// `support` gives the functions that the objects call, other than those of the C library.
+    pub fn new<'o>(objects: impl Iterator<Item = &'o [u8]>, support: &[(&CStr, *const ())]) -> Outcome<Loaded> {
         let mut session = ptr::null_mut();
         // SAFETY: it writes one handle, and with no builder it takes the defaults for this process.
         check(unsafe { LLVMOrcCreateLLJIT(&mut session, ptr::null_mut()) })?;
@@ -44,12 +44,15 @@ impl Loaded {
             },
         };
         let mut symbols: Vec<_> = support.iter().map(symbol).collect();
-        // SAFETY: the session takes over the names, the unit that defines them, and the copy of the object.
+        // SAFETY: the session takes over the names, the unit that defines them, and the copies of the objects.
         unsafe {
             let library = LLVMOrcLLJITGetMainJITDylib(session);
             check(LLVMOrcJITDylibDefine(library, LLVMOrcAbsoluteSymbols(symbols.as_mut_ptr(), symbols.len())))?;
-            let copy = LLVMCreateMemoryBufferWithMemoryRangeCopy(object.as_ptr().cast(), object.len(), c"irc".as_ptr());
-            check(LLVMOrcLLJITAddObjectFile(session, library, copy))?;
+            for object in objects {
+                let copy =
+                    LLVMCreateMemoryBufferWithMemoryRangeCopy(object.as_ptr().cast(), object.len(), c"irc".as_ptr());
+                check(LLVMOrcLLJITAddObjectFile(session, library, copy))?;
+            }
         }
         Ok(loaded)
     }

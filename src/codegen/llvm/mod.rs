@@ -4,12 +4,12 @@
 //! its buffers leave open, then a pointer for its result if it has one. It returns a status: 0, or the
 //! negative number of a check that failed. One that an API pass has lowered keeps its own interface.
 
-mod arguments;
 mod arithmetic;
 mod bfloat;
 mod emitter;
 mod exponential;
 mod expr;
+mod features;
 mod function;
 mod header;
 mod intrinsics;
@@ -19,14 +19,13 @@ mod machine;
 mod memory;
 mod outline;
 mod overlap;
-
 mod start;
 mod stmt;
 mod tvm_ffi;
 
-pub use arguments::{Call, Words};
+pub use features::{features_of, host_features};
 pub use header::HEADER_START;
-pub use jit::Library;
+pub use jit::{Entry, Linked, Object, compile};
 pub use machine::{Built, Format, build, host_cpu};
 
 use crate::base::Diagnostic;

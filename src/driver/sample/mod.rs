@@ -4,7 +4,7 @@ mod relay_needs;
 mod sizes;
 mod tir_needs;
 
-use super::Program;
+use super::Module;
 use crate::base::{Code, Diagnostic, Span, Tensor};
 use crate::interp::relay::{self, Value, assemble};
 use crate::interp::tir;
@@ -12,7 +12,7 @@ use crate::relay::ir::Def;
 use crate::relay::ty::{Dim, TensorType};
 use crate::runtime::random::{Maker, Spread};
 use crate::tir::analysis::signature::signature;
-use crate::tir::ir::{Function, Module, Param};
+use crate::tir::ir::{Function, Module as TirModule, Param};
 use rustc_hash::FxHashMap;
 
 /// Tensors by the names of the parameters that take them.
@@ -31,13 +31,8 @@ pub struct Input {
 impl Input {
     /// Its symbolic sizes are left open, since they are checked when the function runs.
     pub fn of_param(param: &Param) -> Input {
-        let (sizes, dtype, span) = param
-            .buffer
-            .as_ref()
-            .map_or((&[][..], param.var.dtype(), param.var.span), |buffer| (&buffer.shape, buffer.dtype, buffer.span));
-        let dims = sizes.iter().map(|size| size.as_int().map_or(Dim::Any, |size| Dim::from(size as i64)));
-        let lanes = (!dtype.is_scalar()).then(|| Dim::from(i64::from(dtype.lanes.count)));
-        Input { name: tir::name_of(param).to_string(), ty: TensorType::new(dims.chain(lanes), dtype.element()), span }
+        let span = param.buffer.as_ref().map_or(param.var.span, |buffer| buffer.span);
+        Input { name: tir::name_of(param).to_string(), ty: crate::relay::kernels::tensor_type(param), span }
     }
 
     fn of_def(def: &Def) -> Vec<Input> {
@@ -49,12 +44,10 @@ impl Input {
     }
 
     /// Those of the function `entry`.
-    pub fn all(program: &Program, entry: &str) -> Vec<Input> {
-        match program {
-            Program::Tir(module) => position(module, entry)
-                .map_or(Vec::new(), |at| signature(&module.functions[at]).params.iter().map(Input::of_param).collect()),
-            Program::Relay(module) => module.def(entry).map_or(Vec::new(), Input::of_def),
-        }
+    pub fn all(module: &Module, entry: &str) -> Vec<Input> {
+        let function = || Some(signature(&module.tir.functions[position(module, entry)?]));
+        let params = || function().map(|function| function.params.iter().map(Input::of_param).collect());
+        module.def(entry).map(Input::of_def).or_else(params).unwrap_or_default()
     }
 }
 
@@ -71,7 +64,7 @@ fn too_large(why: String, span: Span) -> Diagnostic {
 }
 
 fn position(module: &Module, name: &str) -> Option<usize> {
-    module.functions.iter().position(|function| *function.name == *name)
+    module.tir.functions.iter().position(|function| *function.name == *name)
 }
 
 /// The inputs of one run.
@@ -85,25 +78,20 @@ pub struct Sample {
 impl Sample {
     /// `given`, and values that suit what `entry` does with its other inputs. With [`Spread::Wide`], the sizes that
     /// nothing fixes are large and unequal too, as far as the program allows.
-    pub fn suited(program: &Program, entry: &str, given: Given, seed: u64, spread: Spread) -> Sample {
-        match program {
-            Program::Tir(module) => match position(module, entry) {
-                Some(at) => Sample::for_function(module, at, given, seed, spread),
-                None => Sample { given, maker: Some(Maker::new(seed, spread)) },
-            },
-            Program::Relay(module) => {
-                let mut maker = Maker::new(seed, spread);
-                if let Some(at) = module.defs.iter().position(|def| *def.name == *entry) {
-                    let typed = sizes::for_relay(module, at, &given, &mut maker);
-                    maker.needs = relay_needs::of(typed.as_ref().unwrap_or(module), at);
-                }
-                Sample { given, maker: Some(maker) }
-            }
+    pub fn suited(module: &Module, entry: &str, given: Given, seed: u64, spread: Spread) -> Sample {
+        if let Some(at) = position(module, entry) {
+            return Sample::for_function(&module.tir, at, given, seed, spread);
         }
+        let mut maker = Maker::new(seed, spread);
+        if let Some(at) = module.defs.iter().position(|def| *def.name == *entry) {
+            let typed = sizes::for_relay(module, at, &given, &mut maker);
+            maker.needs = relay_needs::of(typed.as_ref().unwrap_or(module), at);
+        }
+        Sample { given, maker: Some(maker) }
     }
 
     /// As [`Sample::suited`], for the function at a position of a TIR module.
-    pub fn for_function(module: &Module, entry: usize, given: Given, seed: u64, spread: Spread) -> Sample {
+    pub fn for_function(module: &TirModule, entry: usize, given: Given, seed: u64, spread: Spread) -> Sample {
         let (mut maker, signature) = (Maker::new(seed, spread), signature(&module.functions[entry]));
         sizes::for_tir(module, entry, &signature, &given, &mut maker);
         Sample { given, maker: Some(maker) }
@@ -117,13 +105,13 @@ impl Sample {
     pub fn for_signature(&self, signature: &Function) -> Result<Vec<Option<Tensor>>, Diagnostic> {
         let given: Vec<_> =
             signature.params.iter().map(|param| self.given.get(&**tir::name_of(param)).cloned()).collect();
-        self.maker.as_ref().map_or(Ok(given.clone()), |maker| tir::complete(signature, &given, maker))
+        let Some(maker) = &self.maker else { return Ok(given) };
+        Ok(tir::complete(signature, &given, Some(maker))?.into_iter().map(Some).collect())
     }
 
     /// Each buffer of a TIR function as it starts. Its results have those too, whether it writes them or not.
-    pub fn buffers(&self, program: &Program, entry: &str) -> Given {
-        let Program::Tir(module) = program else { return Given::default() };
-        let Some(signature) = position(module, entry).map(|at| signature(&module.functions[at])) else {
+    pub fn buffers(&self, module: &Module, entry: &str) -> Given {
+        let Some(signature) = position(module, entry).map(|at| signature(&module.tir.functions[at])) else {
             return Given::default();
         };
         let named = |(param, tensor): (&Param, Option<Tensor>)| Some((tir::name_of(param).to_string(), tensor?));
@@ -147,32 +135,25 @@ impl Sample {
     }
 
     /// Interprets the function `entry` for at most `fuel` steps. It gives nothing if there is no such function.
-    pub fn interpret(&self, program: &Program, entry: &str, fuel: u64) -> Option<Result<Results, Diagnostic>> {
-        Some(match program {
-            Program::Tir(module) => {
-                let at = position(module, entry)?;
-                self.call(module, at, &signature(&module.functions[at]), None, fuel)
-            }
-            Program::Relay(module) => {
-                // A step of Relay is a call, which costs far more than a statement.
-                let result =
-                    self.for_def(module.def(entry)?).and_then(|args| relay::run(module, entry, args, fuel / 100));
-                result.map(|result| result.tensors())
-            }
-        })
+    pub fn interpret(&self, module: &Module, entry: &str, fuel: u64) -> Option<Result<Results, Diagnostic>> {
+        if let Some(at) = position(module, entry) {
+            return Some(self.call(&module.tir, at, &signature(&module.tir.functions[at]), None, fuel));
+        }
+        let result = self.for_def(module.def(entry)?).and_then(|args| relay::run(module, entry, args, fuel));
+        Some(result.map(|result| result.tensors()))
     }
 
     /// As [`Sample::interpret`], for the function at a position of a TIR module, and perhaps with the sanitizer.
     pub fn call(
         &self,
-        module: &Module,
+        module: &TirModule,
         entry: usize,
         signature: &Function,
         sanitize: Option<tir::AsWritten>,
         fuel: u64,
     ) -> Result<Results, Diagnostic> {
         let as_written = sanitize.unwrap_or_default();
-        let options = tir::Options { sanitize: sanitize.is_some(), as_written, seed: None, fuel };
+        let options = tir::Options { sanitize: sanitize.is_some(), as_written, fuel };
         let (results, problems) = tir::run(module, entry, signature, &self.for_signature(signature)?, options);
         problems.into_iter().find(Diagnostic::is_error).map_or(Ok(results), Err)
     }

@@ -149,7 +149,7 @@ impl Call<'_> {
                 self.weight(product(&summed))
             }
             (_, Family::Matmul(_), 1) => self.weight(data.last().copied().unwrap_or(1)),
-            (_, Family::Memory(_), _) => Needs::COUNT,
+            (_, Family::Vm(_), _) => Needs::COUNT,
             _ => Needs::NONE,
         }
     }

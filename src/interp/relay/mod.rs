@@ -1,122 +1,111 @@
-//! Evaluates Relay. Unless it is given [`Devices`], every value is in the host's memory.
+//! Evaluates graphs, and through the TIR interpreter the functions that they call.
 
+mod kernels;
 mod value;
 
-pub use value::{Value, assemble};
+pub use crate::runtime::value::Value;
+pub use value::assemble;
 
 use crate::base::scalar::Scalar;
-use crate::base::{Code, Diagnostic, Span, Tensor, with_stack};
+use crate::base::{Code, Diagnostic, Span, with_stack};
 use crate::relay::infer::op_error;
 use crate::relay::ir::*;
 use crate::relay::ops::Data;
-use crate::relay::schedule::{Schedule, ScopeId, Step};
-use crate::relay::ty::Type;
-use crate::runtime::pool::Resident;
-use rustc_hash::{FxHashMap, FxHashSet};
+use crate::relay::ops::vm::VmOp;
+use crate::relay::schedule::{Captures, Schedule, ScopeId, Step};
+use crate::relay::ty::{Name, Type};
+use crate::runtime::resident::Places;
+use crate::runtime::value::{Closure, Record, limit_calls};
+use rustc_hash::FxHashMap;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use value::{Closure, Record};
 
-/// The deepest that calls may nest.
-pub const MAX_CALL_DEPTH: usize = 100_000;
+/// The fuel that a call takes, where a statement of TIR takes 1.
+const CALL_COST: u64 = 100;
 
-/// The position of a definition in its module, and one of its nodes.
-pub type Site = (usize, Id);
-
-/// What computes operators in place of their evaluators, and keeps tensors out of the host's memory.
-pub trait Devices {
-    /// The result of the call at `site` to an operator or a primitive function, unless that is to be interpreted.
-    fn call(&self, site: Site, callee: Site, args: &[Value]) -> Result<Option<Value>, Diagnostic>;
-
-    /// The result of the `device_copy` at `site`.
-    fn copy(&self, site: Site, value: &Value) -> Result<Value, Diagnostic>;
-
-    fn fetch(&self, site: Site, resident: &Resident) -> Result<Tensor, Diagnostic>;
-}
-
-/// Calls the function `entry` of a well-formed module. It may make `fuel` calls.
+/// Calls the function `entry` of a well-formed module, and stops it when it has used up `fuel`.
 pub fn run(module: &Module, entry: &str, args: Vec<Value>, fuel: u64) -> Result<Value, Diagnostic> {
-    let machine = Machine::new(module, None, fuel)?;
-    machine.call(&machine.global(entry, Span::NONE)?, args, Span::NONE)
+    let machine = Machine::new(module, fuel)?;
+    machine.fetch(machine.call(machine.global(entry, Span::NONE)?, args, Span::NONE)?, Span::NONE)
 }
 
 /// How to run one definition.
 struct Plan<'m> {
     graph: &'m Graph,
     schedule: Schedule,
-    /// What each function uses from around it.
-    captures: FxHashMap<Id, Vec<Id>>,
+    captures: FxHashMap<Id, Captures>,
+    is_tail_call: PerNode<bool>,
     /// How many uses a node has, if all are in its own scope, so that it can be freed after the last.
     local_uses: PerNode<Option<u32>>,
+    /// For a function, its position among those of the whole module.
+    numbers: PerNode<usize>,
 }
 
-impl<'m> Plan<'m> {
-    fn of(graph: &'m Graph) -> Result<Self, Diagnostic> {
-        let schedule = Schedule::of(graph)?;
-        let (mut captured, mut local_uses) = (FxHashSet::default(), graph.per_node(Some(0)));
-        let mut captures: FxHashMap<Id, Vec<Id>> = FxHashMap::default();
-        for (operand, scope) in graph.ids().flat_map(|id| schedule.uses(graph, id)) {
-            let home = schedule.home[operand];
-            local_uses[operand] = local_uses[operand].filter(|_| scope == home).map(|uses| uses + 1);
-            let mut function = schedule[scope].function;
-            while let Some(inner) =
-                function.filter(|&inner| Some(inner) != schedule[home].function && captured.insert((inner, operand)))
-            {
-                captures.entry(inner).or_default().push(operand);
-                function = schedule[schedule.home[inner]].function;
-            }
-        }
-        Ok(Plan { graph, schedule, captures, local_uses })
-    }
-}
-
-pub struct Machine<'m> {
-    devices: Option<&'m dyn Devices>,
+struct Machine<'m> {
+    module: &'m Module,
     plans: Vec<Plan<'m>>,
+    /// The definition and the node of each function.
+    functions: Vec<Site>,
     globals: FxHashMap<&'m str, usize>,
+    /// The position of each TIR function.
+    kernels: FxHashMap<&'m Name, usize>,
+    /// The memory of `memory.alloc_storage`.
+    places: RefCell<Places>,
     depth: Cell<usize>,
     fuel: Cell<u64>,
 }
 
+/// Why a function's body stops before it has a value.
+enum Exit {
+    Error(Diagnostic),
+    /// The caller makes this call once the frame is gone, so that a loop of them takes no memory.
+    TailCall(Box<(Value, Vec<Value>, Span)>),
+}
+
+impl From<Diagnostic> for Exit {
+    fn from(error: Diagnostic) -> Exit {
+        Exit::Error(error)
+    }
+}
+
 impl<'m> Machine<'m> {
-    /// The module must be well formed. The machine may make `fuel` calls.
-    pub fn new(module: &'m Module, devices: Option<&'m dyn Devices>, fuel: u64) -> Result<Self, Diagnostic> {
-        let plans = module.defs.iter().map(|def| Plan::of(&def.graph)).collect::<Result<_, _>>()?;
-        let globals = module.defs.iter().map(|def| &*def.name).zip(0..).collect();
-        Ok(Machine { devices, plans, globals, depth: Cell::new(0), fuel: Cell::new(fuel) })
+    /// The module must be well formed.
+    fn new(module: &'m Module, fuel: u64) -> Result<Self, Diagnostic> {
+        let (mut plans, mut functions) = (Vec::new(), Vec::new());
+        for (def, Def { graph, .. }) in module.defs.iter().enumerate() {
+            let (schedule, mut local_uses, mut numbers) =
+                (Schedule::of(graph)?, graph.per_node(Some(0)), graph.per_node(0));
+            for (operand, scope) in graph.ids().flat_map(|id| schedule.uses(graph, id)) {
+                local_uses[operand] =
+                    local_uses[operand].filter(|_| scope == schedule.home[operand]).map(|uses| uses + 1);
+            }
+            for id in graph.ids().filter(|&id| graph[id].as_function().is_some()) {
+                numbers[id] = functions.len();
+                functions.push((def, id));
+            }
+            let (captures, is_tail_call) = (schedule.captures(graph), schedule.tail_calls(graph));
+            plans.push(Plan { graph, schedule, captures, is_tail_call, local_uses, numbers });
+        }
+        let (globals, kernels) = (module.defs.iter().map(|def| &*def.name).zip(0..).collect(), module.tir.positions());
+        let (places, depth) = Default::default();
+        Ok(Machine { module, plans, functions, globals, kernels, places, depth, fuel: Cell::new(fuel) })
     }
 
-    /// Calls an operator, or a function that uses nothing from around it.
-    pub fn apply(&self, (def, id): Site, args: Vec<Value>) -> Result<Value, Diagnostic> {
-        if let Kind::Op { .. } = self.plans[def].graph[id].kind {
-            return self.operator((def, id), &args);
-        }
-        let closure = Closure { def, function: id, captured: Vec::new(), own_name: Cell::new(None) };
-        self.call(&Value::Closure(Rc::new(closure)), args, Span::NONE)
+    fn closure(&self, (def, id): Site, captured: Vec<Value>) -> Value {
+        Value::Closure(Rc::new(Closure { function: self.plans[def].numbers[id], captured }))
     }
 
-    fn operator(&self, site: Site, values: &[Value]) -> Result<Value, Diagnostic> {
-        let (graph, node) = (self.plans[site.0].graph, &self.plans[site.0].graph[site.1]);
-        let Kind::Op { op, args, attrs } = &node.kind else { return Err(ill_typed(node.span)) };
-        if let Some(result) = self.devices.map(|devices| devices.call(site, site, values)).transpose()?.flatten() {
-            return Ok(result);
+    fn operator(&self, graph: &Graph, id: Id, values: Vec<Value>) -> Result<Value, Diagnostic> {
+        let Node { kind: Kind::Op { op, args, attrs }, ty, span } = &graph[id] else {
+            return Err(ill_typed(graph[id].span));
+        };
+        if op.vm_op().is_some() {
+            return self.vm_operator(graph, id, &values);
         }
-        let data: Vec<Data> =
-            values.iter().map(Value::to_data).collect::<Option<_>>().ok_or_else(|| ill_typed(node.span))?;
-        let refused =
-            |error| op_error(graph, *op, args, &data.iter().map(Data::ty).collect::<Vec<_>>(), error, node.span);
-        Ok(op.eval(&data, attrs).map_err(refused)?.typed_as(&node.ty).into())
-    }
-
-    /// The call at `site`, which a device makes if it is to a primitive function.
-    fn call_at(&self, site: Site, callee: &Value, args: Vec<Value>) -> Result<Value, Diagnostic> {
-        if let (Some(devices), Value::Closure(closure)) = (self.devices, callee)
-            && self.plans[closure.def].graph[closure.function].as_function().is_some_and(Function::is_primitive)
-            && let Some(result) = devices.call(site, (closure.def, closure.function), &args)?
-        {
-            return Ok(result);
-        }
-        self.call(callee, args, self.plans[site.0].graph[site.1].span)
+        let data = |value: Value| self.fetch(value, *span)?.to_data().ok_or_else(|| ill_typed(*span));
+        let data: Vec<Data> = values.into_iter().map(data).collect::<Result<_, _>>()?;
+        let refused = |error| op_error(graph, *op, args, &data.iter().map(Data::ty).collect::<Vec<_>>(), error, *span);
+        Ok(op.eval(&data, attrs).map_err(refused)?.typed_as(ty).into())
     }
 
     fn global(&self, name: &str, span: Span) -> Result<Value, Diagnostic> {
@@ -124,45 +113,41 @@ impl<'m> Machine<'m> {
             .globals
             .get(name)
             .ok_or_else(|| Diagnostic::error(Code::UndefinedName, span, format!("there is no function `@{name}`")))?;
-        Ok(Value::Closure(Rc::new(Closure {
-            def,
-            function: self.plans[def].graph.root(),
-            captured: Vec::new(),
-            own_name: Cell::new(None),
-        })))
+        Ok(self.closure((def, self.plans[def].graph.root()), Vec::new()))
     }
 
-    fn call(&self, callee: &Value, args: Vec<Value>, span: Span) -> Result<Value, Diagnostic> {
-        let Value::Closure(closure) = callee else { return Err(ill_typed(span)) };
-        let plan = &self.plans[closure.def];
-        let function = plan.graph[closure.function].as_function().ok_or_else(|| ill_typed(span))?;
-        if self.depth.get() >= MAX_CALL_DEPTH {
-            let error = Diagnostic::error(
-                Code::LimitExceeded,
-                span,
-                format!("calls are nested more than {MAX_CALL_DEPTH} deep here"),
-            );
-            return Err(error.help("does this recursion ever end?"));
-        }
-        let too_long = || {
-            Diagnostic::error(
-                Code::LimitExceeded,
-                span,
-                "the program is still running after all the calls that it is allowed",
-            )
+    fn call(&self, callee: Value, args: Vec<Value>, span: Span) -> Result<Value, Diagnostic> {
+        let (mut next, mut tail_calls, depth) = ((callee, args, span), 0, self.depth.get());
+        self.depth.set(depth + 1);
+        let result = loop {
+            match limit_calls(depth, tail_calls, next.2).map_err(Exit::Error).and_then(|()| self.enter(next)) {
+                Ok(value) => break Ok(value),
+                Err(Exit::Error(error)) => break Err(error),
+                Err(Exit::TailCall(call)) => (next, tail_calls) = (*call, tail_calls + 1),
+            }
         };
-        self.fuel.set(self.fuel.get().checked_sub(1).ok_or_else(too_long)?);
-        let mut frame = Frame { machine: self, plan, def: closure.def, values: FxHashMap::default() };
-        let own = closure.own_name.get().map(|var| (var, callee.clone()));
-        closure.captured.iter().cloned().chain(own).for_each(|(id, value)| frame.set(id, value));
+        self.depth.set(depth);
+        result
+    }
+
+    fn enter(&self, (callee, args, span): (Value, Vec<Value>, Span)) -> Result<Value, Exit> {
+        let Value::Closure(closure) = &callee else { return Err(ill_typed(span).into()) };
+        let (def, id) = self.functions[closure.function];
+        let plan = &self.plans[def];
+        let function = plan.graph[id].as_function().ok_or_else(|| ill_typed(span))?;
+        let too_long = "the program is still running after all the calls that it is allowed";
+        let left = self.fuel.get().checked_sub(CALL_COST);
+        self.fuel.set(left.ok_or_else(|| Diagnostic::error(Code::LimitExceeded, span, too_long))?);
+        let mut frame = Frame { machine: self, plan, def, values: FxHashMap::default() };
+        if let Some(Captures { values, own_name }) = plan.captures.get(&id) {
+            let captured = values.iter().zip(&closure.captured).chain(own_name.iter().zip([&callee]));
+            captured.for_each(|(&id, value)| frame.set(id, value.clone()));
+        }
         for (&param, arg) in function.params.iter().zip(args) {
             check_shape(&arg, &plan.graph[param].ty, span.or(plan.graph[param].span))?;
             frame.set(param, arg);
         }
-        self.depth.set(self.depth.get() + 1);
-        let result = frame.scope(plan.schedule.inner(closure.function, 0), function.body);
-        self.depth.set(self.depth.get() - 1);
-        result
+        frame.scope(plan.schedule.inner(id, 0), function.body)
     }
 }
 
@@ -170,18 +155,9 @@ fn ill_typed(span: Span) -> Diagnostic {
     Diagnostic::error(Code::TypeMismatch, span, "this was given a value of the wrong kind")
 }
 
-/// A size that was `?` may turn out not to be the one that is declared.
 fn check_shape(value: &Value, ty: &Type, span: Span) -> Result<(), Diagnostic> {
-    let (shape, declared) = match (value, ty) {
-        (Value::Tensor(tensor), Type::Tensor(declared)) => (tensor.shape(), declared),
-        (Value::Resident(resident), Type::Tensor(declared)) => (&resident.shape[..], declared),
-        _ => return Ok(()),
-    };
-    if declared.shape.iter().zip(shape).all(|(dim, &size)| dim.known().is_none_or(|known| known == size as i64)) {
-        return Ok(());
-    }
-    let given = value.ty().unwrap_or_else(Type::unit);
-    Err(Diagnostic::error(Code::TypeMismatch, span, format!("this needs `{declared}`, but was given `{given}`")))
+    let Type::Tensor(declared) = ty else { return Ok(()) };
+    value.check_shape(declared.shape.iter().map(|dim| dim.known().map(|size| size as usize)), declared, span)
 }
 
 /// One call of a function.
@@ -210,7 +186,7 @@ impl Frame<'_> {
             None => None,
         };
         value.ok_or_else(|| {
-            Diagnostic::error(Code::UndefinedName, self.plan.graph[id].span, "this is used before it has a value")
+            Diagnostic::error(Code::UndefinedName, self.plan.graph[id].span, "this is used where it has no value")
         })
     }
 
@@ -218,7 +194,7 @@ impl Frame<'_> {
         ids.iter().map(|&id| self.get(id)).collect()
     }
 
-    fn scope(&mut self, scope: ScopeId, result: Id) -> Result<Value, Diagnostic> {
+    fn scope(&mut self, scope: ScopeId, result: Id) -> Result<Value, Exit> {
         let graph = self.plan.graph;
         for &step in &self.plan.schedule[scope].steps {
             match step {
@@ -229,75 +205,65 @@ impl Frame<'_> {
                 Step::Bind { var, value: id } => {
                     let value = self.get(id)?;
                     check_shape(&value, &graph[var].ty, graph[var].span)?;
-                    if let Value::Closure(closure) = &value
-                        && var < id
-                    {
-                        closure.own_name.set(Some(var));
-                    }
                     self.set(var, value);
                 }
             }
         }
-        self.get(result)
+        Ok(self.get(result)?)
     }
 
-    fn compute(&mut self, id: Id) -> Result<Value, Diagnostic> {
-        let Plan { graph, schedule, captures, .. } = self.plan;
-        let (site, span, devices) = ((self.def, id), graph[id].span, self.machine.devices);
+    fn compute(&mut self, id: Id) -> Result<Value, Exit> {
+        let Plan { graph, schedule, captures, is_tail_call, .. } = self.plan;
+        let (machine, span) = (self.machine, graph[id].span);
         Ok(match &graph[id].kind {
             Kind::Var { .. } => self.get(id)?,
-            Kind::Global(name) => self.machine.global(name, span)?,
+            // A TIR function is no value: the operator that calls it looks at its name.
+            Kind::Global(name) if !machine.globals.contains_key(&**name) => Value::tuple(Vec::new()),
+            Kind::Global(name) => machine.global(name, span)?,
             Kind::Constant(_) => {
                 Value::Tensor(graph[id].as_tensor().ok_or_else(|| missing_values(span, "run the program"))?.clone())
             }
-            Kind::Op { args, .. } => self.machine.operator(site, &self.all(args)?)?,
-            Kind::Call { callee, args } => self.machine.call_at(site, &self.get(*callee)?, self.all(args)?)?,
+            Kind::Op { op, args, .. } => {
+                let values = self.all(args)?;
+                if op.vm_op() == Some(VmOp::Kill) && matches!(graph[args[0]].kind, Kind::Var { .. }) {
+                    self.values.remove(&args[0]);
+                }
+                machine.operator(graph, id, values)?
+            }
+            Kind::Call { callee, args } if is_tail_call[id] => {
+                return Err(Exit::TailCall(Box::new((self.get(*callee)?, self.all(args)?, span))));
+            }
+            Kind::Call { callee, args } => machine.call(self.get(*callee)?, self.all(args)?, span)?,
             Kind::Construct { name, args } => {
                 Value::Record(Rc::new(Record { constructor: Some(name.clone()), fields: self.all(args)? }))
             }
             Kind::Tuple(fields) => Value::tuple(self.all(fields)?),
-            Kind::OnDevice(value, _) => self.get(*value)?,
-            Kind::Copy { value, .. } => match (self.get(*value)?, devices) {
-                (value, Some(devices)) => devices.copy(site, &value)?,
-                (value, None) => value,
-            },
+            Kind::OnDevice(value, _) | Kind::Copy { value, .. } => self.get(*value)?,
             Kind::NewRef(value) => Value::Ref(Rc::new(RefCell::new(self.get(*value)?))),
-            Kind::Field(operand, _)
-            | Kind::ReadRef(operand)
-            | Kind::WriteRef { cell: operand, .. }
-            | Kind::If { condition: operand, .. } => match (&graph[id].kind, self.get(*operand)?) {
-                (Kind::Field(_, index), Value::Record(tuple)) => tuple.fields[*index].clone(),
-                (Kind::ReadRef(_), Value::Ref(cell)) => cell.borrow().clone(),
-                (Kind::WriteRef { value, .. }, Value::Ref(cell)) => {
-                    cell.replace(self.get(*value)?);
-                    Value::tuple(Vec::new())
-                }
-                (Kind::If { then, otherwise, .. }, test) => {
-                    let test = match (test, devices) {
-                        (Value::Tensor(test), _) => test,
-                        (Value::Resident(test), Some(devices)) => devices.fetch(site, &test)?,
-                        _ => return Err(ill_typed(span)),
-                    };
-                    match test.get(0) {
-                        Scalar::Int(0) => self.scope(schedule.inner(id, 1), *otherwise)?,
-                        _ => self.scope(schedule.inner(id, 0), *then)?,
+            Kind::Field(operand, _) | Kind::ReadRef(operand) | Kind::WriteRef { cell: operand, .. } => {
+                match (&graph[id].kind, self.get(*operand)?) {
+                    (Kind::Field(_, index), Value::Record(tuple)) => tuple.fields[*index].clone(),
+                    (Kind::ReadRef(_), Value::Ref(cell)) => cell.borrow().clone(),
+                    (Kind::WriteRef { value, .. }, Value::Ref(cell)) => {
+                        cell.replace(self.get(*value)?);
+                        Value::tuple(Vec::new())
                     }
+                    _ => return Err(ill_typed(span).into()),
                 }
-                _ => return Err(ill_typed(span)),
+            }
+            Kind::If { condition, then, otherwise } => match machine.tensor(&self.get(*condition)?, span)?.get(0) {
+                Scalar::Int(0) => self.scope(schedule.inner(id, 1), *otherwise)?,
+                _ => self.scope(schedule.inner(id, 0), *then)?,
             },
             Kind::Let { body, .. } => self.scope(schedule.inner(id, 0), *body)?,
             Kind::Function(_) => {
-                let used = captures.get(&id).map_or(&[][..], Vec::as_slice);
-                let captured = used.iter().filter_map(|id| Some((*id, self.values.get(id)?.0.clone()))).collect();
-                Value::Closure(Rc::new(Closure { def: self.def, function: id, captured, own_name: Cell::new(None) }))
+                let used = captures.get(&id).map_or(&[][..], |captures| &captures.values);
+                machine.closure((self.def, id), self.all(used)?)
             }
             Kind::Match { value, clauses, .. } => {
                 let value = self.get(*value)?;
-                let Some(chosen) = clauses.iter().position(|(pattern, _)| self.matches(pattern, &value)) else {
-                    let name = if let Value::Record(record) = &value { record.constructor.as_deref() } else { None };
-                    let what = name.map_or("its value".to_owned(), |name| format!("this `{name}`"));
-                    return Err(Diagnostic::error(Code::NoMatch, span, format!("no clause matches {what}")));
-                };
+                let chosen = clauses.iter().position(|(pattern, _)| self.matches(pattern, &value));
+                let chosen = chosen.ok_or_else(|| value.no_match(span))?;
                 self.scope(schedule.inner(id, chosen), clauses[chosen].1)?
             }
         })

@@ -93,16 +93,6 @@ pub(super) fn bind(
     function: &Function,
     code: &code::Code,
     given: &[Option<Tensor>],
-) -> Outcome<Bound> {
-    let maker = machine.options.seed.map(|seed| Maker::new(seed, Spread::Small));
-    bind_with(machine, function, code, given, maker.as_ref())
-}
-
-fn bind_with(
-    machine: &mut Machine,
-    function: &Function,
-    code: &code::Code,
-    given: &[Option<Tensor>],
     maker: Option<&Maker>,
 ) -> Outcome<Bound> {
     let mut frame = Frame::new(code, 0, function.span)?;
@@ -168,48 +158,17 @@ fn bind_with(
     Ok(Bound { frame, arguments, tensors })
 }
 
-/// Binds the parameters of a function that is not going to be interpreted.
-fn bind_alone(signature: &Function, given: &[Option<Tensor>], maker: Option<&Maker>) -> Outcome<(code::Code, Bound)> {
+/// A tensor for each parameter, checked against the signature: those that are `given`, and for the rest what `maker`
+/// makes up, or else zeros.
+pub fn complete(signature: &Function, given: &[Option<Tensor>], maker: Option<&Maker>) -> Outcome<Vec<Tensor>> {
     let module = crate::tir::ir::Module::default();
-    let options = super::Options { sanitize: false, as_written: Default::default(), seed: None, fuel: 0 };
+    let options = super::Options { sanitize: false, as_written: Default::default(), fuel: 0 };
     let code = super::compile::compile(&module, signature);
-    bind_with(&mut Machine::new(&module, options), signature, &code, given, maker).map(|bound| (code, bound))
-}
-
-/// `given`, with what `maker` makes up in place of each input that is missing.
-pub fn complete(signature: &Function, given: &[Option<Tensor>], maker: &Maker) -> Outcome<Vec<Option<Tensor>>> {
-    let (_, Bound { arguments, tensors, .. }) = bind_alone(signature, given, Some(maker))?;
+    let Bound { arguments, tensors, .. } = bind(&mut Machine::new(&module, options), signature, &code, given, maker)?;
     let mut buffers = tensors.into_iter().map(|(_, tensor)| tensor);
     let tensor = |argument| match argument {
         Argument::Scalar(value, dtype) => Tensor::from_scalars(dtype, Vec::new(), [value]).ok(),
         Argument::Tensor { .. } => buffers.next(),
     };
-    Ok(arguments.into_iter().map(tensor).collect())
-}
-
-/// What native code is called with, checked against its parameters.
-#[cfg(feature = "llvm")]
-pub struct Inputs {
-    /// Each buffer as it starts.
-    pub tensors: Vec<(String, Tensor)>,
-    /// The scalar parameters, and the variables in the buffers' layouts.
-    pub scalars: rustc_hash::FxHashMap<crate::tir::ir::Var, Scalar>,
-}
-
-/// The inputs that the interpreter would run `signature` on.
-#[cfg(feature = "llvm")]
-pub fn inputs(signature: &Function, given: &[Option<Tensor>], seed: Option<u64>) -> Outcome<Inputs> {
-    let maker = seed.map(|seed| Maker::new(seed, Spread::Small));
-    let (code, Bound { mut frame, tensors, .. }) = bind_alone(signature, given, maker.as_ref())?;
-    let mut scalars = rustc_hash::FxHashMap::default();
-    for (param, own) in signature.params.iter().zip(&code.params) {
-        scalars.insert(param.var.clone(), frame.register(0, own.var).0);
-        let layout = param.buffer.iter().flat_map(|buffer| buffer.layout());
-        for (part, compiled) in layout.zip(own.buffer.iter().flat_map(|(_, layout)| layout)) {
-            if let (Some(var), Op::Var(slot)) = (part.as_var(), &compiled.op) {
-                scalars.insert(var.clone(), frame.register(0, *slot).0);
-            }
-        }
-    }
-    Ok(Inputs { tensors, scalars })
+    Ok(arguments.into_iter().filter_map(tensor).collect())
 }

@@ -7,47 +7,6 @@ use super::memory::{self, WARP_SIZE};
 use crate::base::scalar::{self, Scalar};
 use crate::tir::builtins::Intrinsic::{self, *};
 
-fn float_function(intrinsic: Intrinsic, [x, y, z]: [f64; 3]) -> Option<f64> {
-    Some(match intrinsic {
-        Exp => x.exp(),
-        Exp2 => x.exp2(),
-        Exp10 => libm::exp10(x),
-        Erf => libm::erf(x),
-        Log => x.ln(),
-        Log2 => x.log2(),
-        Log10 => x.log10(),
-        Log1p => x.ln_1p(),
-        Sqrt => x.sqrt(),
-        Rsqrt => 1.0 / x.sqrt(),
-        Sigmoid => 1.0 / (1.0 + (-x).exp()),
-        Sin => x.sin(),
-        Cos => x.cos(),
-        Tan => x.tan(),
-        Asin => x.asin(),
-        Acos => x.acos(),
-        Atan => x.atan(),
-        Sinh => x.sinh(),
-        Cosh => x.cosh(),
-        Tanh => x.tanh(),
-        Asinh => libm::asinh(x),
-        Acosh => libm::acosh(x),
-        Atanh => libm::atanh(x),
-        Fabs => x.abs(),
-        Floor => x.floor(),
-        Ceil => x.ceil(),
-        Trunc => x.trunc(),
-        Round | Nearbyint => x.round_ties_even(),
-        Pow => x.powf(y),
-        Fmod => x % y,
-        Atan2 => x.atan2(y),
-        Hypot => x.hypot(y),
-        Copysign => x.copysign(y),
-        Ldexp => libm::ldexp(x, y as i32),
-        Fma => x.mul_add(y, z),
-        _ => return None,
-    })
-}
-
 impl Machine<'_> {
     pub fn intrinsic(
         &mut self,
@@ -74,8 +33,8 @@ impl Machine<'_> {
             }
             (Vscale, _) => return Ok(Scalar::Int(1)),
             (AccessPtr, [element, data, offset, ..]) => {
-                let bytes = self.int(frame, offset, thread)?.clamp(-1 << 32, 1 << 32) * element.dtype.bytes();
-                return Ok(Scalar::Int(self.int(frame, data, thread)? + bytes.clamp(-1 << 37, 1 << 37)));
+                let (offset, data) = (self.int(frame, offset, thread)?, self.int(frame, data, thread)?);
+                return Ok(Scalar::Int(crate::runtime::raw::advanced(data, offset, element.dtype.bytes())));
             }
             (Reinterpret, [inner])
                 if memory::is_storable(dtype)
@@ -124,36 +83,6 @@ impl Machine<'_> {
         for (value, arg) in values.iter_mut().zip(args) {
             *value = self.eval(frame, arg, thread, lane)?;
         }
-        let ([x, y, z, w], bits) = (values.map(int), u32::from(args[0].dtype.bits));
-        // A shift by the width or more is undefined in C. Here it shifts everything out.
-        let shift = u32::try_from(y).map_or(bits, |shift| shift.min(bits));
-        let unsigned = x as u128 & ((1 << bits) - 1);
-        Ok(Scalar::Int(scalar::wrap(
-            match intrinsic {
-                _ if !dtype.is_number() => return Err(refuse()),
-                BitwiseAnd => x & y,
-                BitwiseOr => x | y,
-                BitwiseXor => x ^ y,
-                BitwiseNot => !x,
-                ShiftLeft => x << shift,
-                ShiftRight => x >> shift,
-                Popcount => unsigned.count_ones().into(),
-                Clz => (unsigned.leading_zeros() - (128 - bits)).into(),
-                Isnan => values[0].as_f64().is_nan().into(),
-                Isnullptr => (x == 0).into(),
-                GetActiveLaneMask if dtype.is_integer() => (x + (lane as i128) < y).into(),
-                QMultiplyShift if (1..=126).contains(&(z - w.min(0))) && w < 32 => {
-                    let right = (z - w.min(0)) as u32;
-                    ((x << w.max(0)).wrapping_mul(y).wrapping_add(1 << (right - 1))) >> right
-                }
-                Floor | Ceil | Trunc | Round | Nearbyint if dtype.is_integer() => x,
-                _ => {
-                    let result = float_function(intrinsic, [0, 1, 2].map(|position| values[position].as_f64()))
-                        .ok_or_else(refuse)?;
-                    return Ok(scalar::cast(Scalar::Float(result), dtype));
-                }
-            },
-            dtype,
-        )))
+        intrinsic.evaluate(values, args[0].dtype, dtype, lane).ok_or_else(refuse)
     }
 }

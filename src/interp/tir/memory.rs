@@ -2,44 +2,18 @@
 
 use super::code::{Scratch, Sharing};
 use super::races::Shadow;
-use crate::base::scalar::Scalar;
-use crate::base::tensor::{Element, with_element};
-use crate::base::{DType, Span};
-use crate::runtime::pool::Lease;
+use crate::base::Span;
+pub use crate::runtime::raw::{is_storable, pointer, read, split, write};
 use rustc_hash::FxHashMap;
 
 pub const WARP_SIZE: usize = 32;
 
-/// A pointer is an allocation's number, from 1, and then this many bits of offset in bytes.
-const OFFSET_BITS: u32 = 40;
-/// A pointer may be a little before its allocation.
-const BIAS: i128 = 1 << (OFFSET_BITS - 1);
-/// The most bytes that a pointer can reach.
-pub const MAX_SIZE: i128 = BIAS;
 const PAGE: usize = 256;
-
-pub fn pointer(memory: usize) -> Scalar {
-    Scalar::Int(((memory as i128 + 1) << OFFSET_BITS) + BIAS)
-}
-
-/// The allocation and the offset that a pointer names.
-pub fn split(pointer: i128) -> (usize, i128) {
-    (((pointer >> OFFSET_BITS) as usize).wrapping_sub(1), (pointer & ((1 << OFFSET_BITS) - 1)) - BIAS)
-}
 
 /// Where an undefined value came from: a position in the machine's list of such reads, from 2.
 pub type Taint = u32;
 pub const DEFINED: Taint = 0;
 pub const NEVER_WRITTEN: Taint = 1;
-
-/// Which copy of a memory is up to date, when kernels run on a device.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Newest {
-    Host,
-    Device,
-    /// They are equal, or nothing has been written yet.
-    Either,
-}
 
 pub struct Memory {
     pub size: usize,
@@ -56,8 +30,6 @@ pub struct Memory {
     pages: FxHashMap<(usize, usize), usize>,
     pub shadow: Shadow,
     pub scratch: Scratch,
-    pub on_device: Option<Lease>,
-    pub newest: Newest,
 }
 
 impl Memory {
@@ -74,8 +46,6 @@ impl Memory {
             pages: FxHashMap::default(),
             shadow: Shadow::default(),
             scratch: Scratch::No,
-            on_device: None,
-            newest: Newest::Host,
         }
     }
 
@@ -110,19 +80,4 @@ impl Memory {
         });
         page + offset % PAGE
     }
-}
-
-/// Whether memory can hold elements of this type.
-pub fn is_storable(dtype: DType) -> bool {
-    dtype.is_handle() || crate::base::Tensor::can_hold(dtype.element())
-}
-
-#[inline(always)]
-pub fn read(bytes: &[u8], dtype: DType) -> Scalar {
-    with_element!(dtype, T => bytemuck::pod_read_unaligned::<T>(&bytes[..size_of::<T>()]).to_scalar())
-}
-
-#[inline]
-pub fn write(bytes: &mut [u8], dtype: DType, value: Scalar) {
-    with_element!(dtype, T => bytes[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&T::from_scalar(value))));
 }

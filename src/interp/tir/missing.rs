@@ -2,6 +2,7 @@
 
 use super::{Options, name_of, run};
 use crate::base::{Code, Diagnostic, Span, Tensor};
+use crate::tir::analysis::calls;
 use crate::tir::analysis::memory::{Origins, base_pointer};
 use crate::tir::analysis::signature::signature;
 use crate::tir::ir::*;
@@ -27,7 +28,7 @@ pub fn missing_inputs(module: &Module, entry: usize, given: &[Option<Tensor>]) -
         given.as_ref().map_or(sizes.fold(1, i128::saturating_mul), |tensor| tensor.count() as i128)
     };
     if signature.params.iter().zip(given).all(|param| elements(param) <= MAX_ELEMENTS) {
-        let options = Options { sanitize: false, as_written: Default::default(), seed: None, fuel: FUEL };
+        let options = Options { sanitize: false, as_written: Default::default(), fuel: FUEL };
         let (_, findings) = run(module, entry, &signature, given, options);
         if !findings.iter().any(Diagnostic::is_error) {
             return findings;
@@ -96,24 +97,14 @@ impl Visit for Walker<'_> {
     }
 
     fn expr(&mut self, expr: &Expr) {
-        let (callee, args) = match (&expr.kind, expr.as_function_call()) {
+        match &expr.kind {
             _ if expr.dtype.is_handle() && base_pointer(expr).is_some() => return,
-            (ExprKind::Load(access), _) => {
-                self.note(&access.buffer.data, First::Read(expr.span));
-                (None, &[][..])
-            }
-            (_, Some((name, args))) => (self.module.functions.iter().position(|function| function.name == *name), args),
-            (ExprKind::Call { args, .. }, _)
-                if let [first, args @ ..] = &args[..]
-                    && let ExprKind::Str(symbol) = &first.kind =>
-            {
-                (self.module.functions.iter().position(|function| function.global_symbol() == Some(symbol)), args)
-            }
-            _ => (None, &[][..]),
-        };
+            ExprKind::Load(access) => self.note(&access.buffer.data, First::Read(expr.span)),
+            _ => {}
+        }
         expr.descend(|| walk_expr(self, expr));
         // A host function launches a kernel, which may call a helper. What is deeper than that is left unsaid.
-        let Some(callee) = callee else { return };
+        let Some((Ok(callee), args)) = calls::callee(self.module, expr) else { return };
         let inner =
             if self.depth < 2 { first_accesses(self.module, callee, self.depth + 1) } else { FxHashMap::default() };
         for (param, pointer) in self.module.functions[callee]

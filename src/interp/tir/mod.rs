@@ -8,17 +8,12 @@ mod intrinsics;
 mod machine;
 mod memory;
 mod missing;
-mod offload;
 mod packed;
 mod races;
 
 pub use inputs::complete;
-#[cfg(feature = "llvm")]
-pub use inputs::{Inputs, inputs};
 pub use missing::missing_inputs;
-pub use offload::{Offloaded, Stop, call_on_device};
 
-use crate::base::scalar::Scalar;
 use crate::base::{Diagnostic, Tensor};
 use crate::tir::analysis::signature::is_lowered;
 use crate::tir::ir::{Function, Module, Name, Param};
@@ -27,13 +22,14 @@ use inputs::Bound;
 use machine::Machine;
 use std::rc::Rc;
 
+/// The name of what a function returns, among its results.
+pub const RESULT: &str = "result";
+
 #[derive(Clone, Copy)]
 pub struct Options {
     /// Whether to look for races, divergent barriers and reads of what was never written.
     pub sanitize: bool,
     pub as_written: AsWritten,
-    /// The seed for the inputs that are not given. Without one, a buffer starts as zeros.
-    pub seed: Option<u64>,
     /// How many statements it may run, counting each thread's.
     pub fuel: u64,
 }
@@ -51,7 +47,7 @@ pub fn name_of(param: &Param) -> &Name {
     param.buffer.as_ref().map_or(&param.var.name, |buffer| &buffer.name)
 }
 
-/// Calls the function at `entry`, with a tensor or nothing for each parameter of its `signature`. It gives each
+/// Calls the function at `entry`, with a tensor for each parameter of its `signature`, or none for zeros. It gives each
 /// buffer as it ends, and what the function returns as `result`, unless there is an error among the diagnostics.
 pub fn run(
     module: &Module,
@@ -60,69 +56,54 @@ pub fn run(
     given: &[Option<Tensor>],
     options: Options,
 ) -> (Vec<(String, Tensor)>, Vec<Diagnostic>) {
-    let mut machine = Machine::new(module, options);
-    let outcome = Prepared::new(&mut machine, entry, signature, given).and_then(|mut call| {
-        let returned = call.run(&mut machine)?;
-        Ok(call.results(&machine, returned))
-    });
-    let results = outcome.map_err(|error| machine.findings.push(error)).unwrap_or_default();
-    (results, machine.findings)
+    let Ran { results, findings, .. } = run_counted(module, entry, signature, given, options);
+    (results, findings)
 }
 
-/// A call whose inputs have been checked, and are the machine's first memories.
-struct Prepared<'m> {
+pub(super) struct Ran {
+    pub results: Vec<(String, Tensor)>,
+    pub findings: Vec<Diagnostic>,
+    pub fuel_left: u64,
+}
+
+/// As [`run`], for a caller that goes on with the same fuel.
+pub(super) fn run_counted(
+    module: &Module,
     entry: usize,
-    /// The function that declares the parameters.
-    function: &'m Function,
-    code: Rc<code::Code>,
-    bound: Bound,
+    signature: &Function,
+    given: &[Option<Tensor>],
+    options: Options,
+) -> Ran {
+    let mut machine = Machine::new(module, options);
+    let results = call(&mut machine, entry, signature, given);
+    let results = results.map_err(|error| machine.findings.push(error)).unwrap_or_default();
+    Ran { results, fuel_left: machine.options.fuel, findings: machine.findings }
 }
 
-impl<'m> Prepared<'m> {
-    fn new(
-        machine: &mut Machine<'m>,
-        entry: usize,
-        signature: &'m Function,
-        given: &[Option<Tensor>],
-    ) -> Outcome<Self> {
-        let callee = &machine.module.functions[entry];
-        let (function, code) = match is_lowered(callee) {
-            true => (signature, Rc::new(compile::compile(machine.module, signature))),
-            false => (callee, machine.code(entry)),
-        };
-        let bound = inputs::bind(machine, function, &code, given)?;
-        Ok(Prepared { entry, function, code, bound })
+fn call(
+    machine: &mut Machine,
+    entry: usize,
+    signature: &Function,
+    given: &[Option<Tensor>],
+) -> Outcome<Vec<(String, Tensor)>> {
+    let callee = &machine.module.functions[entry];
+    let (function, code) = match is_lowered(callee) {
+        true => (signature, Rc::new(compile::compile(machine.module, signature))),
+        false => (callee, machine.code(entry)),
+    };
+    // The buffers become the machine's first memories.
+    let Bound { mut frame, arguments, tensors: mut results } = inputs::bind(machine, function, &code, given, None)?;
+    let returned = if is_lowered(callee) {
+        machine.call_lowered(entry, &arguments, 0)?
+    } else {
+        machine.run(&mut frame, &code.body, &[0])?;
+        *frame.result(0)
+    };
+    for ((_, tensor), memory) in results.iter_mut().zip(&machine.memories) {
+        tensor.elements_mut::<u8>().copy_from_slice(&memory.bytes);
     }
-
-    /// Gives what the function returns, and leaves only the inputs' memories, so that it can run again.
-    fn run(&self, machine: &mut Machine) -> Outcome<Option<Scalar>> {
-        let returned = if is_lowered(&machine.module.functions[self.entry]) {
-            machine.call_lowered(self.entry, &self.bound.arguments, 0)?
-        } else {
-            let mut frame = self.bound.frame.clone();
-            machine.run(&mut frame, &self.code.body, &[0])?;
-            *frame.result(0)
-        };
-        machine.memories.truncate(self.bound.tensors.len());
-        Ok(returned)
-    }
-
-    fn results(&mut self, machine: &Machine, returned: Option<Scalar>) -> Vec<(String, Tensor)> {
-        for ((_, tensor), memory) in self.bound.tensors.iter_mut().zip(&machine.memories) {
-            tensor.elements_mut::<u8>().copy_from_slice(&memory.bytes);
-        }
-        let mut results = self.bound.tensors.clone();
-        let returned = self
-            .function
-            .returns
-            .as_ref()
-            .zip(returned)
-            .and_then(|(ty, value)| Tensor::from_scalars(ty.dtype(), Vec::new(), [value]).ok());
-        results.extend(
-            returned
-                .filter(|_| results.iter().all(|(name, _)| name != "result"))
-                .map(|tensor| ("result".to_owned(), tensor)),
-        );
-        results
-    }
+    let returned = function.returns.as_ref().zip(returned).filter(|_| results.iter().all(|(name, _)| name != RESULT));
+    let returned = returned.and_then(|(ty, value)| Tensor::from_scalars(ty.dtype(), Vec::new(), [value]).ok());
+    results.extend(returned.map(|tensor| (RESULT.to_owned(), tensor)));
+    Ok(results)
 }

@@ -15,6 +15,7 @@ const MAX_GROUP: usize = 1_024;
 /// type that stays unknown is no error.
 pub fn infer(module: &mut Module, is_whole: bool) -> Vec<Diagnostic> {
     let (types, mut unifier, mut diagnostics) = solver::solve(module);
+    diagnostics.extend(super::kernels::misuses(module));
     let mut may_complain = is_whole && diagnostics.is_empty();
     for (def, types) in module.defs.iter_mut().zip(types) {
         for id in def.graph.ids() {

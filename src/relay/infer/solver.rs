@@ -8,6 +8,7 @@ use super::{op_error, origin, shown, too_large};
 use crate::base::text::count;
 use crate::base::{Code, DType, Diagnostic, Span};
 use crate::relay::ir::*;
+use crate::relay::kernels;
 use crate::relay::ops::{Attrs, Op};
 use crate::relay::ty::{FunctionType, Name, TensorType, Type};
 use crate::relay::unify::{Failure, Unifier};
@@ -32,6 +33,8 @@ enum Halt {
 struct Solver<'m> {
     module: &'m Module,
     globals: FxHashMap<Name, usize>,
+    /// The type of each TIR function that a graph names.
+    kernels: FxHashMap<Name, Result<Type, Diagnostic>>,
     constructors: FxHashMap<&'m str, (&'m DataType, &'m [Type])>,
     unifier: Unifier,
     types: Vec<PerNode<Type>>,
@@ -70,6 +73,7 @@ impl<'m> Solver<'m> {
         Solver {
             module,
             globals: module.defs.iter().enumerate().map(|(index, def)| (def.name.clone(), index)).collect(),
+            kernels: kernels::types(module),
             constructors: constructors.collect(),
             unifier,
             types,
@@ -245,6 +249,7 @@ impl<'m> Solver<'m> {
         let fail = |code: Code, message: String| Halt::Fails(Diagnostic::error(code, graph[id].span, message));
         Ok(match &graph[id].kind {
             Kind::Var { .. } => self.ty(id),
+            Kind::Global(name) if let Some(ty) = self.kernels.get(name) => ty.clone().map_err(Halt::Fails)?,
             Kind::Global(name) => {
                 let &def = self
                     .globals

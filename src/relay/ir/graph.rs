@@ -1,9 +1,12 @@
 //! The list of a definition's nodes, and the ways to add to it and rebuild it.
 
 use super::{Function, Kind, Node, Placement, UNTYPED};
-use crate::base::{Code, Diagnostic, Span};
+use crate::base::scalar::Scalar;
+use crate::base::{Code, DType, Diagnostic, Span, Tensor};
 use crate::relay::device::Device;
-use crate::relay::ty::Type;
+use crate::relay::ops::vm::VmOp;
+use crate::relay::ops::{AttrValue, Op};
+use crate::relay::ty::{TensorType, Type};
 use std::convert::Infallible;
 use std::sync::Arc;
 
@@ -76,6 +79,25 @@ impl Graph {
 
     pub fn add(&mut self, kind: Kind, ty: Type, span: Span) -> Id {
         self.push(Node { kind, ty, span })
+    }
+
+    /// An untyped call, with attributes that irc itself has chosen.
+    pub fn add_call(&mut self, op: Op, args: &[Id], attrs: &[(&str, AttrValue)], span: Span) -> Id {
+        let attrs = op.attrs(attrs).unwrap_or_else(|error| panic!("{}", error.message));
+        self.add(Kind::Op { op, args: args.to_vec(), attrs }, UNTYPED, span)
+    }
+
+    pub fn add_vm_call(&mut self, member: VmOp, args: &[Id], attrs: &[(&str, AttrValue)], span: Span) -> Id {
+        self.add_call(member.op(), args, attrs, span)
+    }
+
+    /// An `int64` constant: a vector, or else the one size as a scalar.
+    pub fn add_sizes(&mut self, sizes: &[usize], is_vector: bool, span: Span) -> Id {
+        let (shape, values) =
+            (Vec::from_iter(is_vector.then_some(sizes.len())), sizes.iter().map(|&size| size as i128));
+        let tensor = Tensor::from_scalars(DType::INT64, shape, values.map(Scalar::Int)).expect("a shape is small");
+        let ty = TensorType::of(&tensor).into();
+        self.add(Kind::constant(tensor), ty, span)
     }
 
     /// `body` under `bindings`, as one flat let.

@@ -8,16 +8,36 @@ pub use graph::{Graph, Id, PerNode, conflict};
 pub use operands::Ids;
 
 use super::device::Device;
+use super::ops::vm::VmOp;
 use super::ops::{AttrValue, Attrs, Op};
 use super::ty::{FunctionType, Name, TensorType, Type};
+use crate::base::names::NameSupply;
 use crate::base::{Code, Diagnostic, Span, Tensor};
 use std::sync::Arc;
 
+/// Graph functions and TIR functions, no two of which have one name. A `.tir` file has no graph functions.
 #[derive(Clone, Default)]
 pub struct Module {
-    /// Their names are unique.
     pub defs: Vec<Def>,
     pub types: Vec<DataType>,
+    pub tir: crate::tir::ir::Module,
+    pub primfns: Vec<Primfn>,
+}
+
+/// A TIR function in the older text that TVM prints among Relay. Only its parameters are read.
+#[derive(Clone)]
+pub struct Primfn {
+    pub name: Name,
+    pub buffers: Vec<TensorType>,
+    /// The whole definition, as it was written.
+    pub text: Arc<str>,
+    pub span: Span,
+}
+
+impl From<crate::tir::ir::Module> for Module {
+    fn from(tir: crate::tir::ir::Module) -> Module {
+        Module { tir, ..Module::default() }
+    }
 }
 
 #[derive(Clone)]
@@ -104,12 +124,35 @@ pub enum Pattern {
     Constructor(Name, Vec<Pattern>, Span),
 }
 
+/// The position of a definition in its module, and one of its nodes.
+pub type Site = (usize, Id);
+
 /// The type of a node that has not been inferred.
 pub const UNTYPED: Type = Type::Unknown(u32::MAX);
 
 impl Module {
+    /// Whether it has anything that only Relay's text can say.
+    pub fn has_graph(&self) -> bool {
+        !self.defs.is_empty() || !self.types.is_empty() || !self.primfns.is_empty()
+    }
+
+    /// For names that no function has.
+    pub fn name_supply(&self) -> NameSupply {
+        let mut names = NameSupply::default();
+        self.defs.iter().for_each(|def| names.reserve(&def.name));
+        self.primfns.iter().for_each(|primfn| names.reserve(&primfn.name));
+        self.tir.functions.iter().for_each(|function| names.reserve(&function.name));
+        names
+    }
+
     pub fn def(&self, name: &str) -> Option<&Def> {
         self.defs.iter().find(|def| *def.name == *name)
+    }
+
+    /// Where the graph function or the TIR function with this name is defined.
+    pub fn span_of(&self, name: &str) -> Option<Span> {
+        let function = || self.tir.functions.iter().find(|function| *function.name == *name);
+        self.def(name).map(|def| def.span).or_else(|| Some(function()?.span))
     }
 
     /// Whether anything in it names a device.
@@ -161,6 +204,12 @@ impl Node {
     /// That of a variable. Anything else has an empty one.
     pub fn name(&self) -> &str {
         if let Kind::Var { name, .. } = &self.kind { name } else { "" }
+    }
+
+    /// Which operator of the virtual machine it calls, if any, with the arguments and the attributes.
+    pub fn as_vm_call(&self) -> Option<(VmOp, &[Id], &Attrs)> {
+        let Kind::Op { op, args, attrs } = &self.kind else { return None };
+        op.vm_op().map(|member| (member, &args[..], attrs))
     }
 
     pub fn is_annotation(&self) -> bool {

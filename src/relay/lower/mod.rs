@@ -93,7 +93,7 @@ impl LoweringJob<'_> {
         use crate::relay::ops::{elementwise::Elementwise, join::Join, norm::Norm};
         let first = match self.call.op.kind() {
             Kind::Join(Join::Split) => return movement::split(self),
-            Kind::Memory(_) => return Err(self.refuse("belongs to TVM's virtual machine, and irc cannot compile it")),
+            Kind::Vm(_) => return Err(self.refuse("is run by the virtual machine, so it cannot be in a fused group")),
             Kind::Elementwise(member) => elementwise::unary(self, member)?,
             _ if self.is_empty().known() == Some(true) => self.zeros(),
             Kind::Broadcast(member) => elementwise::broadcast(self, member)?,

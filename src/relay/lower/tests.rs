@@ -8,6 +8,7 @@ use crate::relay::ir::Graph;
 use crate::relay::ops::tests::{bind, odd_inputs::Maker};
 use crate::relay::ops::{self, Attrs, Data, Op};
 use crate::relay::ty::{Dim, TensorType, Type};
+use crate::runtime::random::{Maker, Spread};
 use crate::tir::ir::{Function, Module, StmtKind};
 
 fn tensors(data: &Data) -> Vec<Tensor> {
@@ -38,8 +39,11 @@ fn lower_call(op: Op, attrs: &Attrs, types: &[Type], target: &Target, all: &[Cus
 fn interpret(function: &Function, given: &[Option<Tensor>]) -> Result<Vec<Tensor>, Diagnostic> {
     let module = Module { functions: vec![function.clone()], ..Module::default() };
     assert_eq!(crate::tir::analysis::verify::module(&module), []);
-    let options = tir::Options { sanitize: false, as_written: Default::default(), seed: Some(1), fuel: 1 << 22 };
-    let (results, problems) = tir::run(&module, 0, function, given, options);
+    let options = tir::Options { sanitize: false, as_written: Default::default(), fuel: 1 << 22 };
+    // The results start with made-up values, so that a kernel that reads one before it writes it is noticed.
+    let maker = Maker::new(1, Spread::Small);
+    let given: Vec<_> = tir::complete(function, given, Some(&maker))?.into_iter().map(Some).collect();
+    let (results, problems) = tir::run(&module, 0, function, &given, options);
     problems.into_iter().next().map_or(Ok(results.into_iter().map(|(_, tensor)| tensor).collect()), Err)
 }
 
@@ -142,7 +146,7 @@ fn compare(op: Op, attrs: &Attrs, args: &[Data], types: &[Type], target: &Target
 fn compare_odd_calls(open: impl Fn(&[Data], usize) -> Vec<Type>) {
     let rounds = proptest::test_runner::Config::default().cases as usize * 4;
     let (mut maker, targets, mut wrong) = (Maker::seeded(), targets(), Vec::new());
-    for op in Op::all().filter(|op| !op.is_stateful()) {
+    for op in Op::all().filter(|op| op.vm_op().is_none()) {
         let mut compared = 0;
         for (round, target) in (0..rounds).zip(targets.iter().cycle()) {
             let (attrs, args) = maker.call(op);

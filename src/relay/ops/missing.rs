@@ -4,7 +4,7 @@
 const MISSING: &[(&str, &str)] = &[
     (
         "",
-        "acos acosh adv_index arange argsort argwhere asin asinh atanh auto_scheduler_layout_transform call_lowered \
+        "acos acosh adv_index arange argsort argwhere asin asinh atanh auto_scheduler_layout_transform \
          contrib_reverse_reshape cosh cumprod cumsum debug einsum fixed_point_multiply fixed_point_multiply_per_axis \
          invert_permutation isfinite isinf isnan log10 log2 logical_xor matrix_set_diag meshgrid \
          meta_schedule_layout_transform reinterpret reverse_sequence scatter scatter_add scatter_elements scatter_nd \
@@ -45,7 +45,7 @@ const MISSING: &[(&str, &str)] = &[
         "all_class_non_max_suppression get_valid_counts multibox_prior multibox_transform_loc non_max_suppression \
          proposal regular_non_max_suppression roi_align roi_pool yolo_reorg",
     ),
-    ("vm.", "reshape_tensor shape_func"),
+    ("vm.", "shape_func"),
 ];
 
 /// If TVM has an operator of this name and irc has none, a sentence that says so.

@@ -17,7 +17,6 @@ pub mod gather;
 pub mod join;
 pub mod layout;
 pub mod matmul;
-pub mod memory;
 mod missing;
 pub mod movement;
 pub mod norm;
@@ -30,6 +29,7 @@ mod schemas;
 mod table;
 #[cfg(test)]
 pub mod tests;
+pub mod vm;
 pub mod window;
 
 pub use array::FLOAT64;
@@ -64,7 +64,7 @@ pub enum Kind {
     Pool(pool::Pool),
     Resize(resize::Resize),
     Norm(norm::Norm),
-    Memory(memory::Memory),
+    Vm(vm::VmOp),
 }
 
 /// How an operator's result depends on its arguments, which decides what it may be fused with.
@@ -133,7 +133,7 @@ impl Data {
 }
 
 impl Op {
-    pub fn all() -> impl Iterator<Item = Op> {
+    pub fn all() -> impl DoubleEndedIterator<Item = Op> {
         (0..TABLE.len() as u16).map(Op)
     }
 
@@ -178,7 +178,7 @@ impl Op {
             Kind::Elementwise(Elementwise::StopFusion | Elementwise::Dropout)
             | Kind::Fill(Fill::ShapeOf)
             | Kind::Norm(Norm::Layer | Norm::Instance | Norm::Group | Norm::LocalResponse)
-            | Kind::Memory(_) => Pattern::Opaque,
+            | Kind::Vm(_) => Pattern::Opaque,
             Kind::Fill(Fill::OneHot) | Kind::Conv(_) | Kind::Matmul(_) | Kind::Pool(_) | Kind::Norm(_) => {
                 Pattern::Anchor
             }
@@ -205,7 +205,17 @@ impl Op {
 
     /// Whether a call does more than give a value, so that it is never folded, merged or removed.
     pub fn is_stateful(self) -> bool {
-        matches!(self.kind(), Kind::Memory(_))
+        use vm::VmOp::{AllocStorage, AllocTensor, Invoke, Kill};
+        matches!(self.vm_op(), Some(AllocStorage | AllocTensor | Kill | Invoke))
+    }
+
+    pub fn vm_op(self) -> Option<vm::VmOp> {
+        if let Kind::Vm(member) = self.kind() { Some(member) } else { None }
+    }
+
+    /// Whether the virtual machine runs it itself, so that it is never part of a kernel.
+    pub fn is_for_vm(self) -> bool {
+        self.vm_op().is_some() || self.name() == "vm.shape_of"
     }
 
     /// Checks the attributes of a call, and adds the defaults.
@@ -259,9 +269,7 @@ impl Op {
             Kind::Pool(member) => single(&|job| member.eval(job)),
             Kind::Resize(member) => single(&|job| member.eval(job)),
             Kind::Norm(member) => member.eval(&job()?),
-            Kind::Memory(_) => {
-                Err(call.error(Code::Unsupported, &[], "belongs to TVM's virtual machine, and irc cannot run it"))
-            }
+            Kind::Vm(_) => Err(call.error(Code::Unsupported, &[], "needs the memory of a running program")),
         }
     }
 }
@@ -287,7 +295,7 @@ impl Call<'_> {
             Kind::Pool(member) => member.infer(self)?.into(),
             Kind::Resize(member) => member.infer(self)?.into(),
             Kind::Norm(member) => member.infer(self)?,
-            Kind::Memory(member) => member.infer(self)?,
+            Kind::Vm(member) => member.infer(self)?,
         };
         self.limit_rank(result.as_tensor().map_or(0, |tensor| tensor.shape.len()))?;
         Ok(result)

@@ -172,6 +172,7 @@ pub const LAYER_NORM: &[Attr] = &[int("axis", -1), GROUP_NORM[2], GROUP_NORM[3],
 pub const LRN: &[Attr] =
     &[int("size", 5), int("axis", 1), float("bias", 2.0), float("alpha", 1e-4), float("beta", 0.75)];
 
+pub const CHECK: &[Attr] = &[required("code", Form::Any), required("message", Form::Any), optional("help", Form::Any)];
 pub const ALLOC_STORAGE: &[Attr] = &[dtype("dtype", "float32"), optional("virtual_device", Form::Any)];
 pub const ALLOC_TENSOR: &[Attr] = &[
     dtype("dtype", "float32"),

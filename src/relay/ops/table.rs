@@ -9,7 +9,6 @@ use super::fill::{Fill, Filler};
 use super::gather::Gather;
 use super::join::Join;
 use super::matmul::Matmul;
-use super::memory::Memory;
 use super::movement::Movement;
 use super::norm::Norm;
 use super::pool::{Pool, Region};
@@ -17,6 +16,7 @@ use super::reduce::Reduce;
 use super::reshape::Reshape;
 use super::resize::Resize;
 use super::schemas::*;
+use super::vm::VmOp;
 use crate::base::scalar::BinOp;
 
 pub struct Row {
@@ -234,10 +234,17 @@ pub static TABLE: &[Row] = table! {
             "Divides by the Euclidean length along the given axes.";
         "nn.lrn"(data) LRN => Norm::LocalResponse, "Divides each element by a power of the squares around it.";
     }
-    Kind::Memory {
-        "memory.alloc_storage"(size, shape, alignment) ALLOC_STORAGE => Memory::AllocStorage, "Reserves memory.";
-        "memory.alloc_tensor"(storage, offset, shape) ALLOC_TENSOR => Memory::AllocTensor, "Places a tensor in memory.";
-        "memory.kill"(to_free) => Memory::Kill, "Marks a tensor or its memory as no longer needed.";
-        "vm.invoke_tvm_op"(op, ins, outs) => Memory::Invoke, "Calls a primitive function, which writes into `outs`.";
+    Kind::Vm {
+        "call_lowered"(func, ins) => VmOp::CallLowered,
+            "Calls a TIR function on the tensors in the tuple `ins`, and gives its other buffers.";
+        "vm.check"(value, failed) CHECK => VmOp::Check,
+            "irc's own: `value`, or an error with this code and message if the `bool` `failed` is true.";
+        "memory.alloc_storage"(size, shape, alignment) ALLOC_STORAGE => VmOp::AllocStorage, "Reserves `size` bytes.";
+        "memory.alloc_tensor"(storage, offset, shape) ALLOC_TENSOR => VmOp::AllocTensor,
+            "Places a tensor `offset` bytes into a storage.";
+        "vm.reshape_tensor"(data, shape) &[required("newshape", Form::Ints)] => VmOp::ReshapeTensor,
+            "The same memory, in another shape.";
+        "memory.kill"(to_free) => VmOp::Kill, "Marks a variable as no longer needed.";
+        "vm.invoke_tvm_op"(op, ins, outs) => VmOp::Invoke, "Calls a TIR function, which writes into `outs`.";
     }
 };

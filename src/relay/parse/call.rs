@@ -72,6 +72,9 @@ impl<'t> Reader<'t> {
         let function = name.is_empty().then(|| self.expr(callee));
         // On a call to a function they are notes for another compiler, and change no value.
         keywords.retain(|_| function.is_none() || !names_its_set);
+        // TVM keeps a lowered function's hash and origin in these, which change no value either.
+        let calls_tir = matches!(name, "call_lowered" | "vm.invoke_tvm_op");
+        keywords.retain(|keyword| !(calls_tir && matches!(keyword.name, "metadata" | "__dict__")));
         let args = self.exprs(&positional);
         let is_constructor = self.constructors.contains_key(name);
         if let Some(keyword) = keywords

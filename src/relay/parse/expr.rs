@@ -168,7 +168,9 @@ impl<'t> Reader<'t> {
     }
 
     fn global(&mut self, name: &str, span: Span) -> Outcome<Kind> {
-        self.note(span, Meaning::Global(name.into()), false);
+        if !self.kernels.contains(name) {
+            self.note(span, Meaning::Global(name.into()), false);
+        }
         match self.globals.get(name) {
             Some(true) => Ok(Kind::Global(name.into())),
             Some(false) => Err(Reported),

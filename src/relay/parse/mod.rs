@@ -7,6 +7,7 @@ mod call;
 mod coverage;
 mod device;
 mod expr;
+mod kernels;
 mod literal;
 mod types;
 
@@ -47,11 +48,19 @@ pub fn index(file: &SourceFile, probe: Option<u32>) -> (Module, Index<Meaning>) 
 fn read_untidied(file: &SourceFile, index: Option<&mut Index<Meaning>>) -> (Module, Vec<Id>, Vec<Diagnostic>) {
     let (tree, errors) = syntax::parse(&file.text);
     let metadata = metadata(&tree, file);
+    let mut found = Vec::new();
+    let (tir, primfns) = (kernels::script(&tree, file, &mut found), kernels::primfns(&tree, file, &mut found));
     let mut reader = Reader::new(&tree, metadata.as_ref().ok(), file.id);
     reader.index = index;
     reader.diagnostics.extend(errors.into_iter().map(|error| Diagnostic::from_syntax(file.id, error)));
-    let (mut module, roots) = reader.module();
+    let functions = tir.functions.iter().map(|function| (&*function.name, function.span));
+    for (name, span) in functions.chain(primfns.iter().map(|primfn| (&*primfn.name, primfn.span))) {
+        reader.declare_kernel(name, span, !has_errors(&found));
+    }
+    let (module, roots) = reader.module();
     let mut diagnostics = reader.diagnostics;
+    let mut module = Module { tir, primfns, ..module };
+    diagnostics.extend(found);
     diagnostics.extend(metadata.err());
     if let Some(range) =
         tree.version.filter(|range| !["0.0.4", "0.0.5"].iter().any(|known| range.of(&file.text).contains(known)))
@@ -136,6 +145,8 @@ struct Reader<'t> {
     metadata: Option<&'t Metadata>,
     /// Whether each function could be parsed.
     globals: FxHashMap<&'t str, bool>,
+    /// Those of `globals` that are TIR.
+    kernels: FxHashSet<&'t str>,
     /// How many parameters each data type has.
     data_types: FxHashMap<&'t str, usize>,
     /// How many fields each has.
@@ -171,6 +182,7 @@ impl<'t> Reader<'t> {
             diagnostics: Vec::new(),
             metadata,
             globals: FxHashMap::default(),
+            kernels: FxHashSet::default(),
             data_types: FxHashMap::from_iter([("Storage", 0)]),
             constructors: FxHashMap::default(),
             doubtful: FxHashSet::default(),
@@ -215,6 +227,13 @@ impl<'t> Reader<'t> {
             Meaning::Op(_) | Meaning::Form(_) => return index.add_builtin(span, meaning),
         };
         index.add_keyed(key, span, meaning, defines);
+    }
+
+    fn declare_kernel(&mut self, name: &'t str, span: Span, is_whole: bool) {
+        self.globals.insert(name, is_whole);
+        if !self.kernels.insert(name) {
+            self.error(Code::DuplicateName, span, format!("`@{name}` is defined twice"));
+        }
     }
 
     /// Notes every name that a definition gives, since they may be used in any order.

@@ -82,7 +82,7 @@ fn is_stop(node: &Node) -> bool {
 fn pattern(graph: &Graph, node: &Node) -> Option<Pattern> {
     let is_flat = |tuple: &Type| tuple.parts().all(|field| field.as_tensor().is_some());
     match &node.kind {
-        Kind::Op { op, .. } if op.is_stateful() || op.name() == "vm.shape_of" || is_stop(node) => None,
+        Kind::Op { op, .. } if op.is_for_vm() || is_stop(node) => None,
         Kind::Op { op, .. } => Some(op.pattern()),
         Kind::Tuple(_) if is_flat(&node.ty) => Some(Pattern::Injective),
         Kind::Field(tuple, _) if graph[*tuple].ty.parts().nth(MAX_FIELDS).is_some() => None,

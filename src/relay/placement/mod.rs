@@ -3,8 +3,10 @@
 //! Values that must be on one device are joined in a class. The user's annotations come first, and
 //! two that cannot both hold are an error. What a copy can mend comes next, and defaults last.
 
+mod placing;
 mod plan;
 
+pub use placing::{Place, Placing};
 pub use plan::Plan;
 
 use super::device::Device;
@@ -69,8 +71,8 @@ pub struct Needed {
 /// Whether an operator takes the argument at `position` from the host, or from any device.
 fn special_argument(op: &str, position: usize) -> Option<Option<Device>> {
     match (op, position) {
-        ("vm.shape_of", _) | ("vm.invoke_tvm_op", 0) => Some(None),
-        ("memory.alloc_storage", _) | ("memory.alloc_tensor", 1..) => Some(Some(Device::host())),
+        ("vm.shape_of", _) | ("vm.invoke_tvm_op" | "call_lowered", 0) => Some(None),
+        ("memory.alloc_storage", _) | ("memory.alloc_tensor" | "vm.reshape_tensor", 1..) => Some(Some(Device::host())),
         _ => None,
     }
 }

@@ -48,10 +48,10 @@ impl Placements {
         Ok(Plan { devices, domains: all })
     }
 
-    /// The plan to show someone who has named no targets: each common kind of device gets its plainest.
-    pub fn guess(self, module: &Module, default: &Target) -> Option<Plan> {
+    /// The plan for someone who has named no targets: each common kind of device gets its plainest.
+    pub fn guess(self, module: &Module, default: &Target) -> Result<Plan, Diagnostic> {
         let targets = ["cuda", "opencl", "vulkan", "metal", "rocm"].into_iter().flat_map(Target::parse);
-        self.complete(module, &targets.collect::<Vec<_>>(), default).ok()
+        self.complete(module, &targets.collect::<Vec<_>>(), default)
     }
 
     fn fill(&mut self, class: usize, default: &Device, known: &[Device]) -> Result<&Device, Diagnostic> {

@@ -21,7 +21,7 @@ fn quoted(lines: &[&str]) -> String {
 }
 
 pub fn module(module: &Module) -> String {
-    let plan = module.has_devices().then(|| Placements::of(module).guess(module, &Target::llvm())).flatten();
+    let plan = module.has_devices().then(|| Placements::of(module).guess(module, &Target::llvm()).ok()).flatten();
     let mut drawing = Drawing { plan, devices: Vec::new(), nodes: String::new(), edges: String::new() };
     module.defs.iter().enumerate().for_each(|(position, def)| drawing.def(position, def));
     let style = "  fontname=\"sans-serif\";\n  node [shape=box, style=\"filled,rounded\", fillcolor=white, fontname=\"sans-serif\"];\n  edge [fontname=\"sans-serif\"];";

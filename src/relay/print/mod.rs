@@ -38,6 +38,11 @@ pub fn module(module: &Module, inline: bool) -> String {
         };
         parts.push(printer.function(&format!("def @{name}"), graph.root()));
     }
+    parts.extend(module.primfns.iter().map(|primfn| primfn.text.to_string()));
+    if !module.tir.functions.is_empty() {
+        let class = crate::tir::ir::Module { is_lone_function: false, ..module.tir.clone() };
+        parts.push(format!("#[tir]\n{}", crate::tir::print::module(&class).trim_end()));
+    }
     let mut out = format!("#[version = \"0.0.5\"]\n{}\n", parts.join("\n\n"));
     if !shared.metadata.is_empty() {
         out.push_str("\n#[metadata]\n");

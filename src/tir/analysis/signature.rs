@@ -5,6 +5,7 @@ use crate::tir::abi::{self, Field};
 use crate::tir::builtins::Intrinsic;
 use crate::tir::ir::*;
 use crate::tir::visit::{Visit, uses_var, walk_stmt};
+use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
@@ -40,6 +41,16 @@ pub fn signature(function: &Function) -> Function {
         }
     };
     Function { params, returns, body: Body::default(), attrs: Attrs::new(), ..function.clone() }
+}
+
+/// What compiled code is given: a pointer for each buffer and the scalars, then what the buffers' layouts leave open.
+pub fn passed_values(function: &Function) -> Vec<Var> {
+    let direct = function.params.iter().map(|param| param.buffer.as_ref().map_or(&param.var, |buffer| &buffer.data));
+    let mut params: Vec<Var> = direct.cloned().collect();
+    let layouts = function.params.iter().flat_map(|param| &param.buffer).flat_map(|buffer| buffer.layout());
+    let open: IndexSet<Var> = layouts.filter_map(Expr::as_var).filter(|var| !params.contains(var)).cloned().collect();
+    params.extend(open);
+    params
 }
 
 /// The `DLDeviceType` that a packed function wants its tensors on.

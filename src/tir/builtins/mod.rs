@@ -3,11 +3,14 @@
 //! An [`Intrinsic`] stays in the IR as a call. A [`Form`] is carried out while reading, and becomes
 //! some other node. The names of data types, such as `T.int32`, are not listed.
 
+mod evaluate;
 mod forms;
 mod intrinsics;
 
 pub use forms::Form;
 pub use intrinsics::{Effect, Intrinsic, Returns};
+
+crate::base::saved_by_name!(Intrinsic, |own: Intrinsic| own.signature().name, Intrinsic::named);
 
 /// How a builtin is called.
 #[derive(Debug)]

@@ -81,6 +81,8 @@ pub mod key {
     pub const IS_ENTRY_FUNC: &str = "tir.is_entry_func";
     pub const IS_GLOBAL_FUNC: &str = "tir.is_global_func";
     pub const IS_HOST_FUNC: &str = "tir.is_host_func";
+    /// Marks a function that works out the shapes of another's results, on the host.
+    pub const IS_SHAPE_FUNC: &str = "irc.is_shape_func";
     pub const KERNEL_LAUNCH_PARAMS: &str = "tir.kernel_launch_params";
     pub const DEVICE_SCOPE: &str = "device_scope";
     pub const PIPELINE_EXEC_SCOPE: &str = "pipeline_exec_scope";

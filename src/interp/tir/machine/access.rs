@@ -5,7 +5,7 @@ use crate::base::scalar::{self, Scalar};
 use crate::base::{Code, Diagnostic, text};
 use crate::interp::tir::code::{Dimension, Place, Value};
 use crate::interp::tir::eval::{Form, Outcome, int, unsupported};
-use crate::interp::tir::memory::{self, DEFINED, NEVER_WRITTEN, Newest, Taint};
+use crate::interp::tir::memory::{self, DEFINED, NEVER_WRITTEN, Taint};
 
 /// An element that has been found.
 #[derive(Clone, Copy)]
@@ -93,9 +93,6 @@ impl Machine<'_> {
             let message = format!("the threads' own copies of `{}` take more than 1 GiB", place.buffer.name);
             return Err(Diagnostic::error(Code::LimitExceeded, place.span, message));
         }
-        if self.offload.is_some() {
-            self.fetch(memory)?;
-        }
         Ok(Some(Cell { memory, offset: offset as usize }))
     }
 
@@ -151,7 +148,6 @@ impl Machine<'_> {
         let word = |bytes: &[u8]| bytes.iter().fold(0, |word, &byte| word << 8 | u64::from(byte));
         let old = self.options.sanitize.then(|| word(&memory.bytes[bytes.clone()]));
         memory::write(&mut memory.bytes[at..], place.buffer.dtype, value);
-        memory.newest = Newest::Host;
         let is_change = old.map(|old| old != word(&memory.bytes[bytes.clone()]));
         let is_result = memory.is_argument;
         if let Some(taints) = &mut memory.taints {

@@ -4,7 +4,7 @@ use super::{Frame, MAX_BYTES, Machine};
 use crate::base::{Code, Diagnostic, Span, scalar};
 use crate::interp::tir::code::{Allocation, Sharing};
 use crate::interp::tir::eval::{Outcome, unsupported};
-use crate::interp::tir::memory::{self, DEFINED, Memory, NEVER_WRITTEN, Newest};
+use crate::interp::tir::memory::{self, DEFINED, Memory, NEVER_WRITTEN};
 
 impl Machine<'_> {
     /// The bytes of a new allocation, if there is room for them.
@@ -36,16 +36,11 @@ impl Machine<'_> {
         let (scratch, known) = frame.sites[allocation.site];
         if known.is_none_or(|known| self.memories[known].size as i128 != size) {
             let is_tracked = self.options.sanitize && allocation.values.is_empty();
-            // Memory that may only ever be on a device gets its bytes when the host first touches it.
-            let is_deferred = self.offload.is_some() && allocation.values.is_empty() && size <= memory::MAX_SIZE;
-            let bytes = if is_deferred { Vec::new() } else { self.zeros(size, span)? };
+            let bytes = self.zeros(size, span)?;
             // What a device function allocates is its own thread's, unless it is shared memory.
             let is_own = frame.exited.is_some() && allocation.sharing == Sharing::All && allocation.values.is_empty();
             let mut memory =
                 Memory::new(bytes, if is_own { Sharing::Thread } else { allocation.sharing }, is_tracked, span);
-            if is_deferred {
-                (memory.size, memory.newest) = (size as usize, Newest::Either);
-            }
             (memory.is_dynamic, memory.scratch) = (allocation.is_dynamic, scratch);
             let element = allocation.dtype.element();
             if !allocation.values.is_empty() && !memory::is_storable(element) {

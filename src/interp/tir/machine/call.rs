@@ -22,9 +22,6 @@ impl Machine<'_> {
         span: Span,
     ) -> Outcome<Scalar> {
         self.may_nest(span)?;
-        if self.offer(frame, function, args, span)? {
-            return Ok(Scalar::Int(0));
-        }
         let (code, callee) = (self.code(function), &self.module.functions[function]);
         if is_packed(callee) {
             let scalar = |arg: &Value| Ok(Argument::Scalar(self.eval(frame, arg, thread, 0)?, arg.dtype));

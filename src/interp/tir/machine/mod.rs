@@ -14,7 +14,6 @@ use super::Options;
 use super::code::{self, Scratch, Slot};
 use super::compile::compile;
 use super::memory::{DEFINED, Memory, Taint};
-use super::offload::Offload;
 use crate::base::scalar::Scalar;
 use crate::base::{Code, Diagnostic, Span, Tensor};
 use crate::tir::ir::Module;
@@ -85,8 +84,6 @@ pub struct Machine<'m> {
     pub options: Options,
     pub memories: Vec<Memory>,
     kernel: Option<Kernel>,
-    /// The device that runs the kernels, unless they are interpreted too.
-    pub(super) offload: Option<Offload<'m>>,
     /// That of the value being computed.
     pub taint: Taint,
     /// The reads of memory that was never written. Each is reported only if its value comes to matter.
@@ -111,7 +108,6 @@ impl<'m> Machine<'m> {
             options,
             memories,
             kernel: None,
-            offload: None,
             taint: DEFINED,
             undefined,
             reported: FxHashSet::default(),

@@ -89,10 +89,6 @@ impl Machine<'_> {
         if self.kernel.is_some() {
             return Err(unsupported("a kernel that a kernel launches", span));
         }
-        if self.offload.is_some() {
-            let message = "these threads cannot run on the device, because no host function launches them";
-            return Err(Diagnostic::error(Code::InvalidLaunch, span, message).help("`--target interp` runs them"));
-        }
         let mut sizes = [1; 6];
         for (axis, extent) in extents.iter().enumerate() {
             let own = extent.as_ref().map_or(Ok(1), |extent| self.decision(frame, extent, 0))?;

@@ -135,6 +135,6 @@ fn a_result_has_the_inferred_type_and_nothing_panics() {
             let outcome = outcome.unwrap_or_else(|_| panic!("{op:?} {attrs:?}\n{args:?}\n{distorted:?}"));
             evaluated += usize::from(outcome.is_some());
         }
-        assert_eq!(evaluated > 0, !op.is_stateful(), "{op:?} ran {evaluated} times");
+        assert_eq!(evaluated > 0, op.vm_op().is_none(), "{op:?} ran {evaluated} times");
     }
 }

@@ -1,0 +1,48 @@
+//! Why the driver could not do what it was asked.
+
+use crate::runtime::device;
+
+#[derive(Debug)]
+pub enum Error {
+    /// The program is at fault, and there is an error among the diagnostics.
+    Rejected,
+    /// What was asked for makes no sense, or this machine lacks something that it needs.
+    Usage { message: String, help: Option<String> },
+    /// A limit that is not about any place in the program.
+    Limit(String),
+    /// A fault in irc itself.
+    Fault(String),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl Error {
+    pub fn usage(message: impl Into<String>) -> Error {
+        Error::Usage { message: message.into(), help: None }
+    }
+
+    /// `what` is the end of a sentence that starts with the pass's name.
+    pub fn in_pass(pass: &str, what: &str) -> Error {
+        Error::Fault(format!("the pass {pass} {what}"))
+    }
+
+    pub fn with_help(mut self, text: impl Into<String>) -> Error {
+        if let Error::Usage { help, .. } = &mut self {
+            *help = Some(text.into());
+        }
+        self
+    }
+}
+
+/// A message about what was asked for.
+impl From<String> for Error {
+    fn from(message: String) -> Error {
+        Error::usage(message)
+    }
+}
+
+impl From<device::Error> for Error {
+    fn from(error: device::Error) -> Error {
+        if let device::Error::Fault(what) = error { Error::Fault(what) } else { Error::usage(error.to_string()) }
+    }
+}

@@ -1,0 +1,155 @@
+//! Reads, checks, prints and compares a module, in whichever language it is written.
+
+use super::{Module, python};
+use crate::base::{Code, Diagnostic, SourceFile, Sources, Span, Target, diagnostic};
+use crate::{check, relay, tir};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Language {
+    Tir,
+    Relay,
+}
+
+impl Language {
+    pub fn of_extension(extension: &str) -> Option<Language> {
+        match &*extension.to_ascii_lowercase() {
+            "tir" => Some(Language::Tir),
+            "relay" | "rly" => Some(Language::Relay),
+            _ => None,
+        }
+    }
+
+    /// By the file's extension, or else by its content.
+    pub fn of(file: &SourceFile) -> Language {
+        if file.is_python {
+            return Language::Tir;
+        }
+        let starts = |marks: &[&str]| {
+            file.text
+                .split(['\n', '\r'])
+                .any(|line| marks.iter().any(|mark| line.trim_start_matches(['\u{FEFF}', ' ', '\t']).starts_with(mark)))
+        };
+        let by_content = || match (!file.text.contains("prim_func") || starts(&["#[tir]"]))
+            && starts(&["#[version", "def @", "fn (", "fn(", "v0.0.", "free_var", "let %", "%"])
+        {
+            true => Language::Relay,
+            false => Language::Tir,
+        };
+        file.name
+            .rsplit_once('.')
+            .and_then(|(_, extension)| Language::of_extension(extension))
+            .unwrap_or_else(by_content)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Language::Tir => "TIR",
+            Language::Relay => "Relay",
+        }
+    }
+
+    /// A line that says what the text below it is, and is a comment of that text.
+    pub fn heading(self, title: &str) -> String {
+        format!("{} ---- {title} ----\n", if self == Language::Tir { "#" } else { "//" })
+    }
+
+    pub fn extension(self) -> &'static str {
+        match self {
+            Language::Tir => "tir",
+            Language::Relay => "relay",
+        }
+    }
+}
+
+/// Why a program is being read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// To print, compare or check it as it is.
+    Inspect,
+    /// To run passes on it.
+    Transform,
+}
+
+impl Module {
+    /// The module is well formed unless there is an error among the diagnostics.
+    pub fn read(file: &SourceFile, language: Language, purpose: Purpose) -> (Module, Vec<Diagnostic>) {
+        match language {
+            Language::Tir if file.is_python => match python::pick(file, None, purpose) {
+                Ok(picked) => (picked.module.into(), picked.diagnostics),
+                Err(failure) => {
+                    (Module::default(), vec![Diagnostic::error(Code::Unsupported, file.span(0..0), failure.message)])
+                }
+            },
+            Language::Tir => {
+                let (functions, diagnostics) = tir::parse::read(file, purpose == Purpose::Transform);
+                (functions.into(), diagnostics)
+            }
+            Language::Relay => relay::parse::read(file),
+        }
+    }
+
+    /// Every problem in a file. `target` is for the functions that name none.
+    pub fn check(file: &SourceFile, language: Language, target: Option<&Target>) -> Vec<Diagnostic> {
+        if file.is_python {
+            return python::check(file, target);
+        }
+        let (module, mut diagnostics) = Module::read(file, language, Purpose::Inspect);
+        diagnostics.extend(module.problems(file, target));
+        diagnostic::sort(&mut diagnostics);
+        diagnostics
+    }
+
+    /// What is wrong with a module as it was read from `file`, beyond what reading it finds.
+    pub fn problems(&self, file: &SourceFile, target: Option<&Target>) -> Vec<Diagnostic> {
+        let mut problems = check::relay(self, file);
+        if !self.tir.functions.is_empty() {
+            problems.extend(check::tir(&self.tir, file, target));
+        }
+        problems
+    }
+
+    /// The one that it is printed in. Relay's text has a section for TIR functions.
+    pub fn language(&self) -> Language {
+        if self.has_graph() { Language::Relay } else { Language::Tir }
+    }
+
+    /// `inline_constants` is for Relay: see [`relay::print::module`].
+    pub fn print(&self, inline_constants: bool) -> String {
+        if self.has_graph() { relay::print::module(self, inline_constants) } else { tir::print::module(&self.tir) }
+    }
+
+    /// Types what a pass has added, and gives what is wrong with its result.
+    pub fn settle(&mut self, verify: bool) -> Vec<Diagnostic> {
+        let mut problems = self.settle_graphs(verify);
+        problems.extend(if verify { tir::analysis::verify::module(&self.tir) } else { Vec::new() });
+        problems
+    }
+
+    /// As [`Module::settle`], without a look at the TIR functions.
+    pub(super) fn settle_graphs(&mut self, verify: bool) -> Vec<Diagnostic> {
+        let mut problems = relay::infer::infer(self, true);
+        problems.extend(self.defs.iter().filter_map(|def| relay::schedule::Schedule::of(&def.graph).err()));
+        // Nothing can go on past a limit.
+        problems.retain(|problem| verify || problem.code == Code::LimitExceeded);
+        problems
+    }
+
+    /// The first place where two modules differ, if they do.
+    pub fn difference(&self, other: &Module) -> Option<Diagnostic> {
+        if self.language() != other.language() {
+            return Some(Diagnostic::error(Code::Difference, Span::NONE, "one program is TIR and the other is Relay"));
+        }
+        let difference = relay::equal::compare_modules(self, other).err()?;
+        let error = Diagnostic::error(Code::Difference, difference.left.or(difference.right), difference.what);
+        Some(match difference.left.is_none() {
+            true => error.here("in the second program"),
+            false => error.here("in the first program").label(difference.right, "in the second program"),
+        })
+    }
+
+    /// Whether the printed text reads back to an equal module. The error is in that text, which `sources` gets.
+    pub fn read_back(&self, text: &str, sources: &mut Sources) -> Result<(), Diagnostic> {
+        let (again, problems) = Module::read(&sources.add("<output>", text), self.language(), Purpose::Inspect);
+        problems.into_iter().find(Diagnostic::is_error).or_else(|| again.difference(self)).map_or(Ok(()), Err)
+    }
+}

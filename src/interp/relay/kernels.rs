@@ -1,0 +1,102 @@
+//! The operators that call TIR functions and manage memory.
+
+use super::{Machine, ill_typed};
+use crate::base::scalar::Scalar;
+use crate::base::{Code, DType, Diagnostic, Span, Tensor};
+use crate::interp::tir;
+use crate::relay::ir::{Graph, Id};
+use crate::relay::kernels;
+use crate::relay::ops::vm::VmOp;
+use crate::runtime::device;
+use crate::runtime::resident::{self, HOST};
+use crate::runtime::value::Value;
+use crate::tir::analysis::signature::signature;
+
+fn blame(error: device::Error, span: Span) -> Diagnostic {
+    let code = if let device::Error::Misuse(code, _) = error { code } else { Code::LimitExceeded };
+    Diagnostic::error(code, span, error.to_string())
+}
+
+impl Machine<'_> {
+    /// The value with its tensors as they are now. A kernel may later change one that `memory.alloc_tensor` made.
+    pub(super) fn fetch(&self, value: Value, span: Span) -> Result<Value, Diagnostic> {
+        let places = &mut *self.places.borrow_mut();
+        if places.0[HOST].held == 0 { Ok(value) } else { places.fetch(&value).map_err(|error| blame(error, span)) }
+    }
+
+    pub(super) fn tensor(&self, value: &Value, span: Span) -> Result<Tensor, Diagnostic> {
+        if let Value::Tensor(tensor) = self.fetch(value.clone(), span)? { Ok(tensor) } else { Err(ill_typed(span)) }
+    }
+
+    /// The call at `id`, given the values of its arguments.
+    pub(super) fn vm_operator(&self, graph: &Graph, id: Id, values: &[Value]) -> Result<Value, Diagnostic> {
+        let (node, span) = (&graph[id], graph[id].span);
+        let (member, args, attrs) = node.as_vm_call().ok_or_else(|| ill_typed(span))?;
+        let at = |error| blame(error, span);
+        let size = |value: &Value| resident::size(&self.tensor(value, span)?).map_err(at);
+        let shape = |value: &Value| resident::sizes(&self.tensor(value, span)?).map_err(at);
+        let value = match (member, values) {
+            (VmOp::CallLowered, [_, inputs]) => {
+                let mut results = self.call_kernel(graph, args[0], inputs, &[], span)?;
+                if results.len() == 1 { results.remove(0) } else { Value::tuple(results) }
+            }
+            (VmOp::Invoke, [_, inputs, outputs]) => {
+                let outputs = outputs.flattened();
+                for (output, result) in outputs.iter().zip(self.call_kernel(graph, args[0], inputs, &outputs, span)?) {
+                    let (Value::Resident(output), Value::Tensor(result)) = (output, result) else {
+                        let message = "a kernel can write only to what `memory.alloc_tensor` has made";
+                        return Err(Diagnostic::error(Code::BadArgument, span, message));
+                    };
+                    self.places.borrow_mut().0[HOST].device.copy_in(output.lease.buffer, result.bytes()).map_err(at)?;
+                }
+                Value::tuple(Vec::new())
+            }
+            (VmOp::Check, [value, failed]) => match self.tensor(failed, span)?.get(0) {
+                Scalar::Int(0) => value.clone(),
+                _ => return Err(kernels::failed_check(node).unwrap_or_else(|| ill_typed(span))),
+            },
+            (VmOp::AllocStorage, [bytes, ..]) => {
+                let bytes = size(bytes)?;
+                self.places.borrow_mut().storage(bytes, HOST).map_err(at)?.into()
+            }
+            (VmOp::AllocTensor, [Value::Resident(storage), offset, sizes]) => {
+                let (offset, shape, dtype) = (size(offset)?, shape(sizes)?, attrs.dtype("dtype"));
+                let placed = self.places.borrow_mut().tensor(storage, offset, dtype.unwrap_or(DType::FLOAT32), shape);
+                placed.map_err(at)?.into()
+            }
+            (VmOp::ReshapeTensor, [data, sizes]) => resident::reshaped(data, shape(sizes)?).map_err(at)?,
+            (VmOp::Kill, _) => Value::tuple(Vec::new()),
+            _ => return Err(ill_typed(span)),
+        };
+        super::check_shape(&value, &node.ty, span).map(|()| value)
+    }
+
+    /// Runs the TIR function that `callee` names, and gives the buffers that follow its inputs. Those start as
+    /// `outputs`, or else as zeros.
+    fn call_kernel(
+        &self,
+        graph: &Graph,
+        callee: Id,
+        inputs: &Value,
+        outputs: &[Value],
+        span: Span,
+    ) -> Result<Vec<Value>, Diagnostic> {
+        let position = kernels::position(&self.kernels, self.module, graph, callee)?;
+        let (signature, inputs) = (signature(&self.module.tir.functions[position]), inputs.flattened());
+        let given = inputs.iter().chain(outputs).map(|value| self.tensor(value, span).map(Some));
+        let mut given = given.collect::<Result<Vec<_>, _>>()?;
+        given.resize(signature.params.len(), None);
+        let fuel = self.fuel.get();
+        let options = tir::Options { sanitize: false, as_written: Default::default(), fuel };
+        let ran = tir::run_counted(&self.module.tir, position, &signature, &given, options);
+        self.fuel.set(ran.fuel_left);
+        match ran.findings.into_iter().find(Diagnostic::is_error) {
+            Some(error) if error.span == span => Err(error),
+            Some(error) => Err(error.label(span, "in this call")),
+            None => {
+                let buffers = ran.results.into_iter().take(given.len()).skip(inputs.len());
+                Ok(buffers.map(|(_, tensor)| Value::Tensor(tensor)).collect())
+            }
+        }
+    }
+}
