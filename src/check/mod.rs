@@ -13,6 +13,7 @@ mod out_of_bounds;
 mod reached;
 mod witness;
 mod written_bounds;
+mod written_input;
 
 pub use explain::explanation;
 
@@ -30,7 +31,8 @@ pub fn tir(module: &Module, file: &SourceFile, default: Option<&Target>) -> Vec<
 
 /// Checks a Relay module as it was read from `file`.
 pub fn relay(module: &crate::relay::ir::Module, file: &SourceFile) -> Vec<Diagnostic> {
-    device_conflict::relay(module, file).into_iter().chain(empty_window::check(module)).collect()
+    let conflicts = device_conflict::relay(module, file).into_iter();
+    conflicts.chain(empty_window::check(module)).chain(written_input::check(module)).collect()
 }
 
 /// Checks the several modules of a Python file, each as [`tir`] does.

@@ -5,11 +5,13 @@ mod tests;
 
 use crate::base::diagnostic::has_errors;
 use crate::base::{Code, Diagnostic, Dialect, SourceFile, Sources, render};
-use crate::driver::{Language, Module, Purpose};
+use crate::driver::execute::Saved;
+use crate::driver::{Error, Language, Module, Purpose};
 use crate::relay::metadata::Metadata;
 use crate::runtime::tensor_file;
 use crate::tir::dialect::unsayable;
 use crate::tir::parse::host;
+use crate::vm;
 
 /// TVMScript in either dialect, as a file of its own and among other Python. Says whether it was accepted.
 pub fn tir(bytes: &[u8]) -> bool {
@@ -59,6 +61,28 @@ pub fn tensors(bytes: &[u8]) -> bool {
         Err(error) => assert!(!error.message.is_empty() && !error.message.contains(['\n', '\x1b']), "{error:?}"),
     }
     read.is_ok()
+}
+
+/// A saved executable. Says whether it was accepted, once its header had been made to agree with the rest.
+pub fn executable(bytes: &[u8]) -> bool {
+    let read = |bytes: Vec<u8>| {
+        let mut sources = Sources::default();
+        let saved = Saved::read("input.ircx", &bytes.into(), &mut sources);
+        let shown = match &saved {
+            Ok(saved) => vm::disassemble::text(&saved.executable, &sources),
+            Err(Error::Usage { message, .. }) => message.clone(),
+            Err(other) => panic!("{other:?}"),
+        };
+        assert!(!shown.is_empty() && !shown.contains('\x1b'), "{shown:?}");
+        saved.is_ok()
+    };
+    read(bytes.to_vec());
+    // Hardly any change gets past the checksum, or leaves the description as long as it was.
+    let mut sealed = [bytes, &[0; 256]].concat();
+    let description = sealed[32..].iter().take_while(|&&byte| byte != 0).count() as u64;
+    sealed[24..32].copy_from_slice(&description.to_le_bytes());
+    vm::file::seal(&mut sealed);
+    read(sealed)
 }
 
 fn alone(name: &str, text: &str, language: Language) -> bool {

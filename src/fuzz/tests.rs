@@ -72,6 +72,11 @@ fn mutated_tensor_files() {
 }
 
 #[test]
+fn mutated_executables() {
+    mutate("executable", super::executable, files(&["tests/programs"], &["ircx"]), 2000);
+}
+
+#[test]
 fn inputs_that_once_failed() {
     let function = |line: &str| format!("@T.prim_func\ndef f(x: T.int32):\n    {line}\n");
     for line in

@@ -12,8 +12,8 @@ use std::ops::Range;
 #[derive(Default, Serialize, Deserialize)]
 pub struct Executable {
     pub interface: Interface,
-    /// The place of each parameter of the entry. A scalar of TIR has none, and stays a tensor on the host.
-    pub(super) inputs: Vec<Option<usize>>,
+    /// The place and the span of each parameter of the entry. A scalar of TIR has none, and stays a tensor on the host.
+    pub(super) inputs: Vec<Option<(usize, Span)>>,
     /// The first is the entry.
     pub(super) functions: Vec<Function<Instruction>>,
     pub(super) host_functions: Vec<HostFunction>,
@@ -212,6 +212,7 @@ impl Executable {
         let host = self.host_functions.iter().flat_map(|function| &function.body.spans);
         let faults = self.faults.iter().chain(self.interface.needed.iter().map(|(_, fault)| fault));
         let kernels = self.kernels.iter().map(|kernel| kernel.span);
-        graphs.chain(host).copied().chain(faults.map(|fault| fault.span)).chain(kernels)
+        let inputs = self.inputs.iter().flatten().map(|(_, span)| span);
+        graphs.chain(host).chain(inputs).copied().chain(faults.map(|fault| fault.span)).chain(kernels)
     }
 }

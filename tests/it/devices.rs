@@ -255,7 +255,7 @@ fn memory_is_copied_when_the_other_side_needs_it() {
 #[test]
 fn a_pointer_with_an_offset_is_refused_by_name() {
     for ran in on_each(&split("Module.add(T.address_of(A[4]), A.data, n)"), &[]) {
-        assert_fails(&ran, 1, &["unsupported", "a pointer into the middle of a buffer, as `to` is", "main.tir:6:"]);
+        assert_fails(&ran, 1, &["unsupported", "a pointer into the middle of a buffer", "main.tir:6:"]);
     }
 }
 

@@ -55,7 +55,7 @@ fn a_relay_request_that_cannot_be_met_is_refused_with_the_reason() {
         ("--disable-pass=FlattenBuffer", "each access must have one index"),
         ("--require-pass=AlterOpLayout", "only for CPUs"),
         ("--require-pass=ConvertLayout", "desired_layouts"),
-        ("--require-pass=ToANormalForm", "not in this pipeline"),
+        ("--require-pass=InferType", "not in this pipeline"),
     ] {
         let ran = irc(&["pipeline", "--lang", "relay", "--target", "opencl", flag]);
         assert_eq!(ran.status, 2);

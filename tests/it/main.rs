@@ -11,6 +11,7 @@ mod devices;
 mod differential;
 mod dumps;
 mod edges;
+mod executables;
 mod fixes;
 mod fmt;
 mod generate;
@@ -46,4 +47,5 @@ mod support;
 #[cfg(feature = "llvm")]
 mod tvm_ffi;
 mod verdicts;
+mod vm;
 mod weights;

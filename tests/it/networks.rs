@@ -104,12 +104,12 @@ fn blocks_are_no_larger_than_the_device_allows() {
 }
 
 #[test]
-fn control_flow_compiles_a_kernel_for_each_shape_that_it_meets() {
+fn control_flow_with_open_sizes_needs_one_kernel_for_each_group() {
     let folder = network(CONTROL);
     targets().into_iter().for_each(|target| _ = assert_agrees(&folder, &["--target", target]));
     let ran = folder.irc(&["lower", "main.relay"]);
-    assert_eq!(ran.status, 1);
-    assert_has(&ran.err, "a kernel needs every size");
+    assert_eq!(ran.status, 0, "{}", ran.err);
+    assert_eq!(ran.out.matches("def fused_tanh_concatenate").count(), 1);
 }
 
 #[test]

@@ -10,7 +10,7 @@ use crate::relay::ops::call::Call;
 use crate::relay::ops::{Attrs, Op};
 use crate::relay::ty::{Dim, Size, TensorType, Type};
 use crate::tir::analysis::calls::callees;
-use crate::tir::analysis::memory::Origins;
+use crate::tir::analysis::writes::first_store_to;
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_expr};
 use crate::tir::substitute::Substitution;
@@ -211,12 +211,8 @@ pub fn apply(
         }
         return Ok(None);
     };
-    let (origins, own): (_, Vec<&Buffer>) = (Origins::of(&custom.function), custom.buffers().collect());
-    let is_argument = |buffer: &Buffer| own[..inputs.len()].iter().any(|own| own.data == *origins.get(&buffer.data));
-    if let Some(span) = find(
-        &custom.function.body,
-        |kind| matches!(kind, StmtKind::Store { access, .. } if is_argument(&access.buffer)),
-    ) {
+    let own: Vec<&Buffer> = custom.buffers().collect();
+    if let Some(span) = first_store_to(&custom.function, inputs.len()) {
         let error =
             Diagnostic::error(Code::BadArgument, span, format!("this writes to an argument of `{}`", op.name()));
         return Err(error

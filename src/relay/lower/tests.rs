@@ -8,7 +8,7 @@ use crate::relay::ir::Graph;
 use crate::relay::ops::tests::{bind, odd_inputs::Maker};
 use crate::relay::ops::{self, Attrs, Data, Op};
 use crate::relay::ty::{Dim, TensorType, Type};
-use crate::runtime::random::{Maker, Spread};
+use crate::runtime::random::{self, Spread};
 use crate::tir::ir::{Function, Module, StmtKind};
 
 fn tensors(data: &Data) -> Vec<Tensor> {
@@ -41,7 +41,7 @@ fn interpret(function: &Function, given: &[Option<Tensor>]) -> Result<Vec<Tensor
     assert_eq!(crate::tir::analysis::verify::module(&module), []);
     let options = tir::Options { sanitize: false, as_written: Default::default(), fuel: 1 << 22 };
     // The results start with made-up values, so that a kernel that reads one before it writes it is noticed.
-    let maker = Maker::new(1, Spread::Small);
+    let maker = random::Maker::new(1, Spread::Small);
     let given: Vec<_> = tir::complete(function, given, Some(&maker))?.into_iter().map(Some).collect();
     let (results, problems) = tir::run(&module, 0, function, &given, options);
     problems.into_iter().next().map_or(Ok(results.into_iter().map(|(_, tensor)| tensor).collect()), Err)

@@ -80,17 +80,21 @@ fn function<'a>(call: &Call<'a>) -> Result<&'a FunctionType> {
     if let Type::Function(function) = &call.args[0] { Ok(function) } else { Err(call.needs(0, "a function")) }
 }
 
-/// The tensors in the tuple that is the argument at `index`, and in the tuples inside it.
-fn tensors<'a>(call: &Call<'a>, index: usize) -> Result<Vec<&'a TensorType>> {
-    let (mut found, mut pending) = (Vec::new(), vec![&call.args[index]]);
+/// The tensors in a tuple and in the tuples inside it, in order; `None` if it is no tuple, or holds anything else.
+pub fn tensors_in(tuple: &Type) -> Option<Vec<&TensorType>> {
+    let (mut found, mut pending) = (Vec::new(), vec![tuple]);
     while let Some(ty) = pending.pop() {
         match ty {
             Type::Tuple(fields) => pending.extend(fields.iter().rev()),
-            Type::Tensor(tensor) if call.args[index].as_tensor().is_none() => found.push(tensor),
-            _ => return Err(call.needs(index, "a tuple of tensors")),
+            Type::Tensor(tensor) if tuple.as_tensor().is_none() => found.push(tensor),
+            _ => return None,
         }
     }
-    Ok(found)
+    Some(found)
+}
+
+fn tensors<'a>(call: &Call<'a>, index: usize) -> Result<Vec<&'a TensorType>> {
+    tensors_in(&call.args[index]).ok_or_else(|| call.needs(index, "a tuple of tensors"))
 }
 
 /// Requires the first buffers of `kernel` to take the tensors, each of which comes with the argument that it is in.

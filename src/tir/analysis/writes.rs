@@ -2,6 +2,7 @@
 
 use super::accesses::{Accesses, MemoryAccess, Place, Usage};
 use super::memory::Origins;
+use crate::base::Span;
 use crate::tir::builtins::{Effect, Intrinsic};
 use crate::tir::ir::*;
 use crate::tir::visit::any_part;
@@ -44,6 +45,15 @@ impl Writes {
         const MAX_SIZE: u32 = 1000;
         value.size <= MAX_SIZE && self.is_stable(value)
     }
+}
+
+/// Where the function first stores to one of its first `count` parameters, directly or through a view.
+pub fn first_store_to(function: &Function, count: usize) -> Option<Span> {
+    let origins = Origins::of(function);
+    let params = || function.params.iter().take(count);
+    let is_param = |pointer: &Var| params().any(|own| own.buffer.as_ref().map_or(&own.var, |own| &own.data) == pointer);
+    let stores = Accesses::without_scopes(&function.body, |access| access.usage == Usage::Write);
+    stores.iter().find(|store| is_param(origins.get(store.place.pointer()))).map(|store| store.span)
 }
 
 /// The arguments of a call that are written as loads, but name an element without reading it.

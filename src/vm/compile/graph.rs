@@ -10,8 +10,9 @@ use crate::relay::placement::{Place, Placing, Plan};
 use crate::relay::schedule::{Captures, Schedule, ScopeId, Step};
 use crate::relay::ty::{Name, Type};
 use crate::runtime::resident::{self, HOST};
-use crate::tir::analysis::signature::signature;
-use crate::tir::ir::key;
+use crate::tir;
+use crate::tir::analysis::signature::{is_packed, signature};
+use crate::tir::ir::{BufferData, key};
 use crate::vm::Result;
 use crate::vm::bytecode::{Callee, Function, Instruction, Register, Sizes};
 use crate::vm::executable::Constant;
@@ -33,7 +34,7 @@ pub(super) fn add_functions(builder: &mut Builder, module: &Module, entry: usize
     };
     for &param in module.defs[entry].params() {
         let place = builder.place(&program.place((entry, param)))?;
-        builder.executable.inputs.push(Some(place));
+        builder.executable.inputs.push(Some((place, module.defs[entry].graph[param].span)));
     }
     let mut analyses = FxHashMap::default();
     while let Some(&(def, id)) = program.functions.get_index(builder.executable.functions.len()) {
@@ -397,7 +398,8 @@ impl Writer<'_, '_, '_> {
                 let position = kernels::position(&self.program.kernels, self.program.module, graph, callee)?;
                 let function = &self.program.module.tir.functions[position];
                 let place = (!function.flag(key::IS_SHAPE_FUNC)).then(|| self.program.place((self.def, id)));
-                let kernel = self.builder.kernel(position, place.as_ref(), || signature(function))?;
+                let kernel =
+                    self.builder.kernel(position, place.as_ref(), || called_signature(function, &graph[callee].ty))?;
                 let memory = self.builder.wanted[kernel].memory;
                 let mut listed = |tuple: Id| {
                     let fields =
@@ -409,6 +411,21 @@ impl Writer<'_, '_, '_> {
             _ => return Err(unplanned(node.span).into()),
         })
     }
+}
+
+/// MakeUnpackedAPI leaves a function with bare pointers, whose shapes then only its type in the graph has.
+fn called_signature(function: &tir::ir::Function, ty: &Type) -> tir::ir::Function {
+    let mut signature = signature(function);
+    let Type::Function(ty) = ty else { return signature };
+    for ((param, own), ty) in signature.params.iter_mut().zip(&function.params).zip(&ty.params) {
+        if let Some(tensor) = ty.as_tensor().filter(|_| own.buffer.is_none() && !is_packed(function))
+            && let Some(sizes) = tensor.sizes()
+        {
+            let (var, shape) = (&own.var, sizes.iter().map(|&size| tir::emit::int(size as i128)).collect());
+            param.buffer = Some(BufferData::new(var.name.clone(), var.clone(), tensor.dtype, shape, var.span).into());
+        }
+    }
+    signature
 }
 
 fn unplanned(span: Span) -> Diagnostic {

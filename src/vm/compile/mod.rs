@@ -44,7 +44,8 @@ pub fn function(
 ) -> Result<Executable> {
     let (mut builder, span, count) = (Builder::new(module, options), signature.span, signature.params.len());
     let memory = builder.place(place)?;
-    builder.executable.inputs = signature.params.iter().map(|param| param.buffer.as_ref().map(|_| memory)).collect();
+    builder.executable.inputs =
+        signature.params.iter().map(|param| Some((memory, param.buffer.as_ref()?.span))).collect();
     let mut main = Function { registers: count + 1, ..Function::new(&signature.name) };
     let (kernel, to) = (builder.kernel(entry, Some(place), || signature)?, Register(count));
     main.push(

@@ -257,11 +257,7 @@ impl<'r, 'e> HostRun<'r, 'e> {
             (_, Some(Ok(lease))) => allocation.on_device.insert(lease).buffer,
             (_, refused) => {
                 let error = refused.and_then(|own| own.err()).unwrap_or(device::Error::OutOfMemory);
-                let mut error = self.machine.blame(error.into(), span, Code::GpuLimit);
-                if let Error::Program(errors) = &mut error {
-                    errors.iter_mut().for_each(|error| error.here = format!("this needs {size} bytes"));
-                }
-                return Err(error);
+                return Err(self.machine.blame_allocation(error.into(), span, size));
             }
         };
         if allocation.newest == Newest::Host && size > 0 {

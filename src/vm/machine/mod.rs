@@ -129,13 +129,16 @@ impl<'e> Machine<'e> {
         if args.len() != inputs.len() {
             return Err(malformed("number of parameters"));
         }
-        let send = |(arg, place): (&Value, &Option<usize>)| match *place {
-            Some(place) => arg.map_tensors(&mut |tensor| self.on(tensor, place).map(Value::Resident)),
+        let send = |(arg, input): (&Value, &Option<(usize, Span)>)| match *input {
+            Some((place, span)) => arg.map_tensors(&mut |tensor| {
+                let size = tensor.layout().and_then(|(dtype, shape)| Tensor::size_in_bytes(dtype, shape).ok());
+                let sent = self.on(tensor, place).map(Value::Resident);
+                sent.map_err(|error| self.blame_allocation(error, span, size.unwrap_or(0)))
+            }),
             None => Ok(arg.clone()),
         };
-        let sent = args.iter().zip(inputs).map(send).collect::<Result<_>>();
-        sent.and_then(|sent| self.finish().map(|()| sent))
-            .map_err(|error| self.blame(error, self.entry_span(), Code::GpuLimit))
+        let sent = args.iter().zip(inputs).map(send).collect::<Result<_>>()?;
+        self.finish().map(|()| sent).map_err(|error| self.blame(error, self.entry_span(), Code::GpuLimit))
     }
 
     /// Calls the entry with what [`Machine::send`] gave, and waits for every device.
@@ -227,6 +230,15 @@ impl<'e> Machine<'e> {
         }
         let tensor = self.tensor(value)?;
         Ok(Rc::new(self.places.upload(&tensor, place)?))
+    }
+
+    /// As [`Machine::blame`], for a request of `size` bytes.
+    fn blame_allocation(&self, error: Error, span: Span, size: usize) -> Error {
+        let mut error = self.blame(error, span, Code::GpuLimit);
+        if let Error::Program(errors) = &mut error {
+            errors.iter_mut().for_each(|error| error.here = format!("this needs {size} bytes"));
+        }
+        error
     }
 
     /// Makes a diagnostic at `span` of what a device has refused, if the program is at fault. `limit` is the code for
