@@ -59,10 +59,13 @@ def load_onnxruntime(model: Model, threads: int) -> Inference:
     return lambda inputs: np.asarray(session.run(None, inputs)[0])
 
 
-def load_openvino(model: Model, threads: int) -> Inference:
+def openvino_config(threads: int) -> dict[str, int | str]:
     # Left to itself, OpenVINO computes in bfloat16 on a CPU that has it.
-    config = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
-    request = openvino.Core().compile_model(model.file(".onnx"), "CPU", config).create_infer_request()
+    return {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
+
+
+def load_openvino(model: Model, threads: int) -> Inference:
+    request = openvino.Core().compile_model(model.file(".onnx"), "CPU", openvino_config(threads)).create_infer_request()
     return lambda inputs: np.asarray(request.infer(inputs, share_inputs=True)[0])
 
 

@@ -26,10 +26,12 @@ mod check;
 pub mod cli;
 mod codegen;
 mod driver;
+mod files;
 mod fmt;
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
 pub mod fuzz;
+mod harness;
 mod ide;
 mod interp;
 #[doc(hidden)]

@@ -3,10 +3,11 @@
 use super::execute::ExecuteArgs;
 use super::pass_args::PassArgs;
 use super::watcher::Watch;
-use super::{Console, Failure, Outcome, Verdict, dump};
+use super::{Console, Failure, Outcome, Verdict};
 use crate::base::Sources;
 use crate::driver::bisect::{self, Finding};
 use crate::driver::{Runner, bisect_dump};
+use crate::files::dump;
 use crate::runtime::random::Spread;
 use std::path::PathBuf;
 

@@ -2,18 +2,19 @@
 
 use super::pass_args::{NetworkArgs, PassArgs};
 use super::watcher::Watch;
-use super::{Console, Failure, Outcome, Verdict, files, guard};
+use super::{Console, Failure, Outcome, Verdict};
 use crate::base::{Sources, Target};
-use crate::driver::emit::{Emit, Emitted};
+use crate::driver::emit::Emit;
 use crate::driver::{Job, Purpose};
+use crate::files::{self, guard};
 use crate::vm::native::HEADER_START;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The program, or - for standard input
     file: PathBuf,
-    /// The function that an executable calls, as for run. In a Python file, the function or module to take
+    /// The function that an executable or a network's library calls, as for run
     #[arg(long, value_name = "NAME")]
     entry: Option<String>,
     /// A pass to apply first, as for run-pass
@@ -68,27 +69,7 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
         return Err(Failure::usage(message).with_help("choose another name with `-o`"));
     }
     [path, &header].into_iter().try_for_each(guard::may_write)?;
-    let linked = (emit == Emit::So).then(|| link(&emitted)).transpose()?;
+    let linked = (emit == Emit::So).then(|| files::link(&emitted)).transpose()?;
     console.save(path, linked.as_ref().unwrap_or(&emitted.bytes))?;
     console.save(&header, emitted.header.as_bytes()).map(|()| Verdict::Good)
-}
-
-/// Makes a shared library with the system's C compiler, which knows where its libraries are.
-fn link(built: &Emitted) -> Result<Vec<u8>, Failure> {
-    let failed = |error: std::io::Error| Failure::io("write to", &std::env::temp_dir(), &error);
-    let folder = tempfile::tempdir().map_err(failed)?;
-    let (object, library) = (folder.path().join("irc.o"), folder.path().join("irc.so"));
-    std::fs::write(&object, &built.bytes).map_err(failed)?;
-    // As for make, `CC` is a command with its flags.
-    let words = std::env::var("CC").ok().and_then(|command| shlex::split(&command)).unwrap_or_default();
-    let (compiler, flags) = words.split_first().map_or(("cc", &[][..]), |(first, rest)| (first, rest));
-    let help = "set `CC` to a C compiler for the target, or use `--emit obj`";
-    let mut command = std::process::Command::new(compiler);
-    let linked = command.args(flags).args(["-shared", "-o"]).args([&library, &object]).args(&built.libraries).output();
-    let linked = linked.map_err(|error| Failure::io("run", Path::new(compiler), &error).with_help(help))?;
-    if !linked.status.success() {
-        return Err(Failure::usage(format!("the linker failed: {}", String::from_utf8_lossy(&linked.stderr).trim()))
-            .with_help(help));
-    }
-    std::fs::read(&library).map_err(failed)
 }

@@ -1,12 +1,12 @@
 //! `irc check`.
 
 use super::console::{Format, Style};
-use super::encoding::Encoding;
-use super::{Console, Failure, Outcome, Verdict, files, guard};
+use super::{Console, Failure, Outcome, Verdict};
 use crate::base::diagnostic::apply_safe_fixes;
 use crate::base::text::count;
 use crate::base::{Code, Diagnostic, Severity, Sources, Target};
 use crate::driver::Module;
+use crate::files::{self, Encoding, guard};
 use crate::tir::parse::host::{has_scripts, is_set_aside};
 use std::path::{Path, PathBuf};
 

@@ -1,13 +1,13 @@
 //! Where a command's results and diagnostics go: to the user, or to a snapshot test.
 
-use super::files::{self, Input};
 use super::progress::Progress;
 use super::{Failure, Outcome, Verdict};
 use crate::base::text::count;
 use crate::base::{Diagnostic, Dialect, SourceFile, Sources, diagnostic, render};
 use crate::driver::execute::Saved;
-use crate::driver::expectations::Reported;
 use crate::driver::{Inputs, Language, Module, Purpose, python};
+use crate::files::{self, Input};
+use crate::harness::snapshot::Capture;
 use clap::{ColorChoice, ValueEnum};
 use rayon::prelude::*;
 use std::io::{self, IsTerminal, Write};
@@ -84,19 +84,6 @@ impl Style {
     }
 }
 
-/// What a command did in a snapshot test, which writes no file.
-#[derive(Default)]
-pub struct Capture {
-    pub output: String,
-    /// The parts of `output` that show results in full, each with the short view that `irc run` gives of them.
-    pub views: Vec<(std::ops::Range<usize>, String)>,
-    /// What a test leaves unchecked, to be said beside its verdict.
-    pub warnings: Vec<String>,
-    pub diagnostics: Vec<Reported>,
-    /// What relative paths start from.
-    pub folder: PathBuf,
-}
-
 /// Which program of a Python file a command is about.
 #[derive(clap::Args, Default)]
 pub struct Entry {
@@ -171,7 +158,7 @@ impl Console {
         if self.is_test() {
             Err(Failure::usage("a snapshot test cannot write files"))
         } else {
-            files::write(path, bytes)
+            Ok(files::write(path, bytes)?)
         }
     }
 
@@ -186,7 +173,7 @@ impl Console {
                     .suspend(|| io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()));
                 written.map_err(|error| match error.kind() {
                     io::ErrorKind::BrokenPipe => Failure::ClosedPipe,
-                    _ => Failure::io("write", Path::new("standard output"), &error),
+                    _ => files::failed("write", Path::new("standard output"), &error).into(),
                 })?;
             }
         }

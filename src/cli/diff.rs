@@ -1,10 +1,11 @@
 //! `irc diff`.
 
 use super::console::Entry;
-use super::{Console, Failure, Outcome, files};
+use super::{Console, Failure, Outcome};
 use crate::base::text::count;
 use crate::base::{Code, Diagnostic, Sources};
 use crate::driver::{Module, Purpose};
+use crate::files;
 use indexmap::IndexMap;
 use std::path::PathBuf;
 

@@ -1,10 +1,11 @@
 //! The flags that say where a program runs and on what, for `irc run` and `irc bisect`.
 
 use super::pass_args::{NetworkArgs, PassArgs};
-use super::{Console, Failure, Outcome, files};
+use super::{Console, Failure, Outcome};
 use crate::base::scalar::Scalar;
 use crate::base::{Sources, Target};
 use crate::driver::{Inputs, Job, Purpose, Subject};
+use crate::files;
 use crate::vm::STACK_BYTES;
 use std::path::{Path, PathBuf};
 

@@ -6,7 +6,6 @@ use crate::driver;
 pub use crate::runtime::allocator::Allocator;
 use miette::{GraphicalReportHandler, GraphicalTheme, MietteDiagnostic};
 use std::io::Write;
-use std::path::Path;
 
 /// The most lines that a failure has, such as one with a compiler's log.
 const MAX_LINES: usize = 200;
@@ -56,13 +55,6 @@ impl Failure {
             true => Failure::limit(NO_MEMORY),
             false => Failure::fault(format!("irc failed: {message}")),
         }
-    }
-
-    /// `verb` is what could not be done to the file, such as "read".
-    pub fn io(verb: &str, path: &Path, error: &std::io::Error) -> Failure {
-        let reason = error.to_string();
-        let reason = reason.split(" (os error").next().unwrap_or_default().to_lowercase();
-        Failure::usage(format!("cannot {verb} `{}`: {reason}", path.display()))
     }
 
     pub fn with_help(mut self, help: impl Into<String>) -> Failure {

@@ -1,12 +1,12 @@
 //! `irc fmt`.
 
 use super::console::Style;
-use super::encoding::Encoding;
-use super::{Console, Failure, Outcome, Verdict, files};
+use super::{Console, Failure, Outcome, Verdict};
 use crate::base::text::count;
 use crate::base::{Diagnostic, SourceFile, Sources};
 use crate::driver::Language;
 use crate::driver::diff::unified_diff;
+use crate::files::{self, Encoding};
 use crate::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! The `irc` program. This is the only part of the library that reads or writes files.
+//! The `irc` program: its flags, its terminal, and one command to a file.
 
 mod bisect;
 mod build;
@@ -6,13 +6,9 @@ mod check;
 mod console;
 mod devices;
 mod diff;
-mod dump;
-mod encoding;
 mod execute;
 mod failure;
-mod files;
 mod fmt;
-mod guard;
 mod lower;
 mod pass_args;
 mod pipeline;
@@ -24,10 +20,10 @@ mod reference_tests;
 mod run;
 mod run_pass;
 mod test;
-mod verdict;
 mod watcher;
 
 use crate::driver::reference;
+use crate::files::{self, guard};
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use console::{Console, Style};
 use failure::Failure;
@@ -161,7 +157,8 @@ pub fn main() -> ExitCode {
         std::panic::set_hook(Box::new(|_| {}));
     }
     let mut console = Console::new(style, None);
-    let outcome = guard::will_write(outputs(&matches)).and_then(|()| command.run_guarded(&mut console));
+    let outcome =
+        guard::will_write(outputs(&matches)).map_err(Failure::from).and_then(|()| command.run_guarded(&mut console));
     let outcome = match (outcome, console.nothing_compared.take()) {
         (Ok(Verdict::Good), Some((sources, error))) => Ok(console.report(&sources, &[error])),
         (outcome, _) => outcome,

@@ -1,10 +1,11 @@
 //! The flags of every command that runs passes.
 
 use super::console::Loaded;
-use super::{Console, Failure, files};
+use super::{Console, Failure};
 use crate::base::text::nearest;
 use crate::base::{Sources, Target};
 use crate::driver::{Choices, Invocation, Job, Module, OwnKernels, Pass, Settings};
+use crate::files;
 use crate::relay::ir::Kind;
 use crate::relay::ops::{self, Op};
 use crate::relay::placement::Placing;

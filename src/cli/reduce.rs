@@ -1,11 +1,12 @@
 //! `irc reduce`.
 
 use super::console::Entry;
-use super::verdict::Judge;
-use super::{Console, Failure, Outcome, Verdict, files, guard};
+use super::{Console, Failure, Outcome, Verdict};
 use crate::base::Sources;
 use crate::base::text::count;
 use crate::driver::Purpose;
+use crate::files::{self, guard};
+use crate::harness::judge::Judge;
 use crate::reduce::{Reducer, lines};
 use std::path::PathBuf;
 use std::time::Duration;

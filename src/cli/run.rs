@@ -3,10 +3,11 @@
 use super::execute::{ExecuteArgs, Executor, in_pool};
 use super::pass_args::PassArgs;
 use super::watcher::Watch;
-use super::{Console, Failure, Outcome, Verdict, files};
+use super::{Console, Failure, Outcome, Verdict};
 use crate::base::{Code, Diagnostic, Sources};
 use crate::driver::execute::{Outputs, Saved};
 use crate::driver::{Coverage, Runner, Sample, Subject, Timer, results};
+use crate::files;
 use crate::interp::tir::AsWritten;
 use crate::runtime::random::Spread;
 use crate::runtime::tensor_file::{self, Format};

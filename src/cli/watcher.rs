@@ -33,7 +33,7 @@ impl<'a> Watch<'a> {
     ) -> Result<T, Failure> {
         let (args, is_shown) = (self.args, !self.is_trial);
         if let Some(folder) = args.dump_dir.as_ref().filter(|_| is_shown && !console.is_test()) {
-            std::fs::create_dir_all(folder).map_err(|error| Failure::io("create", folder, &error))?;
+            std::fs::create_dir_all(folder).map_err(|error| crate::files::failed("create", folder, &error))?;
         }
         let validation = match () {
             () if args.validate => Validation::On,

@@ -3,6 +3,7 @@
 pub mod c;
 #[cfg(feature = "llvm")]
 pub mod llvm;
+pub mod network;
 pub mod symbols;
 
 use crate::base::{Code, Diagnostic, Span};

@@ -1,6 +1,7 @@
 //! Makes the names in a user's program safe as identifiers in C and its dialects.
 
 use crate::base::names::NameSupply;
+use crate::tir::ir::Function;
 
 /// The words of C, C++, CUDA and OpenCL C that have no capital letter, digit or leading underscore, and
 /// the library functions that generated code calls.
@@ -87,6 +88,11 @@ impl Symbols {
     /// The same for a function that is linked with others. It keeps its name unless the C library has that too.
     pub fn exported(&mut self, name: &str) -> String {
         self.nearest(name, is_in_c_library)
+    }
+
+    /// The name of a TIR function in an object file.
+    pub fn of_function(&mut self, function: &Function) -> String {
+        self.exported(function.global_symbol().unwrap_or(&function.name))
     }
 
     fn nearest(&mut self, name: &str, is_taken: fn(&str) -> bool) -> String {

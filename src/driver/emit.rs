@@ -1,9 +1,13 @@
 //! The code that `irc build` writes for other programs to use.
 
+use super::compile::Lowered;
+use super::interface::entry_name;
+use super::table::MAKE_PACKED_API;
 use super::{Error, Goal, Job, Module, Result, Runner};
 use crate::base::target::DeviceKind;
 use crate::base::{Target, diagnostic};
 use crate::codegen::c::{self, Dialect};
+use crate::codegen::network::{self, Network};
 use crate::runtime::cuda;
 use crate::tir::analysis::calls;
 use crate::tir::passes::retarget;
@@ -95,7 +99,7 @@ impl Job {
         }
         let (has_graph, has_checks) = (module.has_graph(), self.choices.has_checks());
         let lowered = self.lower(module, Goal::Kernels, runner)?;
-        let functions = if has_graph { only_for(device, &lowered.module.tir) } else { lowered.module.tir };
+        let mut functions = if has_graph { only_for(device, &lowered.module.tir) } else { lowered.module.tir.clone() };
         runner.report(check::lowered(&functions))?;
         let dialect = match emit {
             Emit::Opencl => Dialect::OpenCl,
@@ -106,7 +110,9 @@ impl Job {
                     Emit::Asm => native::Format::Assembly,
                     _ => native::Format::Object,
                 };
-                let built = native::build(&functions, &target, format, has_checks).map_err(Into::into);
+                let network = if has_graph { self.network(&lowered, &mut functions, &target, runner)? } else { None };
+                let built =
+                    native::build(&functions, network.as_ref(), &target, format, has_checks).map_err(Into::into);
                 let native::Built { bytes, header, libraries } = runner.accept(built)?;
                 return Ok(Emitted { bytes, header, libraries });
             }
@@ -125,6 +131,28 @@ impl Job {
         }
         let text = if emit == Emit::Ptx { cuda::compile(&source.text, target.option("arch"))? } else { source.text };
         Ok(Emitted { bytes: text.into_bytes(), header: String::new(), libraries: Vec::new() })
+    }
+
+    /// The steps of the whole network, or else a warning. With MakePackedAPI, `functions` gains one that calls it.
+    fn network(
+        &self,
+        lowered: &Lowered,
+        functions: &mut tir::ir::Module,
+        target: &Target,
+        runner: &mut Runner,
+    ) -> Result<Option<Network>> {
+        let (entry, mut found) = (entry_name(&lowered.interface, None)?, Vec::new());
+        let traced = network::trace(&lowered.module, &entry, functions).map_err(|mut cause| {
+            cause.message = format!("only the kernels are written, and no function for `@{entry}`: {}", cause.message);
+            cause.help.get_or_insert_with(|| "`--emit exe` saves the whole program, for `irc run`".to_owned());
+            found.push(cause.into_warning());
+        });
+        if let Ok(network) = &traced
+            && self.choices.required.contains(&MAKE_PACKED_API.name)
+        {
+            functions.functions.extend(network.packed(target, &mut found));
+        }
+        runner.report(found).map(|()| traced.ok())
     }
 }
 

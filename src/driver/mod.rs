@@ -13,7 +13,6 @@ pub mod diff;
 pub mod emit;
 mod error;
 pub mod execute;
-pub mod expectations;
 mod inputs;
 mod interface;
 mod kernels;

@@ -14,6 +14,9 @@ pub const SET_DEVICE: &str = "__tvm_set_device";
 pub const DEVICE_ID: &str = "device_id";
 pub const DEVICE_TYPE: &str = "device_type";
 
+/// The key of the attribute around a packed function's own work, which follows the checks of its arguments.
+pub const COMPUTE_SCOPE: &str = "compute_scope";
+
 /// What `T.tvm_struct_get` reads: a field of a `DLTensor`, or else a value in the array of arguments.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Field {
@@ -74,6 +77,12 @@ impl Tag {
             _ => (Tag::Handle, DType::HANDLE),
         }
     }
+}
+
+/// A compact `DLTensor`, as the words that a little-endian machine holds. `data` and `shape` are addresses.
+pub fn tensor_words(data: u64, device: i32, dtype: DType, rank: usize, shape: u64) -> [u64; 6] {
+    let kind = type_code(dtype) as u64 | u64::from(dtype.bits) << 8 | u64::from(dtype.lanes.count) << 16;
+    [data, device as u32 as u64, rank as u64 | kind << 32, shape, 0, 0]
 }
 
 /// DLPack's code for the class of a type.

@@ -3,6 +3,7 @@
 use super::executable::Cpu;
 use super::{Error, Result};
 use crate::base::{DType, Diagnostic, Target};
+use crate::codegen::network::Network;
 use crate::runtime::device;
 use crate::tir::ir::Module;
 
@@ -44,7 +45,7 @@ pub fn compile(_: &Module, _: &[(usize, String)], _: &Target, _: bool, _: bool) 
     Err(refusal())
 }
 
-pub fn build(_: &Module, _: &Target, _: Format, _: bool) -> Result<Built> {
+pub fn build(_: &Module, _: Option<&Network>, _: &Target, _: Format, _: bool) -> Result<Built> {
     Err(refusal())
 }
 

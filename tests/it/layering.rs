@@ -43,10 +43,11 @@ const LAYERS: &[&[&str]] = &[
     &["check", "fmt"],
     &["driver"],
     &["ide", "reduce"],
+    &["files", "harness"],
     &["api", "cli", "fuzz", "main"],
 ];
 
-/// What only the last row may name, since it reads or writes files or the terminal.
+/// What only the last two rows may name, since it reads or writes files or the terminal.
 const INPUT_AND_OUTPUT: &[&str] =
     &["std::fs", "std::io::stdin", "std::io::stdout", "std::io::stderr", "std::process", "println", "eprintln"];
 
@@ -179,7 +180,7 @@ fn violations(layers: &[&[&str]], sources: &[(String, String)]) -> BTreeSet<Stri
             found.insert(format!("{from} is in no layer"));
             continue;
         };
-        if own_row + 1 < layers.len() && INPUT_AND_OUTPUT.iter().any(|name| is_within(to, name)) {
+        if own_row + 2 < layers.len() && INPUT_AND_OUTPUT.iter().any(|name| is_within(to, name)) {
             found.insert(format!("{from} uses {to}, which does input or output"));
         }
         let Some((_, used_row)) = part_of(layers, to) else { continue };
@@ -218,7 +219,7 @@ fn imports_run_one_way() {
 
 fn made_up(sources: &[(&str, &str)]) -> Vec<String> {
     let sources: Vec<_> = sources.iter().map(|&(file, text)| (file.to_owned(), text.to_owned())).collect();
-    Vec::from_iter(violations(&[&["a", "b", "c"], &["top"]], &sources))
+    Vec::from_iter(violations(&[&["a", "b", "c"], &["io"], &["top"]], &sources))
 }
 
 #[test]

@@ -17,6 +17,8 @@ mod fmt;
 mod generate;
 mod layering;
 mod levels;
+#[cfg(feature = "llvm")]
+mod libraries;
 mod library;
 mod limits;
 #[cfg(feature = "llvm")]

@@ -59,7 +59,7 @@ impl<'c> Emitter<'c, '_> {
             ExprKind::Float(value) => self.constant(Scalar::Float(*value), dtype, span),
             ExprKind::Str(text) => {
                 let bytes = self.context.const_string(text.as_bytes(), true);
-                Ok(self.global_constant(bytes.into(), "text"))
+                Ok(self.global_constant(bytes.into(), "text", None))
             }
             ExprKind::Var(var) => self.var(var),
             ExprKind::Cast(inner) | ExprKind::Broadcast(inner) => self.expr_as(inner, dtype),

@@ -6,6 +6,7 @@ use crate::base::{DType, Span, callees_first};
 use crate::codegen::symbols::Symbols;
 use crate::tir::analysis::calls::{called, callees};
 use crate::tir::analysis::signature::{device_type, is_packed, passed_values};
+use crate::tir::analysis::writes::Writes;
 use crate::tir::context::Fact;
 use crate::tir::ir::{self, Expr, Function, Var, key};
 use inkwell::attributes::AttributeLoc;
@@ -41,8 +42,7 @@ impl<'c> Emitter<'c, '_> {
         let (source, mut symbols) = (self.source, Symbols::default());
         self.refuse_recursion()?;
         for function in &source.functions {
-            let interface =
-                self.declare(function, symbols.exported(function.global_symbol().unwrap_or(&function.name)))?;
+            let interface = self.declare(function, symbols.of_function(function))?;
             self.interfaces.push(interface);
         }
         let called = called(source);
@@ -102,7 +102,8 @@ impl<'c> Emitter<'c, '_> {
                 .for_each(|align| self.mark(native, place, "align", align.min(64)));
         }
         if self.will_be_linked && self.has_checks && function.global_symbol().is_some() {
-            self.refuse_overlap(function)?;
+            let writes = Writes::of(function);
+            self.refuse_overlap(function, |data| writes.has(data))?;
         }
         self.body(&function.body, Some(Fact::Arguments(&function.params)))?;
         self.builder.build_return(Some(&self.status(0)))?;

@@ -1,8 +1,10 @@
 //! The C header for an object file or a library.
 
+use super::emitter::Emitter;
 use super::function::{Interface, passed};
+use crate::base::DType;
 use crate::base::dtype::Class;
-use crate::base::{DType, Diagnostic};
+use crate::codegen::network::Network;
 use crate::codegen::symbols::Symbols;
 use crate::tir::ir::{Function, Type, Var};
 use crate::tir::print;
@@ -29,9 +31,10 @@ fn remark(text: &str) -> String {
         .replace("??", "? ?")
 }
 
-fn declaration(function: &Function, interface: &Interface) -> String {
+/// The first `inputs` buffers are only read. `about` follows the function's name.
+fn declaration(function: &Function, interface: &Interface, inputs: usize, about: &str) -> String {
     let mut names = Symbols::default();
-    let mut notes = vec![format!("`{}`", remark(&function.name))];
+    let mut notes = vec![format!("`{}`{about}", remark(&function.name))];
     let mut param = |(index, var): (usize, &Var)| {
         let buffer = function.params.get(index).and_then(|param| param.buffer.as_ref());
         let name = names.fresh(buffer.map_or(&var.name, |buffer| &buffer.name));
@@ -44,6 +47,7 @@ fn declaration(function: &Function, interface: &Interface) -> String {
             notes.push(format!("{name}: {} [{}]", buffer.dtype, remark(&shape.join(", "))));
         }
         match (buffer, &var.ty) {
+            (Some(buffer), _) if index < inputs => format!("const {}*{name}", c_type(buffer.dtype)),
             (Some(buffer), _) => format!("{}*{name}", c_type(buffer.dtype)),
             (_, Type::Pointer { element, .. }) => format!("{}*{name}", c_type(*element)),
             (_, Type::Prim(dtype)) => format!("{}{name}", c_type(passed(*dtype))),
@@ -55,7 +59,8 @@ fn declaration(function: &Function, interface: &Interface) -> String {
     format!("/* {}\n */\nint32_t {}({params});\n", notes.join("\n * "), interface.symbol)
 }
 
-pub fn write(functions: &[Function], interfaces: &[Interface], faults: &[Diagnostic], libraries: &[&str]) -> String {
+pub fn write(emitter: &Emitter, network: Option<(&Network, Interface)>, libraries: &[&str]) -> String {
+    let (functions, Emitter { interfaces, faults, .. }) = (&emitter.source.functions, emitter);
     let mut text = format!(
         "{HEADER_START} An object file needs {}.\n * A buffer that is written may not overlap another.\n * Each function returns 0",
         libraries.join(" ")
@@ -65,11 +70,18 @@ pub fn write(functions: &[Function], interfaces: &[Interface], faults: &[Diagnos
         text += &format!(" *   -{}: {}\n", index + 1, remark(&fault.message));
     }
     text += " */\n#pragma once\n#include <stdint.h>\n\n#ifdef __cplusplus\nextern \"C\" {\n#endif\n\n";
+    if let Some((Network { signature, inputs, workspace, .. }, interface)) = network {
+        let about = format!(
+            ", the whole network. It takes the tensors of its inputs, and then those of its results.\n * \
+            Each call allocates a workspace of {workspace} bytes, so threads may call it at the same time."
+        );
+        text += &format!("{}\n", declaration(signature, &interface, *inputs, &about));
+    }
     let is_callable = |interface: &Interface| interface.params.iter().all(|param| param.dtype().is_scalar());
     for (function, interface) in
         functions.iter().zip(interfaces).filter(|pair| pair.0.global_symbol().is_some() && is_callable(pair.1))
     {
-        text += &format!("{}\n", declaration(function, interface));
+        text += &format!("{}\n", declaration(function, interface, 0, ""));
     }
     text + "#ifdef __cplusplus\n}\n#endif\n"
 }

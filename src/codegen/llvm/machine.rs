@@ -4,6 +4,7 @@ use super::emitter::{Emitter, Frame};
 use super::tvm_ffi::EntryPoints;
 use super::{Error, Outcome, header, start};
 use crate::base::Target;
+use crate::codegen::network::Network;
 use crate::tir::arith::Analyzer;
 use crate::tir::ir;
 use inkwell::OptimizationLevel;
@@ -123,16 +124,22 @@ pub(super) fn optimize(emitter: &Emitter, machine: &TargetMachine) -> Outcome<()
     Ok(emitter.module.run_passes("default<O3>", machine, options)?)
 }
 
-/// Compiles a lowered module, to be linked into another program.
-pub fn build(source: &ir::Module, target: &Target, format: Format, has_checks: bool) -> Outcome<Built> {
+/// Compiles a lowered module, to be linked into another program. A `network` calls its functions.
+pub fn build(
+    source: &ir::Module,
+    network: Option<&Network>,
+    target: &Target,
+    format: Format,
+    has_checks: bool,
+) -> Outcome<Built> {
     let (context, machine) = (start::context(), machine(target, false)?);
     let module = context.create_module("irc");
-    let emitter = generate(&context, &module, source, &machine, (true, has_checks))?;
+    let mut emitter = generate(&context, &module, source, &machine, (true, has_checks))?;
+    let network = network.map(|network| emitter.network(network).map(|interface| (network, interface))).transpose()?;
     let libraries =
         ["-lm"].into_iter().chain(module.get_function("irc_parallel").map(|_| "-lgomp")).collect::<Vec<_>>();
     let entry_points = EntryPoints::of(&source.functions, &emitter.interfaces);
-    let header =
-        header::write(&source.functions, &emitter.interfaces, &emitter.faults, &libraries) + &entry_points.remark();
+    let header = header::write(&emitter, network, &libraries) + &entry_points.remark();
 
     for assembly in [include_str!("support.ll").to_owned()].into_iter().chain(entry_points.assembly(&emitter.faults)) {
         let text = MemoryBuffer::create_from_memory_range_copy((assembly + "\0").as_bytes(), "support");

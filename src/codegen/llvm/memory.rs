@@ -223,16 +223,21 @@ impl<'c> Emitter<'c, '_> {
             // It saturates, so that a size that overflows is too large and not small.
             bytes = self.intrinsic("llvm.smul.fix.sat", &[long], &[bytes, extent, self.status(0).into()])?;
         }
+        let pointer = self.allocate_on_heap(bytes, &format!("`{}`", node.var.name), span)?;
+        self.bind(&node.var, pointer);
+        Ok(())
+    }
+
+    /// Memory that is freed on every way out of the scope.
+    pub fn allocate_on_heap(&mut self, bytes: Value<'c>, what: &str, span: Span) -> Outcome<Value<'c>> {
         let allocator = self.external("irc_alloc", Some(self.pointer_type()), &[bytes]);
         self.mark(allocator, AttributeLoc::Return, "noalias", 0);
         self.mark(allocator, AttributeLoc::Return, "align", ALIGNMENT.into());
         let pointer = self.call(allocator, &[bytes])?;
-        let fault =
-            Diagnostic::error(Code::LimitExceeded, span, format!("there is not enough memory for `{}`", node.var.name));
+        let fault = Diagnostic::error(Code::LimitExceeded, span, format!("there is not enough memory for {what}"));
         self.fail_if(self.compare(IntPredicate::EQ, pointer, pointer.get_type().const_zero())?, fault)?;
         self.frame.heap.push([pointer, bytes]);
-        self.bind(&node.var, pointer);
-        Ok(())
+        Ok(pointer)
     }
 
     /// Frees the live allocations from this one on.
@@ -243,10 +248,11 @@ impl<'c> Emitter<'c, '_> {
             .try_for_each(|block| self.call(self.external("irc_free", None, block), block).map(drop))
     }
 
-    pub fn global_constant(&self, value: Value<'c>, name: &str) -> Value<'c> {
+    pub fn global_constant(&self, value: Value<'c>, name: &str, alignment: Option<u32>) -> Value<'c> {
         let global = self.module.add_global(value.get_type(), None, &format!("irc_{name}"));
         global.set_initializer(&value);
         global.set_constant(true);
+        alignment.into_iter().for_each(|alignment| global.set_alignment(alignment));
         global.set_linkage(Linkage::Private);
         global.as_pointer_value().into()
     }
@@ -268,7 +274,7 @@ impl<'c> Emitter<'c, '_> {
             }
             _ => return refuse(&format!("constants of type `{dtype}`"), span),
         };
-        self.bind(var, self.global_constant(array.into(), "constants"));
+        self.bind(var, self.global_constant(array.into(), "constants", None));
         Ok(())
     }
 }

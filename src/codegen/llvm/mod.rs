@@ -17,6 +17,7 @@ mod jit;
 mod loader;
 mod machine;
 mod memory;
+mod network;
 mod outline;
 mod overlap;
 mod start;

@@ -22,7 +22,7 @@ impl<'c> Emitter<'c, '_> {
         vars.into_iter().filter(|var| Some(var) != own && self.frame.values.contains(var)).collect()
     }
 
-    fn open_task(&self, name: &str, params: &[BasicTypeEnum<'c>]) -> FunctionValue<'c> {
+    pub fn open_task(&self, name: &str, params: &[BasicTypeEnum<'c>]) -> FunctionValue<'c> {
         let params: Vec<BasicMetadataTypeEnum> = params.iter().map(|&ty| ty.into()).collect();
         let function =
             self.module.add_function(name, self.context.i32_type().fn_type(&params, false), Some(Linkage::Internal));

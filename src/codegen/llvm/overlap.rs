@@ -5,8 +5,7 @@
 use super::Outcome;
 use super::emitter::{Emitter, Value};
 use crate::base::{Code, DType, Diagnostic};
-use crate::tir::analysis::writes::Writes;
-use crate::tir::ir::{Buffer, Expr, Function};
+use crate::tir::ir::{Buffer, Expr, Function, Var};
 use crate::tir::{build, extents};
 use inkwell::IntPredicate;
 use inkwell::values::InstructionOpcode as Opcode;
@@ -22,14 +21,13 @@ impl<'c> Emitter<'c, '_> {
         Ok([start, self.op(Opcode::Add, start, size?)?])
     }
 
-    pub fn refuse_overlap(&mut self, function: &Function) -> Outcome<()> {
-        let writes = Writes::of(function);
+    pub fn refuse_overlap(&mut self, function: &Function, is_written: impl Fn(&Var) -> bool) -> Outcome<()> {
         // Strided views may interleave without sharing an element, so only compact buffers can be judged.
         let buffers = function.params.iter().flat_map(|param| &param.buffer).filter(|buffer| buffer.strides.is_empty());
         let mut earlier: Vec<(&Buffer, [Value<'c>; 2])> = Vec::new();
         for buffer in buffers {
             let ([start, end], mut overlaps) = (self.extent_of(buffer)?, None);
-            let matters = |other: &Buffer| writes.has(&buffer.data) || writes.has(&other.data);
+            let matters = |other: &Buffer| is_written(&buffer.data) || is_written(&other.data);
             for (_, [other_start, other_end]) in earlier.iter().filter(|(other, _)| matters(other)) {
                 let ty = [start.get_type()];
                 let first = self.intrinsic("llvm.umax", &ty, &[start, *other_start])?;

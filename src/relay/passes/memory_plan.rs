@@ -91,7 +91,9 @@ fn plan_stretch(graph: &mut Graph, bindings: &[(Id, Id)], uses: &PerNode<u32>, a
     let (mut rest, mut is_kept) = (temporaries(graph, bindings, uses), vec![true; bindings.len()]);
     while let Some(device) = rest.first().map(|first| first.device.clone()) {
         let together: Vec<Temporary> = rest.extract_if(.., |temporary| temporary.device == device).collect();
-        let placed = offsets(&together, alignment);
+        let lives = together.iter().map(|own| Life { first: own.tensor, last: own.last_use, size: own.size });
+        let placed = offsets(&lives.collect::<Vec<_>>(), alignment, MAX_ARENA_BYTES);
+        let placed: Vec<_> = placed.into_iter().map(|(position, offset)| (&together[position], offset)).collect();
         let Some(first) = placed.iter().map(|(own, _)| own.storage).min().filter(|_| placed.len() > 1) else {
             continue;
         };
@@ -116,24 +118,32 @@ fn plan_stretch(graph: &mut Graph, bindings: &[(Id, Id)], uses: &PerNode<u32>, a
     bindings.iter().zip(is_kept).filter(|(_, is_kept)| *is_kept).map(|(binding, _)| *binding).collect()
 }
 
-/// Gives each tensor, in the order of their lets, the lowest offset that is free. Those that do not fit are left out.
-fn offsets(temporaries: &[Temporary], alignment: usize) -> Vec<(&Temporary, usize)> {
+/// Some bytes, and the times from and until which they are needed.
+pub struct Life {
+    pub first: usize,
+    pub last: usize,
+    pub size: usize,
+}
+
+/// Pairs the position of each of `lives`, which are in the order that they begin, with the lowest offset that is free.
+/// Those that are empty, or do not fit in `room` bytes, are left out.
+pub fn offsets(lives: &[Life], alignment: usize, room: usize) -> Vec<(usize, usize)> {
     // The free ranges by their starts, and the taken ones by when they become free.
-    let (mut free, mut taken) = (BTreeMap::from([(0, MAX_ARENA_BYTES)]), BTreeMap::new());
+    let (mut free, mut taken) = (BTreeMap::from([(0, room)]), BTreeMap::new());
     let mut placed = Vec::new();
-    for temporary in temporaries.iter().filter(|temporary| (1..=MAX_ARENA_BYTES).contains(&temporary.size)) {
-        while let Some(entry) = taken.first_entry().filter(|entry| *entry.key() < (temporary.tensor, 0)) {
+    for (position, life) in lives.iter().enumerate().filter(|(_, life)| (1..=room).contains(&life.size)) {
+        while let Some(entry) = taken.first_entry().filter(|entry| *entry.key() < (life.first, 0)) {
             let ((_, start), end): (_, usize) = entry.remove_entry();
             let end = free.remove(&end).unwrap_or(end);
             let before = free.range(..start).next_back().filter(|(_, own_end)| **own_end == start);
             free.insert(before.map_or(start, |(&own_start, _)| own_start), end);
         }
-        let size = temporary.size.next_multiple_of(alignment);
+        let size = life.size.next_multiple_of(alignment);
         let Some((&start, &end)) = free.iter().find(|&(start, end)| end - start >= size) else { continue };
         free.remove(&start);
         free.extend((start + size < end).then_some((start + size, end)));
-        taken.insert((temporary.last_use, start), start + size);
-        placed.push((temporary, start));
+        taken.insert((life.last, start), start + size);
+        placed.push((position, start));
     }
     placed
 }

@@ -91,16 +91,10 @@ fn words(kernel: &Kernel, args: &[Argument], space: &mut dyn Space) -> Result<Ve
         let (tag, value) = match arg {
             Argument::Scalar(value) => (Tag::of(*dtype).0, word_of(*value)),
             Argument::Tensor(tensor) => {
-                // A `DLTensor`, as the words that a little-endian machine holds.
                 let shape = param.shape_of(tensor).unwrap_or_default();
-                let kind =
-                    abi::type_code(*dtype) as u64 | u64::from(dtype.bits) << 8 | u64::from(dtype.lanes.count) << 16;
                 let (data, sizes) =
                     (space.address(tensor), space.hold(shape.iter().map(|&size| size as u64).collect()));
-                (
-                    Tag::Tensor,
-                    space.hold(vec![data, device as u32 as u64, shape.len() as u64 | kind << 32, sizes, 0, 0]),
-                )
+                (Tag::Tensor, space.hold(abi::tensor_words(data, device, *dtype, shape.len(), sizes).into()))
             }
         };
         bytemuck::cast_slice_mut(&mut tags)[position] = tag as i32;

@@ -2,7 +2,8 @@
 //!
 //! Even irc's own commands get a process of their own, since a candidate may crash or never end.
 
-use super::Failure;
+use crate::driver::{Error, Result};
+use crate::files::{failed, no_scratch};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -85,17 +86,13 @@ pub struct Judge {
     wanted: Wanted,
 }
 
-fn failed(error: std::io::Error) -> Failure {
-    Failure::io("write to", &std::env::temp_dir(), &error)
-}
-
 impl Judge {
     /// With `is_irc`, the words are arguments for this program. `{}` stands for the file.
-    pub fn new(mut words: Vec<String>, is_irc: bool, extension: &str, timeout: Duration) -> Result<Judge, Failure> {
-        let folder = tempfile::tempdir().map_err(failed)?;
+    pub fn new(mut words: Vec<String>, is_irc: bool, extension: &str, timeout: Duration) -> Result<Judge> {
+        let folder = tempfile::tempdir().map_err(no_scratch)?;
         let file = folder.path().join(format!("candidate.{extension}"));
         let program = match is_irc {
-            true => std::env::current_exe().map_err(|error| Failure::io("find", Path::new("irc"), &error))?,
+            true => std::env::current_exe().map_err(|error| failed("find", Path::new("irc"), &error))?,
             false => words.remove(0).into(),
         };
         if !words.iter().any(|word| word.contains("{}")) {
@@ -114,14 +111,14 @@ impl Judge {
         })
     }
 
-    fn run(&self, text: &str) -> Result<Ran, Failure> {
+    fn run(&self, text: &str) -> Result<Ran> {
         use std::io::Read;
-        std::fs::write(&self.file, format!("{}\n", text.trim_end())).map_err(failed)?;
+        std::fs::write(&self.file, format!("{}\n", text.trim_end())).map_err(no_scratch)?;
         let path = self.folder.path().join("output");
-        let log = std::fs::File::create(&path).map_err(failed)?;
+        let log = std::fs::File::create(&path).map_err(no_scratch)?;
         let mut command = Command::new(&self.program);
-        command.args(&self.args).stdin(Stdio::null()).stdout(log.try_clone().map_err(failed)?).stderr(log);
-        let cannot_run = |error| Failure::io("run", &self.program, &error);
+        command.args(&self.args).stdin(Stdio::null()).stdout(log.try_clone().map_err(no_scratch)?).stderr(log);
+        let cannot_run = |error| failed("run", &self.program, &error);
         let (start, mut child) = (Instant::now(), command.spawn().map_err(cannot_run)?);
         let ending = loop {
             match child.try_wait().map_err(cannot_run)? {
@@ -136,12 +133,14 @@ impl Judge {
             }
         };
         let mut bytes = Vec::new();
-        std::fs::File::open(&path).and_then(|file| file.take(MAX_OUTPUT).read_to_end(&mut bytes)).map_err(failed)?;
+        std::fs::File::open(&path)
+            .and_then(|file| file.take(MAX_OUTPUT).read_to_end(&mut bytes))
+            .map_err(no_scratch)?;
         Ok(Ran { ending, output: String::from_utf8_lossy(&bytes).into_owned() })
     }
 
     /// Runs the command on the whole program, and describes what is to be kept. `part` must be in that.
-    pub fn learn(&mut self, text: &str, part: Option<&str>) -> Result<String, Failure> {
+    pub fn learn(&mut self, text: &str, part: Option<&str>) -> Result<String> {
         let start = Instant::now();
         let (ran, part) = (self.run(text)?, part.unwrap_or_default());
         if self.is_irc && ran.ending != Ending::TimedOut {
@@ -158,15 +157,15 @@ impl Judge {
         }
         let described = match &ran.ending {
             Ending::Status(2) if self.is_irc => {
-                return Err(Failure::usage(format!("the command cannot run:\n{}", ran.output.trim_end())));
+                return Err(Error::usage(format!("the command cannot run:\n{}", ran.output.trim_end())));
             }
             _ if !ran.output.contains(part) => {
-                return Err(Failure::usage(format!("`{part}` is not in what the command says of this program")));
+                return Err(Error::usage(format!("`{part}` is not in what the command says of this program")));
             }
             Ending::Status(_) if self.is_irc => {
                 let help = "name what goes wrong with `--validate`, `--pass`, `--irc` or a command after `--`";
                 return Err(
-                    Failure::usage(format!("`irc {}` finds nothing in this program", self.args[0])).with_help(help)
+                    Error::usage(format!("`irc {}` finds nothing in this program", self.args[0])).with_help(help)
                 );
             }
             Ending::Status(status) => format!("the exit status {status}"),
@@ -177,7 +176,7 @@ impl Judge {
         Ok(if part.is_empty() { described } else { format!("{described}, with `{part}` in the output") })
     }
 
-    pub fn agrees(&self, text: &str) -> Result<bool, Failure> {
+    pub fn agrees(&self, text: &str) -> Result<bool> {
         let ran = self.run(text)?;
         Ok(match &self.wanted {
             Wanted::Ending(ending, part) => ran.ending == *ending && ran.output.contains(part),
