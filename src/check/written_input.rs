@@ -4,7 +4,7 @@ use crate::base::{Code, Diagnostic};
 use crate::relay::ir::Module;
 use crate::relay::kernels;
 use crate::relay::ops::vm::{VmOp, tensors_in};
-use crate::tir::analysis::writes::first_store_to;
+use crate::tir::analysis::writes::store_to_input;
 
 pub fn check(module: &Module) -> Vec<Diagnostic> {
     let (positions, mut errors) = (module.tir.positions(), Vec::new());
@@ -15,7 +15,7 @@ pub fn check(module: &Module) -> Vec<Diagnostic> {
                 && let Some(inputs) = tensors_in(&graph[inputs].ty)
             {
                 let function = &module.tir.functions[position];
-                errors.extend(first_store_to(function, inputs.len()).map(|span| {
+                errors.extend(store_to_input(&module.tir, function, inputs.len()).map(|span| {
                     Diagnostic::error(Code::BadArgument, span, format!("`{}` writes to an input here", function.name))
                         .label(node.span, "other operators may read the tensors that this call passes")
                         .help("the inputs are the first buffers, and the results are the rest")

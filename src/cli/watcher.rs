@@ -59,7 +59,11 @@ impl<'a> Watch<'a> {
             observer: &mut watcher,
             diagnostics: &mut diagnostics,
         });
-        let Watcher { times, failure, report: page, has_validated, .. } = watcher;
+        let Watcher { printed, times, failure, report: page, has_validated, .. } = watcher;
+        let has_not_run = |name: &&str| is_shown && outcome.is_ok() && times.iter().all(|(ran, _)| ran != name);
+        for name in printed.concat().into_iter().filter(has_not_run) {
+            console.remark(&format!("note: {name} did not run here, so nothing was printed for it"));
+        }
         if args.validate && is_shown && outcome.is_ok() && !has_validated {
             let help = match times.is_empty() {
                 true => "no pass runs here: add `--pass`, or a `--target` that is compiled",

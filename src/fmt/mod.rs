@@ -20,12 +20,20 @@ pub fn tir(file: &SourceFile) -> Result<String, Vec<Diagnostic>> {
 
 /// The text of a Relay file with its layout tidied, or the reasons to leave it as it is.
 pub fn relay(file: &SourceFile) -> Result<String, Vec<Diagnostic>> {
-    let (_, errors) = irc_grammar::relay::parse(&file.text);
+    let (tree, errors) = irc_grammar::relay::parse(&file.text);
     if !errors.is_empty() {
         return Err(diagnostics(file, errors));
     }
     let words = relay::words(&file.text);
-    verified(file, relay::lay_out(file, &words), |text| are_alike(&words, &relay::words(text)))
+    let mut text = verified(file, relay::lay_out(file, &words), |text| are_alike(&words, &relay::words(text)))?;
+    // To Relay's lexer the TVMScript after `#[tir]` is one word, so it is laid out separately.
+    if let Some(written) = tree.script
+        && let Some(place) = relay::script(&text)
+    {
+        let script = tir(&file.section(written.start as usize..written.end as usize))?;
+        text.replace_range(place, format!("#[tir]{}{script}", file.newline()).trim_end());
+    }
+    Ok(text)
 }
 
 fn diagnostics(file: &SourceFile, errors: Vec<SyntaxError>) -> Vec<Diagnostic> {

@@ -14,6 +14,12 @@ pub fn words(source: &str) -> Vec<Word<'_>> {
     super::words(source, relay::tokens(source, Range::new(0, source.len() as u32)))
 }
 
+/// Where `#[tir]` is, with the TVMScript that follows it.
+pub fn script(source: &str) -> Option<std::ops::Range<usize>> {
+    let word = words(source).into_iter().find(|word| word.token == Token::Script)?;
+    Some(word.start as usize..word.start as usize + word.text.len())
+}
+
 /// What a token is for, as far as layout cares.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Role {

@@ -14,9 +14,6 @@ pub const SET_DEVICE: &str = "__tvm_set_device";
 pub const DEVICE_ID: &str = "device_id";
 pub const DEVICE_TYPE: &str = "device_type";
 
-/// The key of the attribute around a packed function's own work, which follows the checks of its arguments.
-pub const COMPUTE_SCOPE: &str = "compute_scope";
-
 /// What `T.tvm_struct_get` reads: a field of a `DLTensor`, or else a value in the array of arguments.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Field {

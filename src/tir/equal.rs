@@ -100,7 +100,15 @@ impl Comparer {
     }
 
     fn define(&mut self, a: &Var, b: &Var) -> Compared {
-        self.var_types(a, b)?;
+        self.var_types(a, b).and_then(|()| self.pair(a, b))
+    }
+
+    /// A let's text cannot say that its variable is a size, as it is where MakePackedAPI reads one from a tensor.
+    fn define_let(&mut self, a: &Var, b: &Var) -> Compared {
+        if a.ty == b.ty { self.pair(a, b) } else { self.define(a, b) }
+    }
+
+    fn pair(&mut self, a: &Var, b: &Var) -> Compared {
         let agrees =
             self.free[0].get(a).is_none_or(|other| other == b) && self.free[1].get(b).is_none_or(|other| other == a);
         self.require(agrees, "variables that are defined")?;
@@ -244,7 +252,9 @@ impl Comparer {
     fn stmt(&mut self, a: &Stmt, b: &Stmt) -> Compared {
         use StmtKind::*;
         match (&a.kind, &b.kind) {
-            (Let { var: x, value: a }, Let { var: y, value: b }) => self.expr(a, b).and_then(|()| self.define(x, y)),
+            (Let { var: x, value: a }, Let { var: y, value: b }) => {
+                self.expr(a, b).and_then(|()| self.define_let(x, y))
+            }
             (Assert { condition: a, message: x }, Assert { condition: b, message: y }) => {
                 self.expr(a, b).and_then(|()| self.expr(x, y))
             }

@@ -59,7 +59,7 @@ const PROGRAMS: &[(&str, &[&[f64]])] = &[
     ),
     // One function for several sizes, with a result whose size is an expression.
     (
-        "def @double(%x: Tensor[(?), float32]) -> Tensor[(?), float32] { concatenate((%x, -%x)) }
+        "def @double(%y: Tensor[(?), float32]) -> Tensor[(?), float32] { concatenate((%y, -%y)) }
          def @main(%x: Tensor[(?), float32]) {
            %0 = @double(%x);
            (sum(abs(@double(%0))), strided_slice(%0, begin=[1], end=[100], strides=[3]), shape_of(%0))
@@ -156,7 +156,7 @@ fn a_tail_call_takes_no_memory() {
 
 #[test]
 fn a_recursion_with_no_end_is_stopped_at_its_call() {
-    for (body, message) in [("@f(%x)", "tail calls follow one another"), ("(@f(%x), %x).0", "calls are nested")] {
+    for (body, message) in [("@f(%x)", "tail calls follow one another"), ("@f(%x) + %x", "calls are nested")] {
         let folder = network(&format!("def @f(%x: int32) -> int32 {{\n{body} }}\ndef @main() {{ @f(1) }}"));
         for target in ["interp"].into_iter().chain(cfg!(feature = "llvm").then_some("llvm")) {
             let ran = folder.irc(&["run", "main.relay", "-O0", "--target", target, "--format", "short"]);
@@ -217,6 +217,31 @@ fn mistakes_between_a_graph_and_its_kernels_are_found_at_their_lines() {
 }
 
 #[test]
+fn a_helper_may_write_a_kernels_result_and_not_its_input() {
+    let source = r#"def @main(%x: Tensor[(4), float32]) { call_lowered(@outer, (%x,)) }
+#[tir]
+@I.ir_module
+class Module:
+    @T.prim_func
+    def outer(A: T.Buffer((4,), "float32"), B: T.Buffer((4,), "float32")):
+        Module.copy(A.data, B.data)
+
+    @T.prim_func(private=True)
+    def copy(source: T.handle("float32"), target: T.handle("float32")):
+        S = T.decl_buffer((4,), data=source)
+        D = T.decl_buffer((4,), data=target)
+        for i in range(4):
+            D[i] = S[3 - i]
+"#;
+    for target in ["interp"].into_iter().chain(cfg!(feature = "llvm").then_some("llvm")) {
+        assert_eq!(values(&with_inputs(source), &["--target", target]), [[4., 3., 2., 1.]]);
+    }
+    let ran =
+        network(&source.replace("A.data, B.data", "B.data, A.data")).irc(&["check", "main.relay", "--format=short"]);
+    assert_has(&ran.err, "main.relay:14:13: error[bad-argument]: `outer` writes to an input here");
+}
+
+#[test]
 fn a_primfn_in_a_dump_is_checked_by_its_signature_and_not_run() {
     let dump = "def @main(%x: Tensor[(4), float32]) { call_lowered(@negate, (%x,)) }
 @negate = primfn(a: handle, b: handle) -> ()
@@ -251,6 +276,14 @@ fn a_long_chain_is_planned_into_the_memory_of_two_tensors() {
 }
 
 #[test]
+fn a_pass_that_is_to_be_printed_and_does_not_run_gets_a_note() {
+    let folder = network("def @main(%x: float32) { -%x }");
+    let ran = folder.irc(&["lower", "main.relay", "--print-after", "MemoryPlan,LowerTE"]);
+    assert_has(&ran.err, "note: MemoryPlan did not run here");
+    assert!(ran.err.contains("after LowerTE") && !ran.err.contains("LowerTE did not run"), "{}", ran.err);
+}
+
+#[test]
 fn a_profile_gives_each_kernel_with_its_share_and_line() {
     let folder = network(&example("small_network.relay"));
     for target in targets() {
@@ -260,7 +293,7 @@ fn a_profile_gives_each_kernel_with_its_share_and_line() {
         let rows = &rows[1..rows.len() - 1];
         let shares: Vec<f64> = rows.iter().map(|row| row[1].trim_end_matches('%').parse().unwrap()).collect();
         assert!(shares.is_sorted_by(|a, b| a >= b) && (shares.iter().sum::<f64>() - 100.0).abs() < 1.0, "{said}");
-        assert!(rows.iter().any(|row| row[2..] == ["1", "fused_nn_max_pool2d", "main.relay:8"]), "{said}");
+        assert!(rows.iter().any(|row| row[3].starts_with("fused_nn_max_pool2d") && row[4] == "main.relay:8"), "{said}");
     }
     let ran = folder.irc(&["run", "main.relay", "--random-inputs", "--profile"]);
     assert_eq!(ran.status, 2);

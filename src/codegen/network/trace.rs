@@ -13,10 +13,8 @@ use crate::relay::ops::vm::VmOp;
 use crate::relay::schedule::{self, Schedule};
 use crate::relay::ty::{Name, TensorType, Type};
 use crate::runtime::resident;
-use crate::tir::abi;
 use crate::tir::analysis::signature::{is_packed, passed_values, signature};
-use crate::tir::analysis::writes::Writes;
-use crate::tir::ir::{self as tir, BufferData, Expr, Param, StmtKind, Var};
+use crate::tir::ir::{self as tir, BufferData, Expr, Param, Var};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::rc::Rc;
 
@@ -49,8 +47,6 @@ struct Tracer<'m> {
     functions: &'m tir::Module,
     globals: FxHashMap<&'m Name, usize>,
     kernels: FxHashMap<&'m Name, usize>,
-    /// For each kernel that has been called, whether it may write each of its buffers.
-    writes: FxHashMap<usize, Rc<[bool]>>,
     schedules: FxHashMap<usize, Rc<Schedule>>,
     frames: Vec<Frame>,
     /// The functions whose calls are under way.
@@ -67,8 +63,8 @@ pub fn trace(module: &Module, entry: &str, functions: &tir::Module) -> Result<Ne
     let def = def.ok_or_else(|| obstacle("a pass has removed it", Span::NONE))?;
     let (own, graph, span) = (&module.defs[def], &module.defs[def].graph, module.defs[def].span);
     let (globals, kernels) = (module.defs.iter().map(|def| &def.name).zip(0..).collect(), functions.positions());
-    let (writes, schedules, frames, active, work, record) = Default::default();
-    let mut tracer = Tracer { module, functions, globals, kernels, writes, schedules, frames, active, work, record };
+    let (schedules, frames, active, work, record) = Default::default();
+    let mut tracer = Tracer { module, functions, globals, kernels, schedules, frames, active, work, record };
     let (mut params, mut args) = (Vec::new(), Vec::new());
     for node in own.params().iter().map(|&param| &graph[param]) {
         let (mut tensors, first) = (Vec::new(), params.len());
@@ -378,40 +374,21 @@ impl<'m> Tracer<'m> {
         let name = if let Kind::Global(name) = &graph[graph.unplaced(callee)].kind { Some(name) } else { None };
         let kernel = name.and_then(|name| self.kernels.get(name).copied());
         let kernel = kernel.ok_or_else(|| obstacle("this kernel is not among those for the CPU", span))?;
-        let (function, mut args) = (&self.functions.functions[kernel], self.tensors(frame, inputs)?);
+        let (function, args) = (&self.functions.functions[kernel], self.tensors(frame, inputs)?);
         let declared = graph[callee].function_type().map_or(&[][..], |ty| &ty.params);
         for (held, declared) in args.iter().chain(outputs).zip(declared) {
             bytes_of(tensor_type(declared, span)?, span)?;
             fit(held, declared, span)?;
         }
-        let writes = self.writes.entry(kernel).or_insert_with(|| written_buffers(function)).clone();
-        let taken = if is_packed(function) { writes.len() } else { passed_values(function).len() };
+        let taken = if is_packed(function) { signature(function).params.len() } else { passed_values(function).len() };
         if taken != args.len() + outputs.len() {
             return Err(obstacle(format!("`{}` leaves a stride or an offset open", function.name), span));
         }
         if !outputs.iter().all(|held| self.record.may_write(held)) {
             return Err(obstacle("this writes to an input, to a constant or to the value of a branch", span));
         }
-        // A kernel of the user's may use an input as scratch space, which must not change the graph's value.
-        for (arg, _) in args.iter_mut().zip(writes.iter()).filter(|(_, is_written)| **is_written) {
-            let scratch = self.record.allocate(&arg.ty, span)?;
-            self.record.copy(&scratch, arg);
-            *arg = scratch;
-        }
         let args = args.iter().chain(outputs).map(|held| self.record.used(held)).collect();
         self.record.steps.push(Step::Call { kernel, args });
         Ok(())
     }
-}
-
-fn written_buffers(function: &tir::Function) -> Rc<[bool]> {
-    // The checks that open a packed function name every pointer, which would count as writing through it.
-    let work = function.body.find_map(|stmt| match &stmt.kind {
-        StmtKind::Attr(attr) if is_packed(function) && &*attr.key == abi::COMPUTE_SCOPE => Some(attr.body.clone()),
-        _ => None,
-    });
-    let plain = tir::Function { body: work.unwrap_or_else(|| function.body.clone()), ..signature(function) };
-    let writes = Writes::of(&plain);
-    let is_written = |param: &Param| writes.has(param.buffer.as_ref().map_or(&param.var, |buffer| &buffer.data));
-    plain.params.iter().map(is_written).collect()
 }

@@ -10,7 +10,7 @@ use crate::relay::ops::call::Call;
 use crate::relay::ops::{Attrs, Op};
 use crate::relay::ty::{Dim, Size, TensorType, Type};
 use crate::tir::analysis::calls::callees;
-use crate::tir::analysis::writes::first_store_to;
+use crate::tir::analysis::writes::store_to_input;
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_expr};
 use crate::tir::substitute::Substitution;
@@ -212,7 +212,7 @@ pub fn apply(
         return Ok(None);
     };
     let own: Vec<&Buffer> = custom.buffers().collect();
-    if let Some(span) = first_store_to(&custom.function, inputs.len()) {
+    if let Some(span) = store_to_input(&Default::default(), &custom.function, inputs.len()) {
         let error =
             Diagnostic::error(Code::BadArgument, span, format!("this writes to an argument of `{}`", op.name()));
         return Err(error

@@ -1,11 +1,12 @@
 //! Which memory a function may write, and so which expressions keep their value throughout it.
 
 use super::accesses::{Accesses, MemoryAccess, Place, Usage};
-use super::memory::Origins;
+use super::calls::callee;
+use super::memory::{Origins, base_pointer};
 use crate::base::Span;
 use crate::tir::builtins::{Effect, Intrinsic};
 use crate::tir::ir::*;
-use crate::tir::visit::any_part;
+use crate::tir::visit::{any_part, for_each_expr};
 use rustc_hash::FxHashSet;
 
 pub struct Writes {
@@ -47,13 +48,27 @@ impl Writes {
     }
 }
 
-/// Where the function first stores to one of its first `count` parameters, directly or through a view.
-pub fn first_store_to(function: &Function, count: usize) -> Option<Span> {
-    let origins = Origins::of(function);
-    let params = || function.params.iter().take(count);
-    let is_param = |pointer: &Var| params().any(|own| own.buffer.as_ref().map_or(&own.var, |own| &own.data) == pointer);
-    let stores = Accesses::without_scopes(&function.body, |access| access.usage == Usage::Write);
-    stores.iter().find(|store| is_param(origins.get(store.place.pointer()))).map(|store| store.span)
+/// Where `function` stores to one of its first `count` parameters: directly, through a view, or in a function of
+/// `module` that it passes one to.
+pub fn store_to_input(module: &Module, function: &Function, count: usize) -> Option<Span> {
+    let (mut pending, mut seen) = (vec![(function, Vec::from_iter(0..count))], FxHashSet::default());
+    while let Some((function, positions)) = pending.pop() {
+        let (origins, params) = (Origins::of(function), positions.iter().flat_map(|&at| function.params.get(at)));
+        let inputs: FxHashSet<&Var> = params.map(|own| own.buffer.as_ref().map_or(&own.var, |own| &own.data)).collect();
+        let is_input = |pointer: &Var| inputs.contains(origins.get(pointer));
+        let stores = Accesses::without_scopes(&function.body, |access| access.usage == Usage::Write);
+        if let Some(store) = stores.iter().find(|store| is_input(store.place.pointer())) {
+            return Some(store.span);
+        }
+        for_each_expr(&function.body, |expr| {
+            if let Some((Ok(position), args)) = callee(module, expr) {
+                let passed = (0..args.len()).filter(|&at| base_pointer(&args[at]).is_some_and(is_input));
+                let new: Vec<usize> = passed.filter(|&at| seen.insert((position, at))).collect();
+                pending.extend((!new.is_empty()).then(|| (&module.functions[position], new)));
+            }
+        });
+    }
+    None
 }
 
 /// The arguments of a call that are written as loads, but name an element without reading it.

@@ -5,12 +5,10 @@ mod open_sizes;
 mod operators;
 mod program;
 
-use crate::levels::relay_passes;
 use crate::random::Random;
 use crate::relay_results::{assert_near_interpreter, network, targets};
 use crate::support::{Folder, irc};
 use program::program;
-use std::sync::LazyLock;
 
 /// Passes with other options than their defaults, or after what gives them work.
 const VARIANTS: [&str; 9] = [
@@ -24,10 +22,6 @@ const VARIANTS: [&str; 9] = [
     "ConvertLayout(desired_layouts={'nn.conv2d': ['NCHW', 'OIHW'], 'nn.conv2d_transpose': ['NHWC']})",
     "ConvertLayout(desired_layouts={'nn.conv2d': ['NCHW2c', 'default']})",
 ];
-
-/// The Relay passes of each level.
-static PIPELINES: LazyLock<[String; 5]> =
-    LazyLock::new(|| [0, 1, 2, 3, 4].map(|level| relay_passes(&format!("-O{level}"))));
 
 fn seeds() -> std::ops::Range<u64> {
     let number = |name: &str, usual: u64| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
@@ -46,7 +40,7 @@ fn passes() -> Vec<String> {
 }
 
 /// The `RUN:` lines of one program. `irc test` itself checks that what they print reads back.
-fn commands(seed: u64, text: &str, passes: &[String], is_static: bool) -> String {
+fn commands(seed: u64, text: &str, passes: &[String]) -> String {
     let mut random = Random(seed);
     // Which values are shared decides where a copy may go, so devices are planned before a pass changes that.
     let first = if text.contains("device_") { "PlanDevices," } else { "" };
@@ -54,11 +48,7 @@ fn commands(seed: u64, text: &str, passes: &[String], is_static: bool) -> String
     let runs =
         passes.iter().cloned().chain([mixed(), mixed(), mixed()]).map(|pass| format!("run-pass --pass \"{pass}\""));
     let target = |level: u64| ["", " --target llvm", " --target cuda"][((seed + level) % 3) as usize];
-    // Only `run` compiles for open sizes, so those go through the Relay passes of each level.
-    let levels = (0..5).map(|level| match is_static {
-        true => format!("lower -O{level}{}", target(level)),
-        false => format!("run-pass -O{level} --pass \"{}\"", PIPELINES[level as usize]),
-    });
+    let levels = (0..5).map(|level| format!("lower -O{level}{}", target(level)));
     runs.chain(levels).map(|command| format!("// RUN: {command} --validate\n")).collect()
 }
 
@@ -69,8 +59,8 @@ fn generated_programs_keep_their_values_through_each_pass_and_level() {
     for batch in seeds().collect::<Vec<_>>().chunks(32) {
         let folder = Folder::with(&[]);
         for &seed in batch {
-            let (text, is_static) = program(seed);
-            let text = format!("{text}{}", commands(seed, &text, &passes, is_static));
+            let text = program(seed);
+            let text = format!("{text}{}", commands(seed, &text, &passes));
             std::fs::write(folder.path(&format!("{seed}.relay")), text).unwrap();
         }
         let ran = folder.irc(&["test", ".", "--bless"]);
@@ -100,7 +90,7 @@ fn assert_back_ends_agree(seed: u64, folder: &Folder) {
 
 #[test]
 fn generated_programs_give_the_interpreters_values_on_the_back_ends() {
-    seeds().for_each(|seed| assert_back_ends_agree(seed, &network(&program(seed).0)));
+    seeds().for_each(|seed| assert_back_ends_agree(seed, &network(&program(seed))));
 }
 
 #[test]
@@ -120,7 +110,7 @@ fn exact_operators_agree_to_the_bit_on_extreme_values() {
 
 #[test]
 fn planning_devices_again_changes_nothing() {
-    for (text, _) in seeds().map(program) {
+    for text in seeds().map(program) {
         let mut once = irc::Program::parse("generated.relay", &text).unwrap_or_else(|error| panic!("{text}\n{error}"));
         once.run_passes(VARIANTS[0]).unwrap_or_else(|error| panic!("{text}\n{error}"));
         let mut twice = once.clone();

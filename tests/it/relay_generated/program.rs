@@ -259,12 +259,11 @@ impl Writer {
     }
 }
 
-/// A program, and whether all its sizes are known.
-pub fn program(seed: u64) -> (String, bool) {
+pub fn program(seed: u64) -> String {
     let style = [Style::Calls, Style::Effects, Style::Devices, Style::Pinned, Style::Open][(seed % 5) as usize];
     let mut attempts = (0..100).map(|attempt| write(seed ^ attempt << 40, style).0);
     let may_fail = matches!(style, Style::Pinned | Style::Open);
-    (attempts.find(|text| !may_fail || irc::check("generated.relay", text).is_empty()).unwrap(), style != Style::Open)
+    attempts.find(|text| !may_fail || irc::check("generated.relay", text).is_empty()).unwrap()
 }
 
 /// A program that names no device and whose sizes are all known, with the parameters of its `@main`.

@@ -85,7 +85,7 @@ fn pack(function: &mut Function, symbol: &str, target: &Target, diagnostics: &mu
 
     let mut results = Results { value: result, tag: result_tag, buffers: FxHashMap::default(), diagnostics };
     let (body, name) = (results.body(&function.body), Expr::string(format!("{symbol}_compute_"), span));
-    let compute = Attr { node: Value::int(0), key: abi::COMPUTE_SCOPE.into(), value: name, body };
+    let compute = Attr { node: Value::int(0), key: "compute_scope".into(), value: name, body };
     function.body = prologue.before(&Stmt::new(StmtKind::Attr(compute), span).into(), span);
     function.returns = Some(Type::Prim(DType::INT32));
 }
