@@ -300,10 +300,6 @@ impl Console {
         sources: &mut Sources,
     ) -> Result<Loaded, Failure> {
         self.progress.say(|| format!("reading {}", path.display()));
-        if files::is_executable(&self.resolve(path)) {
-            return Err(Failure::usage(format!("`{}` is a saved executable, and has no source", path.display()))
-                .with_help("`irc run` runs it, and `irc print` disassembles it"));
-        }
         self.style.apply_to(sources);
         let input = files::read(&self.resolve(path), sources)?;
         // `--lang` is not about the files that are read after this one.

@@ -6,7 +6,6 @@ use crate::base::{Dialect, Sources};
 use crate::driver::Purpose;
 use crate::relay::print::dot;
 use crate::tir::dialect::unsayable;
-use crate::vm::disassemble;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -34,7 +33,7 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
                 "`--dot`, `--to` and `--entry` are for a program's text, and this is an executable",
             ));
         }
-        return console.result(&disassemble::text(&saved.executable, &sources), args.output.as_deref());
+        return console.result(&saved.listing(&sources)?, args.output.as_deref());
     }
     let mut module = console.load(&args.file, &args.entry, Purpose::Inspect, &mut sources)?.module;
     if let Some(dialect) = args.to {

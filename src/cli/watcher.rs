@@ -46,6 +46,7 @@ impl<'a> Watch<'a> {
         let mut watcher = Watcher {
             watch: self,
             console,
+            not_run: printed.concat(),
             printed,
             text,
             times,
@@ -59,9 +60,8 @@ impl<'a> Watch<'a> {
             observer: &mut watcher,
             diagnostics: &mut diagnostics,
         });
-        let Watcher { printed, times, failure, report: page, has_validated, .. } = watcher;
-        let has_not_run = |name: &&str| is_shown && outcome.is_ok() && times.iter().all(|(ran, _)| ran != name);
-        for name in printed.concat().into_iter().filter(has_not_run) {
+        let Watcher { not_run, times, failure, report: page, has_validated, .. } = watcher;
+        for name in not_run.into_iter().filter(|_| is_shown && outcome.is_ok()) {
             console.remark(&format!("note: {name} did not run here, so nothing was printed for it"));
         }
         if args.validate && is_shown && outcome.is_ok() && !has_validated {
@@ -96,6 +96,8 @@ struct Watcher<'w> {
     console: &'w mut Console,
     /// The passes to print the module before, and after.
     printed: [Vec<&'static str>; 2],
+    /// Those of them that have not run yet.
+    not_run: Vec<&'static str>,
     /// What the last pass could change, and its language, if that has been printed.
     text: Option<(Language, String)>,
     times: Vec<(&'static str, Duration)>,
@@ -146,6 +148,7 @@ impl Observer for Watcher<'_> {
         if self.watch.is_trial {
             return;
         }
+        self.not_run.retain(|name| !pass.is_among(&[name]));
         let title = pass.is_among(&self.printed[0]).then(|| format!("before {}", pass.name));
         self.show(module, title, self.times.is_empty().then_some("input"));
         if self.text.as_ref().is_none_or(|(language, _)| *language != pass.language()) {

@@ -2,6 +2,7 @@
 
 use super::interface::{self, entry_name};
 use super::{Error, Goal, Inputs, Job, Module, Result, Runner, Timer};
+use crate::base::text::printable;
 use crate::base::{Diagnostic, Sources, Tensor, diagnostic};
 use crate::interp::{relay, tir};
 use crate::runtime::value::Value;
@@ -146,6 +147,13 @@ impl Saved {
             interface: interface.ok_or_else(|| refused("it is not well formed: its interface cannot be read"))?,
             executable,
         })
+    }
+
+    /// What it takes, and then its constants, kernels and bytecode.
+    pub fn listing(&self, sources: &Sources) -> Result<String> {
+        let inputs = super::Input::all(&self.interface, &interface::entry_name(&self.interface, None)?);
+        let line = |input: &super::Input| format!("input {}: {}\n", printable(&input.name), input.ty);
+        Ok(inputs.iter().map(line).collect::<String>() + &vm::disassemble::text(&self.executable, sources))
     }
 
     /// `first_gpu` is the device for what was compiled for device 0.

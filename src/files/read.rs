@@ -68,6 +68,10 @@ pub fn read(path: &Path, sources: &mut Sources) -> Result<Input> {
     let may_be_text = |head: &[u8]| Encoding::of(head) != Encoding::UTF_8 || !head.contains(&0);
     let (bytes, is_binary) = match content_of(path, SourceFile::MAX_BYTES as u64, may_be_text)? {
         Content::Whole(bytes) => (bytes, false),
+        Content::Refused(head) if head.starts_with(&vm::file::MAGIC) => {
+            return Err(Error::usage(format!("`{name}` is a saved executable, and has no source"))
+                .with_help("`irc run` runs it and `irc print` disassembles it, from a file and not a pipe"));
+        }
         Content::Refused(head) => (head.into_iter().take_while(|&byte| byte != 0).collect(), true),
         Content::TooLarge => {
             let file = sources.add(name, "");
@@ -97,8 +101,8 @@ pub fn is_executable(path: &Path) -> bool {
     let mut has_magic = || {
         std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == vm::file::MAGIC
     };
-    path.extension().is_some_and(|own| own.eq_ignore_ascii_case(vm::file::EXTENSION))
-        || !is_stdin(path) && path.is_file() && has_magic()
+    let is_named = path.extension().is_some_and(|own| own.eq_ignore_ascii_case(vm::file::EXTENSION));
+    !is_stdin(path) && path.is_file() && (is_named || has_magic())
 }
 
 pub fn map(path: &Path) -> Result<bytes::Bytes> {

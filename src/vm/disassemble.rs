@@ -33,7 +33,6 @@ struct Listing<'l> {
 
 pub fn text(executable: &Executable, sources: &Sources) -> String {
     let mut listing = Listing { executable, sources, lines: Vec::new() };
-    listing.lines.extend(executable.interface.text.trim_end().lines().map(str::to_owned));
     listing.tables();
     for (number, function) in executable.functions.iter().enumerate() {
         listing.function(&format!("function {number}"), function, Listing::instruction);

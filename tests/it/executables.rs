@@ -35,7 +35,7 @@ fn files_of_version_1_open_and_run() {
     let graph = sample("graph.ircx", "x");
     let listing = graph.irc(&["print", "graph.ircx"]);
     assert_eq!((listing.status, &*listing.err), (0, ""));
-    for part in ["def @main(%x: Tensor[(?), int32]", "tail_call @total", "ref_write", "// graph.relay:9"] {
+    for part in ["input x: Tensor[(?), int32]", "tail_call @total", "ref_write", "// graph.relay:9"] {
         assert_has(&listing.out, part);
     }
     if cfg!(all(feature = "llvm", target_arch = "x86_64", target_os = "linux")) {
@@ -115,6 +115,16 @@ fn a_file_that_is_not_whole_is_refused_with_the_cause() {
             assert_fails(&folder.irc(&[command, "bad.ircx"]), 2, &["cannot load `bad.ircx`", cause]);
         }
     }
+}
+
+#[test]
+fn what_needs_source_says_that_an_executable_has_none() {
+    let folder = sample("graph.ircx", "x");
+    for command in ["check", "fmt", "lower", "bisect", "test"] {
+        assert_fails(&folder.irc(&[command, "graph.ircx"]), 2, &["`graph.ircx` is a saved executable"]);
+    }
+    #[cfg(unix)]
+    assert_fails(&folder.shell("$IRC run - <graph.ircx"), 2, &["from a file and not a pipe"]);
 }
 
 #[test]
