@@ -29,18 +29,19 @@ impl Walker<'_> {
         let mut threads = loops_behind(&self.path, &self.guards);
         threads.retain(|var| self.threads.contains(var));
         if !threads.is_empty() {
-            let found = self.parted(span, &threads).or_else(|| self.may_part(span));
+            let error =
+                Diagnostic::error(Code::DivergentBarrier, span, "only some threads of a block reach this barrier");
+            let found = self.parted(error, &threads, [Choice::Last, Choice::Value(1)]).or_else(|| self.may_part(span));
             self.diagnostics.extend(found.map(|diagnostic| diagnostic.help(HELP)));
         }
     }
 
-    /// An error, if two threads are found of which one reaches the barrier in some iteration and one does not.
-    fn parted(&mut self, span: Span, threads: &[Var]) -> Option<Diagnostic> {
+    /// `error`, if two threads are found of which one gets here in some iteration and one does not. It tries the
+    /// first thread, and the `later` ones along each of `threads`.
+    pub(super) fn parted(&mut self, error: Diagnostic, threads: &[Var], later: [Choice; 2]) -> Option<Diagnostic> {
         for others in [Choice::First, Choice::Last, Choice::Value(1)] {
             let (mut reaches, mut misses) = (None, None);
-            let tried = [None]
-                .into_iter()
-                .chain(threads.iter().flat_map(|var| [Choice::Last, Choice::Value(1)].map(|at| Some((var, at)))));
+            let tried = [None].into_iter().chain(threads.iter().flat_map(|var| later.map(|at| Some((var, at)))));
             for moved in tried {
                 let choose = |var: &Var| match moved {
                     Some((thread, choice)) if thread == var => choice,
@@ -56,8 +57,6 @@ impl Walker<'_> {
                 }
             }
             if let (Some(reaches), Some((at, misses))) = (reaches, misses) {
-                let error =
-                    Diagnostic::error(Code::DivergentBarrier, span, "only some threads of a block reach this barrier");
                 return Some(
                     error.here(format!("reached {reaches}")).label(at, format!("this keeps it away {misses}")),
                 );

@@ -11,6 +11,7 @@ mod float_function;
 mod gpu_limit;
 mod out_of_bounds;
 mod reached;
+mod tensor_cores;
 mod witness;
 mod written_bounds;
 mod written_input;

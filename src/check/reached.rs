@@ -3,6 +3,8 @@
 use super::barrier;
 use super::witness::{Choice, PathEntry, Reach, Trial, loops_behind};
 use crate::base::{Code, Diagnostic, Span};
+use crate::tir::analysis::device::launched;
+use crate::tir::analysis::tensor_cores::Fragments;
 use crate::tir::arith::{Analyzer, Linear};
 use crate::tir::build;
 use crate::tir::builtins::Intrinsic;
@@ -22,6 +24,8 @@ pub fn check(function: &Function, diagnostics: &mut Vec<Diagnostic>) {
         guards: Vec::new(),
         marks: Vec::new(),
         threads: FxHashSet::default(),
+        along_x: FxHashSet::default(),
+        fragments: Fragments::of(function),
         sized: function
             .params
             .iter()
@@ -60,6 +64,9 @@ pub(super) struct Walker<'d> {
     marks: Vec<(usize, usize)>,
     /// The variables that differ between the threads of a block.
     pub threads: FxHashSet<Var>,
+    /// Those of them that count from zero along `threadIdx.x`.
+    pub along_x: FxHashSet<Var>,
+    pub fragments: Fragments,
     /// Maps a pointer to a buffer that covers all of its memory.
     pub sized: FxHashMap<Var, Buffer>,
     early_return: Option<Span>,
@@ -227,8 +234,11 @@ impl Visit for Walker<'_> {
                 if tag.starts_with("threadIdx") =>
             {
                 self.threads.insert(var.clone());
+                let is_from_zero = launched(stmt).is_some_and(|(.., range, _)| range.min.as_int() == Some(0));
+                self.along_x.extend((&**tag == "threadIdx.x" && is_from_zero).then(|| var.clone()));
             }
             StmtKind::Evaluate(call) => {
+                self.check_tensor_cores(stmt);
                 if let Some([scope, ..]) = call.as_call_to(Intrinsic::StorageSync)
                     && !matches!(&scope.kind, ExprKind::Str(scope) if &**scope == "warp")
                 {

@@ -129,7 +129,13 @@ impl Job {
             };
             return Err(Error::usage(format!("`{}` has no kernel", self.file.name)).with_help(help));
         }
-        let text = if emit == Emit::Ptx { cuda::compile(&source.text, target.option("arch"))? } else { source.text };
+        let text = match (emit, target.option("arch")) {
+            (Emit::Ptx, None) if source.capability > 0 => {
+                cuda::compile(&source.text, Some(&cuda::oldest_arch(source.capability)?))?
+            }
+            (Emit::Ptx, arch) => cuda::compile(&source.text, arch)?,
+            _ => source.text,
+        };
         Ok(Emitted { bytes: text.into_bytes(), header: String::new(), libraries: Vec::new() })
     }
 

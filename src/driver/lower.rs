@@ -48,6 +48,7 @@ pub(super) static STEPS: &[Step] = &[
     (&THREAD_SYNC, "'shared'",                        Gpu,  Needed("threads that share memory need barriers")),
     (&THREAD_SYNC, "'shared.dyn'",                    Gpu,  Needed("threads that share memory need barriers")),
     (&THREAD_SYNC, "'warp'",                          Gpu,  Needed("threads that share memory need barriers")),
+    (&INFER_FRAGMENT, "",                             Cuda, AtLevel),
     (&LOWER_THREAD_ALLREDUCE, "",                     Gpu,  Needed("an all-reduce must become shuffles or shared memory")),
     (&LOWER_WARP_MEMORY, "",                          Gpu,  Needed("`warp` memory must become registers or shared memory")),
     (&INJECT_PTX_ASYNC_COPY, "",                      Cuda, OnRequest),

@@ -40,6 +40,7 @@ passes! {
     tir::storage::merge_shared::MERGE_SHARED_MEMORY_ALLOCATIONS,
     tir::gpu::virtual_threads::INJECT_VIRTUAL_THREAD,
     tir::gpu::thread_sync::THREAD_SYNC,
+    tir::gpu::infer_fragment::INFER_FRAGMENT,
     tir::gpu::all_reduce::LOWER_THREAD_ALLREDUCE,
     tir::gpu::warp_memory::LOWER_WARP_MEMORY,
     tir::gpu::async_copy::INJECT_PTX_ASYNC_COPY,

@@ -4,8 +4,8 @@
 
 use super::cuda_driver::{Driver, Handle, device_attribute, function_attribute, jit_option, status};
 use super::device::{Argument, Buffer, Description, Device, Error, Grid, Image, Limits, Memory, Result};
-pub use super::nvrtc::compile;
 use super::nvrtc::{self, c_string, text};
+pub use super::nvrtc::{compile, parse_arch};
 use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::ptr;
@@ -95,13 +95,18 @@ fn image(source: &str, arch: &str, is_machine_code: bool) -> Result<Image> {
 }
 
 /// Compiles for one device of this machine. A driver takes machine code from any NVRTC of its major version, but
-/// refuses the PTX of a newer one. So PTX is left for a device that is newer than NVRTC.
-pub fn image_for_device(source: &str, number: usize, asked: Option<&str>) -> Result<Image> {
+/// refuses the PTX of a newer one. So PTX is left for a device that is newer than NVRTC. `least` is the capability
+/// that the source's instructions need.
+pub fn image_for_device(source: &str, least: i32, number: usize, asked: Option<&str>) -> Result<Image> {
     let driver = Driver::get()?;
     let own = capability(driver, find(driver, number)?)?;
     let (needed, suffix) = asked.map_or(Ok((0, "")), nvrtc::parse_arch)?;
     if let Some(asked) = asked.filter(|asked| runs(own, asked, false) == Ok(false)) {
         let message = format!("CUDA device {number} is sm_{own}, so it cannot run `-arch={asked}`: leave `-arch` out");
+        return Err(Error::Unavailable(message));
+    }
+    if own < least {
+        let message = format!("CUDA device {number} is sm_{own}, and the kernels need the tensor cores of sm_{least}");
         return Err(Error::Unavailable(message));
     }
     let newest = nvrtc::capabilities()?.into_iter().filter(|&known| known <= own).max();
@@ -110,13 +115,18 @@ pub fn image_for_device(source: &str, number: usize, asked: Option<&str>) -> Res
     image(source, &format!("sm_{chosen}{suffix}"), chosen / 10 == own / 10)
 }
 
+/// The oldest architecture that NVRTC knows, of those with at least this capability.
+pub fn oldest_arch(least: i32) -> Result<String> {
+    Ok(format!("sm_{}", nvrtc::capabilities()?.into_iter().find(|&known| known >= least).unwrap_or(least)))
+}
+
 /// Compiles for other machines too: machine code, and PTX for later GPUs. With no `-arch` it is for this machine's
-/// device, or if there is none, PTX for the oldest GPU that NVRTC knows.
-pub fn images_to_save(source: &str, number: usize, asked: Option<&str>) -> Result<Vec<Image>> {
+/// device, or if there is none, PTX for the oldest GPU that will do.
+pub fn images_to_save(source: &str, least: i32, number: usize, asked: Option<&str>) -> Result<Vec<Image>> {
     let first = match asked {
         Some(arch) => image(source, arch, !arch.starts_with("compute_"))?,
-        None if list().is_ok() => image_for_device(source, number, None)?,
-        None => image(source, &format!("sm_{}", nvrtc::capabilities()?.first().unwrap_or(&0)), false)?,
+        None if list().is_ok() => image_for_device(source, least, number, None)?,
+        None => image(source, &oldest_arch(least)?, false)?,
     };
     let ptx = first.is_machine_code.then(|| image(source, &first.arch, false)).transpose()?;
     Ok(std::iter::once(first).chain(ptx).collect())

@@ -1,7 +1,7 @@
 //! CUDA C++.
 //!
 //! NVRTC has no include path, so the text includes nothing. It is also plain C++, given definitions of
-//! CUDA's keywords and builtins: all inline PTX is under `__CUDA_ARCH__`.
+//! CUDA's keywords and builtins: all inline PTX but that of the tensor cores is under `__CUDA_ARCH__`.
 
 use super::library::Library;
 use super::syntax::{AsyncCopy, DynamicShared, Syntax, Words};
@@ -23,14 +23,14 @@ const WORDS: Words = Words {
     device_function: "__device__ ",
     shared_array: "__shared__ ",
     constant_array: "static __device__ const ",
-    aligned: " __align__(16)",
+    aligned: |bytes| format!(" __align__({bytes})"),
     block_barrier: "__syncthreads()",
     warp_barrier: "__syncwarp()",
 };
 
 const DYNAMIC_SHARED: &str = "\
 #ifndef IRC_DYNAMIC_SHARED
-extern __shared__ unsigned char irc_dynamic_shared[] __align__(16);
+extern __shared__ unsigned char irc_dynamic_shared[]$aligned;
 #define IRC_DYNAMIC_SHARED irc_dynamic_shared
 #endif
 ";
@@ -104,12 +104,17 @@ impl Syntax for Cuda {
         true
     }
 
+    fn has_tensor_cores(&self) -> bool {
+        true
+    }
+
     fn thread_index(&self, axis: usize) -> Text {
         Text::name(THREAD_TAGS[axis])
     }
 
     fn dynamic_shared(&self, library: &mut Library) -> DynamicShared {
-        DynamicShared::Expression(Text::name(library.define("IRC_DYNAMIC_SHARED".into(), |_| DYNAMIC_SHARED.into())))
+        let text = |library: &mut Library| DYNAMIC_SHARED.replace("$aligned", &library.aligned());
+        DynamicShared::Expression(Text::name(library.define("IRC_DYNAMIC_SHARED".into(), text)))
     }
 
     /// CUDA's own vector types stop at four lanes. An aligned struct gives the same instructions.

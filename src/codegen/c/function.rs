@@ -9,6 +9,8 @@ use super::{Kernel, Outcome, Parameter, refusal};
 use crate::base::{Code, DType, Diagnostic, ScopedMap, Span};
 use crate::codegen::symbols::Symbols;
 use crate::tir::analysis::device::is_kernel;
+use crate::tir::analysis::tensor_cores::Fragments;
+use crate::tir::analysis::uniform::Uniformity;
 use crate::tir::analysis::writes::Writes;
 use crate::tir::arith::Analyzer;
 use crate::tir::context::{Context, Fact};
@@ -70,18 +72,25 @@ pub struct Emitter<'u, 'm> {
     pub is_ordered: bool,
     /// Whether each lane has a condition of its own, so that nothing may be read ahead of the expression.
     pub is_masked: bool,
+    pub fragments: Fragments,
+    /// What its threads agree on, if it is to check that whole warps reach its calls to the tensor cores.
+    pub uniformity: Option<Uniformity>,
+    /// The mask of the lanes that have come to the current statement with this one.
+    pub lanes: Text,
 }
 
 impl<'u, 'm> Emitter<'u, 'm> {
     pub fn new(unit: &'u mut Unit<'m>, instance: usize) -> Self {
         let function = &unit.module.functions[unit.instances.keys()[instance].0];
+        let (survey, syntax) = (Survey::of(function), unit.library.syntax);
+        let checks_warps = survey.has_tensor_cores && syntax.has_tensor_cores() && unit.faults.is_some();
         Emitter {
-            syntax: unit.library.syntax,
+            syntax,
             unit,
             function,
             instance,
             result: result_type(function),
-            survey: Survey::of(function),
+            survey,
             writes: Writes::of(function),
             analyzer: Analyzer::default(),
             vars: ScopedMap::default(),
@@ -98,6 +107,9 @@ impl<'u, 'm> Emitter<'u, 'm> {
             live_bytes: 0,
             is_ordered: false,
             is_masked: false,
+            fragments: Fragments::of(function),
+            uniformity: checks_warps.then(|| Uniformity::in_function(function)),
+            lanes: Text::name(super::warps::ALL_LANES),
         }
     }
 

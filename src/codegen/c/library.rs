@@ -1,6 +1,6 @@
 //! The names of types, and the definitions that come before the kernels. Each is written when first used.
 
-use super::syntax::Syntax;
+use super::syntax::{Syntax, VECTOR_BYTES};
 use super::text::Pointee;
 use crate::base::DType;
 use crate::base::dtype::Class;
@@ -44,13 +44,20 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 
 pub struct Library {
     pub syntax: &'static dyn Syntax,
+    /// The bytes that an array is aligned to, if it needs more than its elements do.
+    pub array_align: i128,
     /// By name, each after those that it uses.
     definitions: IndexMap<String, String>,
 }
 
 impl Library {
     pub fn new(syntax: &'static dyn Syntax) -> Library {
-        Library { syntax, definitions: IndexMap::new() }
+        Library { syntax, array_align: VECTOR_BYTES, definitions: IndexMap::new() }
+    }
+
+    /// What ends the declaration of an aligned array.
+    pub fn aligned(&self) -> String {
+        (self.syntax.words().aligned)(self.array_align)
     }
 
     /// The definitions that `code` needs. A value may have been worked out and then not written.

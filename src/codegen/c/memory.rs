@@ -9,6 +9,7 @@ use super::text::{Pointee, Space, Text, list};
 use crate::base::scalar::{self, Scalar};
 use crate::base::{DType, Span};
 use crate::tir::analysis::device::is_kernel;
+use crate::tir::analysis::tensor_cores::Role;
 use crate::tir::ir::*;
 
 const DYNAMIC_PARAMETER: &str = "irc_dynamic_shared";
@@ -19,6 +20,9 @@ impl Emitter<'_, '_> {
         let space = match scope.split('.').next() {
             Some("shared") => Space::Shared,
             Some("local") => Space::Private,
+            Some("wmma") if Role::of(var).is_some() && !self.survey.accessed_as.contains_key(var) => {
+                return self.allocate_fragments(node);
+            }
             _ if scope == "global" => self.space_of_temporary()?,
             _ => return Err(self.refuse(format!("memory in the scope `{scope}`"), self.span)),
         };
@@ -38,19 +42,13 @@ impl Emitter<'_, '_> {
         }
         let (count, name, words) = (self.count(&node.extents, node.dtype)?, self.fresh(&var.name), self.syntax.words());
         if space == Space::Private {
-            let (instance, bytes) = (&mut self.unit.instances[self.instance], count * pointee.element.bytes());
-            // The arrays of scopes that have ended share their memory with this one.
-            self.live_bytes += bytes;
-            instance.private_bytes = instance.private_bytes.max(self.live_bytes);
-            if bytes > instance.largest_array.0 {
-                instance.largest_array = (bytes, self.span);
-            }
+            self.reserve(count * pointee.element.bytes());
         }
         let declaration = format!(
             "{}{} {name}[{count}]{};",
             if pointee.is_volatile { "volatile " } else { "" },
             self.library().ty(pointee.element),
-            if pointee.is_aligned { words.aligned } else { "" }
+            if pointee.is_aligned { self.library().aligned() } else { String::new() }
         );
         match space {
             // OpenCL allows it only in a kernel's outermost scope.
@@ -59,6 +57,17 @@ impl Emitter<'_, '_> {
         }
         self.vars.insert(var.clone(), vec![Text::name(name).pointing_to(pointee)]);
         Ok(())
+    }
+
+    /// Counts an array among those that each thread has.
+    pub fn reserve(&mut self, bytes: i128) {
+        let instance = &mut self.unit.instances[self.instance];
+        // The arrays of scopes that have ended share their memory with this one.
+        self.live_bytes += bytes;
+        instance.private_bytes = instance.private_bytes.max(self.live_bytes);
+        if bytes > instance.largest_array.0 {
+            instance.largest_array = (bytes, self.span);
+        }
     }
 
     /// Memory with no scope belongs to the threads that are launched under it.
@@ -77,7 +86,7 @@ impl Emitter<'_, '_> {
     }
 
     /// The length of a C array that holds this many values. A size with a small bound takes that bound.
-    fn count(&self, extents: &[Expr], dtype: DType) -> Outcome<i128> {
+    pub fn count(&self, extents: &[Expr], dtype: DType) -> Outcome<i128> {
         const MAX_BOUND: i128 = 1 << 16;
         let mut count = i128::from(dtype.lanes.count);
         for extent in extents {
@@ -134,7 +143,7 @@ impl Emitter<'_, '_> {
             let literals: Vec<Text> =
                 numbers.iter().chain(numbers.is_empty().then_some(&Scalar::Int(0))).map(literal).collect();
             let rows: String = literals.chunks(8).map(|row| format!("    {},\n", list(row))).collect();
-            let aligned = if is_aligned { words.aligned } else { "" };
+            let aligned = if is_aligned { library.aligned() } else { String::new() };
             format!("{}{} {name}[{count}]{aligned} = {{\n{rows}}};\n", words.constant_array, library.ty(held))
         });
         let pointee = Pointee { is_aligned, ..Pointee::new(Space::Constant, held) };

@@ -17,12 +17,15 @@ mod intrinsics;
 mod library;
 mod memory;
 mod opencl;
+mod ptx;
 mod stmt;
 mod survey;
 mod syntax;
+mod tensor_cores;
 mod text;
 mod threads;
 mod unit;
+mod warps;
 
 use crate::base::{Code, DType, Diagnostic, Span};
 use crate::tir::ir::{Module, Name};
@@ -43,6 +46,8 @@ pub struct Source {
     pub kernels: Vec<Kernel>,
     /// What each number that a kernel may report means, from 1 on.
     pub faults: Vec<Diagnostic>,
+    /// The least compute capability that has all its instructions, such as 80, or 0 if any has.
+    pub capability: i32,
 }
 
 #[derive(Clone, Debug)]
@@ -109,5 +114,10 @@ pub fn emit(module: &Module, dialect: Dialect, has_checks: bool) -> Result<Sourc
     let parts = unit.library.into_definitions(&definitions).into_iter().chain([prototypes]).chain(definitions);
     let text = parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n");
     let faults = unit.faults.into_iter().flat_map(|faults| faults.into_values()).collect();
-    Ok(Source { text: format!("{}{text}", dialect.syntax().preamble(&text)), kernels, faults })
+    Ok(Source {
+        text: format!("{}{text}", dialect.syntax().preamble(&text)),
+        kernels,
+        faults,
+        capability: unit.capability,
+    })
 }

@@ -19,7 +19,7 @@ const WORDS: Words = Words {
     device_function: "static ",
     shared_array: "__local ",
     constant_array: "__constant ",
-    aligned: " __attribute__((aligned(16)))",
+    aligned: |bytes| format!(" __attribute__((aligned({bytes})))"),
     block_barrier: BARRIER,
     warp_barrier: BARRIER,
 };
@@ -56,6 +56,10 @@ impl Syntax for OpenCl {
     }
 
     fn has_free_functions(&self) -> bool {
+        false
+    }
+
+    fn has_tensor_cores(&self) -> bool {
         false
     }
 

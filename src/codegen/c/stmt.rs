@@ -8,6 +8,7 @@ use super::syntax::AsyncCopy;
 use super::text::Text;
 use crate::base::{DType, with_stack};
 use crate::tir::analysis::device::is_kernel;
+use crate::tir::analysis::tensor_cores::as_call;
 use crate::tir::build;
 use crate::tir::builtins::{Effect, Intrinsic};
 use crate::tir::context::Fact;
@@ -33,9 +34,11 @@ impl Emitter<'_, '_> {
         let each = |this: &mut Self| {
             for stmt in body.iter() {
                 (this.span, this.is_ordered) = (stmt.span.or(this.span), makes_call(stmt));
+                let lanes = this.uniformity.as_ref().map(|_| this.lanes.clone());
                 if let Err(error) = this.stmt(stmt) {
                     this.unit.report(error);
                 }
+                lanes.into_iter().for_each(|lanes| this.lanes = lanes);
             }
         };
         with_stack(|| self.scoped(None, each));
@@ -61,18 +64,20 @@ impl Emitter<'_, '_> {
             StmtKind::DeclBuffer(_) | StmtKind::Prefetch(_) => {}
             StmtKind::Scope(body) => self.body(body),
             StmtKind::Store { access, value, target } => self.store(access, value, *target)?,
+            StmtKind::Evaluate(call) if as_call(call).is_some() => self.tensor_cores(stmt, call)?,
             StmtKind::Evaluate(value) => self.evaluate(value)?,
             StmtKind::Return(value) => self.leave(value)?,
             StmtKind::For(For { var, range, kind: ForKind::Thread(tag), body, .. }) => {
                 self.launch(var, tag, range, body)?
             }
-            StmtKind::For(node) => self.for_loop(node)?,
+            StmtKind::For(node) => self.for_loop(stmt, node)?,
             StmtKind::Launch(node) => {
                 self.launch(&node.var, &node.tag, &Range::from_extent(node.extent.clone()), &node.body)?;
             }
-            StmtKind::While { condition, body } => self.while_loop(condition, body)?,
+            StmtKind::While { condition, body } => self.while_loop(stmt, condition, body)?,
             StmtKind::If { condition, then, otherwise } => {
                 let holds = self.scalar(condition)?;
+                let holds = self.voted(stmt, holds);
                 self.line(format!("if ({holds}) {{"));
                 self.block(Fact::Holds(condition), then);
                 if let Some(otherwise) = otherwise {
@@ -147,7 +152,7 @@ impl Emitter<'_, '_> {
     }
 
     /// One thread runs all the iterations of a parallel or a vectorized loop, in order.
-    fn for_loop(&mut self, For { var, range, kind, body, .. }: &For) -> Outcome<()> {
+    fn for_loop(&mut self, stmt: &Stmt, For { var, range, kind, body, .. }: &For) -> Outcome<()> {
         let (dtype, name) = (var.dtype(), Text::name(self.fresh(&var.name)));
         let (first, end) =
             (self.settled(&range.min, dtype)?, build::binary(BinOp::Add, range.min.clone(), range.extent.clone()));
@@ -165,10 +170,10 @@ impl Emitter<'_, '_> {
                 (Text::name(self.fresh("count")), DType::INT64, Text::name(0), limit)
             }
         };
+        let (ty, goes_on) = (self.library().ty(counted), self.voted(stmt, counter.infix("<", &limit)));
         if *kind == ForKind::Unrolled {
             self.line("#pragma unroll");
         }
-        let (ty, goes_on) = (self.library().ty(counted), counter.infix("<", &limit));
         self.line(format!("for ({ty} {counter} = {start}; {goes_on}; ++{counter}) {{"));
         if !is_direct {
             let steps = self.library().cast(counter, counted, dtype);
@@ -184,8 +189,9 @@ impl Emitter<'_, '_> {
         Ok(())
     }
 
-    fn while_loop(&mut self, condition: &Expr, body: &Body) -> Outcome<()> {
+    fn while_loop(&mut self, stmt: &Stmt, condition: &Expr, body: &Body) -> Outcome<()> {
         let (statements, holds) = self.captured(|this| this.scalar(condition))?;
+        let holds = self.voted(stmt, holds);
         if statements.is_empty() {
             self.line(format!("while ({holds}) {{"));
         } else {

@@ -19,6 +19,7 @@ pub struct Survey {
     /// The extents that are given for each of the `THREAD_TAGS`.
     pub extents: [Vec<Expr>; 6],
     pub has_async_copies: bool,
+    pub has_tensor_cores: bool,
     /// Whether it has a barrier, or a call that may hide one. Threads may then see one another's writes.
     pub may_synchronize: bool,
     /// The names that `T.call_extern` calls.
@@ -86,6 +87,7 @@ impl Visit for Survey {
             ExprKind::Call { callee: Callee::Intrinsic(intrinsic), args } => {
                 match (intrinsic, args.first().map(|first| &first.kind)) {
                     (Intrinsic::PtxCpAsync, _) => self.has_async_copies = true,
+                    _ if intrinsic.uses_tensor_cores() => self.has_tensor_cores = true,
                     (Intrinsic::AddressOf, Some(ExprKind::Load(access))) => {
                         self.mixed.insert(access.buffer.data.clone());
                     }

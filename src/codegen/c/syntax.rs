@@ -8,6 +8,9 @@ use crate::tir::builtins::Intrinsic;
 /// The most bytes that one load or store moves, and the alignment that any of them needs.
 pub const VECTOR_BYTES: i128 = 16;
 
+/// The alignment that CUDA asks for in the memory that wmma loads and stores.
+pub const TILE_ALIGN: i128 = 32;
+
 /// The words that a dialect has for things.
 pub struct Words {
     /// The signed and the unsigned integers of 8, 16, 32 and 64 bits.
@@ -20,8 +23,8 @@ pub struct Words {
     pub device_function: &'static str,
     pub shared_array: &'static str,
     pub constant_array: &'static str,
-    /// It ends the declaration of an array that is aligned to [`VECTOR_BYTES`].
-    pub aligned: &'static str,
+    /// It ends the declaration of an array that is aligned to this many bytes.
+    pub aligned: fn(i128) -> String,
     pub block_barrier: &'static str,
     pub warp_barrier: &'static str,
 }
@@ -63,6 +66,8 @@ pub trait Syntax {
 
     /// Whether a function can declare shared memory, and take a pointer into any space.
     fn has_free_functions(&self) -> bool;
+
+    fn has_tensor_cores(&self) -> bool;
 
     /// `axis` is a position in `THREAD_TAGS`.
     fn thread_index(&self, axis: usize) -> Text;

@@ -2,7 +2,7 @@
 
 use super::library::Library;
 use super::survey::Survey;
-use super::syntax::Syntax;
+use super::syntax::{Syntax, TILE_ALIGN};
 use super::text::Pointee;
 use crate::base::{Diagnostic, Span};
 use crate::codegen::symbols::Symbols;
@@ -47,6 +47,8 @@ pub struct Unit<'m> {
     pub overlapping: FxHashSet<Name>,
     /// How much has been written so far.
     pub work: usize,
+    /// The least compute capability that has the instructions written so far.
+    pub capability: i32,
 }
 
 impl<'m> Unit<'m> {
@@ -64,6 +66,7 @@ impl<'m> Unit<'m> {
             offset_arguments: FxHashSet::default(),
             overlapping: FxHashSet::default(),
             work: 0,
+            capability: 0,
         };
         module.functions.iter().for_each(|function| unit.note_calls(function));
         for (function, at) in functions().filter(|(function, _)| is_kernel(function)) {
@@ -78,6 +81,9 @@ impl<'m> Unit<'m> {
 
     fn note_calls(&mut self, caller: &Function) {
         let (survey, origins) = (Survey::of(caller), Origins::of(caller));
+        if survey.has_tensor_cores {
+            self.library.array_align = TILE_ALIGN;
+        }
         survey.externs.iter().for_each(|name| self.globals.reserve(name));
         for (symbol, args) in &survey.launches {
             let offset = (0..args.len()).filter(|&at| survey.may_be_offset(&args[at]));

@@ -116,6 +116,25 @@ pub enum StepKind {
     /// Waits until at most this many groups are unfinished.
     Wait(Value),
     AllReduce(Box<AllReduce>),
+    TensorCores(Box<WarpCall>),
+}
+
+/// A call to the tensor cores, which the lanes of each warp make together.
+pub struct WarpCall {
+    pub call: crate::tir::analysis::tensor_cores::Call,
+    /// One for each of the call's.
+    pub operands: Vec<WarpOperand>,
+    /// What a fragment is filled with.
+    pub filler: Option<Value>,
+}
+
+pub struct WarpOperand {
+    pub pointer: Value,
+    pub offset: Value,
+    pub stride: Value,
+    /// Each of its elements in turn, once the machine has set the place's pointer and `index`.
+    pub place: Place,
+    pub index: Slot,
 }
 
 pub struct Allocation {

@@ -6,6 +6,7 @@ mod eval;
 mod inputs;
 mod intrinsics;
 mod machine;
+mod matrices;
 mod memory;
 mod missing;
 mod packed;

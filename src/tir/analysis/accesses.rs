@@ -59,9 +59,9 @@ pub enum Receiver {
     Function,
     /// A let that only gives the address another name.
     Alias,
-    /// An asynchronous copy, which reads from it.
+    /// An asynchronous copy or a load of the tensor cores, which reads from it.
     CopySource,
-    /// An asynchronous copy, which writes to it.
+    /// An asynchronous copy or a store of the tensor cores, which writes to it.
     CopyDestination,
     /// Anything else, such as an atomic operation or an external function.
     Other,
@@ -433,6 +433,10 @@ impl<'p> Accesses<'p> {
                 self.exprs([offset]);
                 self.expr(source, to(Receiver::CopySource));
                 self.exprs(rest);
+            }
+            (Some(intrinsic), ..) if let Some((tile, is_written)) = intrinsic.tile_argument() => {
+                let copied = to(if is_written { Receiver::CopyDestination } else { Receiver::CopySource });
+                args.iter().enumerate().for_each(|(at, arg)| self.expr(arg, if at == tile { copied } else { LOOSE }));
             }
             (Some(Intrinsic::ThreadAllreduce), ..) if let Some(reduction) = AllReduce::of(args) => {
                 self.exprs(reduction.values.iter().chain([reduction.condition]));

@@ -1,5 +1,6 @@
 //! Which memory each pointer points into.
 
+use crate::base::DType;
 use crate::tir::abi::Field;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::ir::*;
@@ -78,6 +79,18 @@ pub fn base_pointer(mut value: &Expr) -> Option<&Var> {
             },
             _ => return None,
         };
+    }
+}
+
+/// The type that `pointer` points to, if it says.
+pub fn pointee_type(pointer: &Expr) -> Option<DType> {
+    let ExprKind::Call { callee: Callee::Intrinsic(intrinsic), args } = &pointer.kind else {
+        return if let Type::Pointer { element, .. } = pointer.as_var()?.ty { Some(element) } else { None };
+    };
+    match (intrinsic, args.first()?) {
+        (Intrinsic::AccessPtr, unit) => Some(unit.dtype),
+        (Intrinsic::AddressOf, element) if let ExprKind::Load(access) = &element.kind => Some(access.buffer.dtype),
+        _ => None,
     }
 }
 

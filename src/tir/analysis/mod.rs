@@ -13,6 +13,7 @@ pub mod overlap;
 pub mod regions;
 pub mod signature;
 pub mod size;
+pub mod tensor_cores;
 pub mod unbound;
 pub mod uniform;
 pub mod verify;

@@ -53,7 +53,31 @@ macro_rules! intrinsics {
     };
 }
 
+/// The intrinsics that the newer dialect keeps in a family, as in `T.cuda.mma_fill`. Each is printed by its first path.
+const IN_FAMILIES: &[(&str, &str, Intrinsic)] = &[
+    ("ptx_legacy", "mma", Intrinsic::PtxMma),
+    ("ptx_legacy", "ldmatrix", Intrinsic::PtxLdmatrix),
+    ("cuda", "mma_fill_legacy", Intrinsic::MmaFill),
+    ("cuda", "mma_fill", Intrinsic::MmaFill),
+    ("cuda", "mma_store_legacy", Intrinsic::MmaStore),
+    ("cuda", "mma_store", Intrinsic::MmaStore),
+];
+
+/// `name`, if irc has some intrinsic of the family with that name.
+pub fn family_named(name: &str) -> Option<&'static str> {
+    IN_FAMILIES.iter().map(|(family, ..)| *family).find(|family| *family == name)
+}
+
 impl Intrinsic {
+    pub fn in_family(family: &str, name: &str) -> Option<Intrinsic> {
+        IN_FAMILIES.iter().find(|row| (row.0, row.1) == (family, name)).map(|row| row.2)
+    }
+
+    /// Its family in the newer dialect and its name there, if it has one.
+    pub fn family_path(self) -> Option<[&'static str; 2]> {
+        IN_FAMILIES.iter().find(|row| row.2 == self).map(|row| [row.0, row.1])
+    }
+
     /// The type of a call whose arguments have these types, unless the call itself must say.
     pub fn result_type(self, args: &[DType]) -> Option<DType> {
         Some(match self.returns() {
@@ -65,6 +89,22 @@ impl Intrinsic {
             Returns::Fixed(dtype) => dtype,
             Returns::Given | Returns::GivenLast => return None,
         })
+    }
+
+    pub fn uses_tensor_cores(self) -> bool {
+        use Intrinsic::*;
+        self.tile_argument().is_some()
+            || matches!(self, FillFragment | MmaSync | BmmaSync | MmaFill | PtxMma | PtxMmaSp)
+    }
+
+    /// For a load or a store of the tensor cores, which argument points to memory, and whether that is written.
+    pub fn tile_argument(self) -> Option<(usize, bool)> {
+        match self {
+            Intrinsic::LoadMatrixSync | Intrinsic::PtxLdmatrix => Some((5, false)),
+            Intrinsic::StoreMatrixSync => Some((5, true)),
+            Intrinsic::MmaStore => Some((2, true)),
+            _ => None,
+        }
     }
 }
 

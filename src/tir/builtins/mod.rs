@@ -8,7 +8,7 @@ mod forms;
 mod intrinsics;
 
 pub use forms::Form;
-pub use intrinsics::{Effect, Intrinsic, Returns};
+pub use intrinsics::{Effect, Intrinsic, Returns, family_named};
 
 crate::base::saved_by_name!(Intrinsic, |own: Intrinsic| own.signature().name, Intrinsic::named);
 
@@ -100,7 +100,7 @@ pub fn unsupported_in_tirx(name: &str) -> Option<&'static str> {
              warp_id_in_wg lane_id thread thread_id thread_id_in_wg thread_return SMEMPool TMEMPool smem tmem TensorMap \
              tensormap_encode_tiled alloc_cast_frag alloc_tcgen05_ldst_frag filter selector hint",
         ),
-        ("a family of one device's intrinsics", "cuda ptx ptx_legacy s_tir metal webgpu nki nvshmem"),
+        ("a family of one device's intrinsics", "ptx s_tir metal webgpu nki nvshmem"),
         ("worked out by Python", "jit constexpr meta_class static_assert Optional"),
         (
             "a builtin of TVM 0.24 and later",

@@ -95,6 +95,10 @@ impl Fitter {
                     with_stack(|| self.statements(body, out));
                     continue;
                 }
+                StmtKind::Attr(_) if let Some(body) = super::fragments::annotated(stmt) => {
+                    with_stack(|| self.statements(&body, out));
+                    continue;
+                }
                 StmtKind::Let { var, .. } => self.prepare(var, var.ty.clone()),
                 StmtKind::Allocate(node) => {
                     self.prepare(&node.var, Type::pointer(node.dtype.stored(), node.var.scope()))

@@ -65,7 +65,8 @@ impl Visit for Finder {
                 StructGet | StructSet if !std::mem::replace(&mut self.is_packed, true) => {
                     self.refuse(Dialect::Tirx, expr.span, "0.19's layout of packed arguments")
                 }
-                _ if is_moved || matches!(intrinsic, CheckReturn | MmaFill | MmaStore | CreateBarriers) => {
+                _ if intrinsic.family_path().is_some() => {}
+                _ if is_moved || matches!(intrinsic, CheckReturn | CreateBarriers) => {
                     self.refuse(Dialect::Tirx, expr.span, &format!("`T.{name}`"))
                 }
                 _ => {}

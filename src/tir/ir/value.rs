@@ -86,4 +86,7 @@ pub mod key {
     pub const KERNEL_LAUNCH_PARAMS: &str = "tir.kernel_launch_params";
     pub const DEVICE_SCOPE: &str = "device_scope";
     pub const PIPELINE_EXEC_SCOPE: &str = "pipeline_exec_scope";
+    pub const FRAGMENT_SHAPE: &str = "fragment_shape";
+    pub const FRAGMENT_LAYOUT: &str = "fragment_layout";
+    pub const FRAGMENT_MARKS: [&str; 2] = [FRAGMENT_SHAPE, FRAGMENT_LAYOUT];
 }

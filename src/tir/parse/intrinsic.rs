@@ -4,6 +4,7 @@ use super::arguments::{Given, Keyword};
 use super::val::{Arg, Val};
 use super::{Outcome, Reader};
 use crate::base::{Code, DType, Diagnostic, Span};
+use crate::tir::analysis::memory::pointee_type;
 use crate::tir::build;
 use crate::tir::builtins::{Intrinsic, Returns};
 use crate::tir::ir::*;
@@ -16,7 +17,7 @@ impl Reader<'_> {
             (Some(dtype), Returns::Given) => given.positional.insert(0, dtype),
             (Some(arg), Returns::GivenLast) => given.keywords.push(Keyword { name: "dtype", span: arg.span, arg }),
             (Some(dtype), _) => _ = self.dtype(&dtype)?,
-            (None, _) => {}
+            (None, _) => self.implied_type(intrinsic, &mut given),
         }
         match (intrinsic, &given.positional[..]) {
             (Intrinsic::BreakLoop | Intrinsic::ContinueLoop, _) => {
@@ -73,6 +74,25 @@ impl Reader<'_> {
             );
         }
         Ok(Expr::intrinsic(intrinsic, operands, dtype, span))
+    }
+
+    /// The newer dialect prints a call to the tensor cores without its type, which is that of its registers.
+    fn implied_type(&self, intrinsic: Intrinsic, given: &mut Given) {
+        let registers = match intrinsic {
+            Intrinsic::MmaFill => 1,
+            Intrinsic::MmaStore | Intrinsic::PtxLdmatrix => 3,
+            Intrinsic::PtxMma => 10,
+            _ => return,
+        };
+        let is_given = match given.positional.first().map(|first| &first.val) {
+            Some(Val::Str(text)) => DType::parse(text).is_some(),
+            first => matches!(first, None | Some(Val::DType(_))),
+        };
+        if self.is_tirx() && !is_given {
+            let pointer = given.positional.get(registers).map(|pointer| &pointer.val);
+            let dtype = if let Some(Val::Expr(pointer)) = pointer { pointee_type(pointer) } else { None };
+            given.positional.insert(0, Arg { val: Val::DType(dtype.unwrap_or(DType::VOID)), span: given.callee });
+        }
     }
 
     pub(super) fn jump(&mut self, jump: Intrinsic, span: Span) -> Outcome<Expr> {

@@ -9,7 +9,7 @@ use crate::base::text::{listed, nearest};
 use crate::base::{Code, DType, Diagnostic, Span};
 use crate::tir::build;
 use crate::tir::builtins::{
-    Builtin, Form, Intrinsic, Signature, UNSUPPORTED, is_unsupported_in_ir, unsupported_in_tirx,
+    Builtin, Form, Intrinsic, Signature, UNSUPPORTED, family_named, is_unsupported_in_ir, unsupported_in_tirx,
 };
 use crate::tir::ir::Expr;
 use std::rc::Rc;
@@ -39,6 +39,8 @@ impl Namespace {
         Some(match (self, name) {
             (Namespace::Tir, "axis") => Val::Namespace(Namespace::Axis),
             (Namespace::Tir, "module_attrs" | "TypeVar") => return None,
+            (Namespace::Tir, _) if let Some(family) = family_named(name) => Val::Namespace(Namespace::Family(family)),
+            (Namespace::Family(family), _) => Val::Builtin(Builtin::Intrinsic(Intrinsic::in_family(family, name)?)),
             (Namespace::Tir, _) => {
                 Builtin::named(name).map(Val::Builtin).or_else(|| DType::parse(name).map(Val::DType))?
             }
@@ -108,6 +110,9 @@ impl Reader<'_> {
             Namespace::Axis => nearest(name, builtins().filter_map(|name| name.strip_prefix("axis."))),
             Namespace::Ir if is_unsupported_in_ir(name) => {
                 return self.unsupported(span, &format!("`{written}`"));
+            }
+            Namespace::Family(_) => {
+                return self.unsupported(span, &format!("`{written}`, which is one device's intrinsic,"));
             }
             Namespace::Ir => nearest(name, ["ir_module", "module_attrs"]),
             Namespace::Module => suggestion(&self.diagnostics, name, self.functions.keys().copied()),

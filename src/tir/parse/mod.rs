@@ -14,6 +14,7 @@ mod convert;
 mod eval;
 mod expressions;
 mod forms;
+mod fragments;
 mod function;
 mod hiding;
 pub mod host;

@@ -141,6 +141,7 @@ impl<'t> Reader<'t> {
                 out.push(Stmt::new(StmtKind::While { condition, body: self.body(std::mem::take(body), span) }, span));
             }
             py::StmtKind::If(condition) => self.branches(condition, std::mem::take(body), rest, span, out),
+            py::StmtKind::With(items) if self.marked_fragments(items, body, out) => {}
             py::StmtKind::With(items) => {
                 let mut outcome = Ok(());
                 let inner =

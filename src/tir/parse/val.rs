@@ -112,6 +112,8 @@ pub enum Namespace {
     Script,
     Tir,
     Axis,
+    /// Some of one device's intrinsics, such as `T.cuda`.
+    Family(&'static str),
     Ir,
     /// The decorator of a module's class.
     IrModule,

@@ -180,9 +180,15 @@ impl Printer {
                 if self.is_tirx() && self.tirx_call(*intrinsic, args) {
                     return;
                 }
+                let spelled = expr.dtype.spelled(self.dialect);
+                if let Some([family, name]) = intrinsic.family_path().filter(|_| self.is_tirx()) {
+                    // TVM leaves the type out, and then cannot read the call, or takes the type to be `int8`.
+                    self.put(&format!("T.{family}.{name}("));
+                    self.exprs(args);
+                    return self.put(&format!(", dtype=\"{spelled}\")"));
+                }
                 self.put("T.");
                 self.put(intrinsic.signature().name);
-                let spelled = expr.dtype.spelled(self.dialect);
                 let dtype = || Expr::string(spelled.to_string(), Span::NONE);
                 match intrinsic.returns() {
                     Returns::Given => self.call("(", [&dtype()].into_iter().chain(args)),

@@ -99,8 +99,10 @@ impl Builder<'_> {
         let images = match self.executable.gpus[gpu].driver {
             _ if source.kernels.is_empty() => Vec::new(),
             Driver::OpenCl => vec![Image { arch: String::new(), is_machine_code: false, bytes: source.text.into() }],
-            Driver::Cuda if self.options.is_saved => cuda::images_to_save(&source.text, number, arch)?,
-            Driver::Cuda => vec![cuda::image_for_device(&source.text, number, arch)?],
+            Driver::Cuda if self.options.is_saved => {
+                cuda::images_to_save(&source.text, source.capability, number, arch)?
+            }
+            Driver::Cuda => vec![cuda::image_for_device(&source.text, source.capability, number, arch)?],
         };
         let saved = |Image { arch, is_machine_code, bytes }| Image {
             arch,

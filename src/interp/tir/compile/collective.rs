@@ -50,7 +50,7 @@ impl Compiler<'_> {
                             seen.extend(new);
                             pending.extend(new);
                         }
-                        Callee::Intrinsic(_) => {}
+                        Callee::Intrinsic(intrinsic) => meets |= intrinsic.uses_tensor_cores(),
                     }
                 });
             }

@@ -4,9 +4,11 @@ mod block;
 mod collective;
 mod expr;
 mod stmt;
+mod tensor_cores;
 mod threads;
 
 use super::code::{Code, Parameter, Scratch, Slot, Step};
+use crate::tir::analysis::tensor_cores::Fragments;
 use crate::tir::ir::*;
 use rustc_hash::FxHashMap;
 use threads::Kernel;
@@ -26,6 +28,7 @@ pub fn compile(module: &Module, function: &Function) -> Code {
         views: FxHashMap::default(),
         axes: FxHashMap::default(),
         kernel: None,
+        fragments: Fragments::of(function),
         reducer: None,
         virtual_threads: Vec::new(),
     };
@@ -67,6 +70,7 @@ struct Compiler<'m> {
     /// For each variable, a bit for each axis that its value depends on.
     axes: FxHashMap<Var, u8>,
     kernel: Option<Kernel>,
+    fragments: Fragments,
     reducer: Option<std::sync::Arc<Reducer>>,
     /// The tags of the enclosing virtual threads that have an axis, each with the thread's index.
     virtual_threads: Vec<(String, Expr)>,

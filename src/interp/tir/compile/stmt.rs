@@ -164,6 +164,7 @@ impl Compiler<'_> {
                 Some(copy) => StepKind::Async(self.body(&copy)),
                 None => StepKind::Evaluate(refused("this form of `T.ptx_cp_async`".to_owned(), span)),
             },
+            StmtKind::Evaluate(_) if let Some(step) = self.tensor_cores(stmt) => step,
             StmtKind::Evaluate(value) => match value.as_call_to(Intrinsic::ThreadAllreduce) {
                 Some(args) => self.all_reduce(args).unwrap_or_else(|| {
                     StepKind::Evaluate(refused("this form of `T.tvm_thread_allreduce`".to_owned(), span))

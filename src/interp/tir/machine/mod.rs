@@ -8,6 +8,7 @@ mod copies;
 mod ordering;
 mod sanitize;
 mod steps;
+mod tensor_cores;
 mod threads;
 
 use super::Options;

@@ -225,6 +225,7 @@ impl Machine<'_> {
                     self.wait(thread, left as usize);
                 }
             }
+            StepKind::TensorCores(call) => self.tensor_cores(frame, call, active)?,
             StepKind::AllReduce(reduce) => self.all_reduce(frame, reduce, active)?,
         }
         Ok(())

@@ -74,7 +74,7 @@ impl Kernel {
 }
 
 /// The threads of each warp, of some that are in order.
-fn warps(threads: &[usize]) -> impl Iterator<Item = &[usize]> {
+pub(super) fn warps(threads: &[usize]) -> impl Iterator<Item = &[usize]> {
     threads.chunk_by(|a, b| a / WARP_SIZE == b / WARP_SIZE)
 }
 

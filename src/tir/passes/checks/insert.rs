@@ -1,9 +1,10 @@
 //! Puts a check on each access and each size that is not proved safe, right where it is used.
 
 use super::pointers::{Bounds, Pointers, position};
-use super::{checked, long, wide};
+use super::{checked, long, tensor_cores, wide};
 use crate::base::{Code, DType, Span};
 use crate::tir::analysis::device::{is_device_code, runs_on_device};
+use crate::tir::analysis::tensor_cores::{Call, Fragments};
 use crate::tir::analysis::writes::named_elements;
 use crate::tir::arith::{Analyzer, max_elements, size_condition};
 use crate::tir::builtins::{Effect, Intrinsic};
@@ -18,7 +19,14 @@ use rustc_hash::FxHashSet;
 /// Gives whether any access needed a check.
 pub fn run(function: &mut Function, pointers: &Pointers) -> bool {
     let kernel = is_device_code(function).then(KernelAssertions::default);
-    let mut inserter = Inserter { pointers, analyzer: Analyzer::default(), kernel, has_checks: false };
+    let mut inserter = Inserter {
+        pointers,
+        analyzer: Analyzer::default(),
+        kernel,
+        has_checks: false,
+        fragments: Fragments::of(function),
+        lane: None,
+    };
     rewrite_function(&mut inserter, function);
     let buffers = function.params.iter().flat_map(|param| &param.buffer).filter(|_| inserter.kernel.is_none());
     let entry: Vec<Stmt> = buffers.filter_map(|buffer| size_check(&buffer.name, &buffer.shape, buffer.span)).collect();
@@ -48,6 +56,9 @@ struct Inserter<'p> {
     analyzer: Analyzer,
     kernel: Option<KernelAssertions>,
     has_checks: bool,
+    fragments: Fragments,
+    /// The thread's number in its warp, if its index along `threadIdx.x` says that.
+    lane: Option<Expr>,
 }
 
 fn lane(vector: &Expr, lane: u16) -> Expr {
@@ -199,12 +210,22 @@ impl Inserter<'_> {
 impl Rewrite for Inserter<'_> {
     fn stmt(&mut self, stmt: &Stmt, out: &mut BodyBuilder) {
         if self.kernel.is_none() && runs_on_device(stmt) {
-            self.kernel = Some(KernelAssertions::default());
+            (self.kernel, self.lane) = (Some(KernelAssertions::default()), tensor_cores::lane(stmt));
             let launch = rewrite_stmt(self, stmt);
             let assertions = self.kernel.take().unwrap_or_default().assertions;
             return out.splice(&Vec::from_iter(assertions.into_iter().chain([launch])));
         }
+        let lane = tensor_cores::lane(stmt).or(self.lane.clone());
+        let outer = std::mem::replace(&mut self.lane, lane);
         let stmt = rewrite_stmt(self, stmt);
+        self.lane = outer;
+        if let Some(Ok(call)) = Call::of(&stmt, &self.fragments) {
+            let checks = tensor_cores::conditions(&call, self.pointers, self.lane.as_ref(), &mut self.analyzer);
+            if !checks.is_empty() {
+                self.has_checks = true;
+                return out.push(emit::when(build::all(checks), stmt.into(), call.span));
+            }
+        }
         match &stmt.kind {
             StmtKind::Store { access, value, target } => {
                 let mut lets = Vec::new();

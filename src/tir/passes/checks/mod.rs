@@ -7,6 +7,7 @@ mod hoist;
 mod insert;
 mod pointers;
 mod ranges;
+mod tensor_cores;
 
 use super::convert_ssa;
 use crate::base::pass::{Pass, PassOver};

@@ -57,7 +57,7 @@ impl Pointers {
         self.0.get(pointer)?.as_ref()
     }
 
-    fn of_value(&self, value: &Expr) -> Option<Bounds> {
+    pub fn of_value(&self, value: &Expr) -> Option<Bounds> {
         let (base, bytes) = match &value.kind {
             ExprKind::Var(var) => return self.get(var).cloned(),
             ExprKind::Cast(inner) => return self.of_value(inner),

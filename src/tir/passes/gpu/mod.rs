@@ -4,6 +4,7 @@ pub mod all_reduce;
 pub mod async_copy;
 pub(super) mod barriers;
 pub(super) mod hazards;
+pub mod infer_fragment;
 pub(super) mod kernels;
 mod marks;
 mod reduction;

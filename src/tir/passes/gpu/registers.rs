@@ -7,6 +7,7 @@ use super::warp_memory::moved;
 use crate::base::{DType, Span};
 use crate::tir::analysis::device::launched;
 use crate::tir::analysis::memory::base_pointer;
+use crate::tir::analysis::tensor_cores::{Call, Fragments, Holder, Operand};
 use crate::tir::analysis::uniform::{Uniformity, block_shape, thread_axis};
 use crate::tir::arith::{Analyzer, Linear};
 use crate::tir::build;
@@ -128,31 +129,43 @@ impl Spreader {
         (register, self.analyzer.simplify(&part(BinOp::FloorDiv, &part(BinOp::FloorMod, index, round), run)))
     }
 
-    /// A call of the tensor cores, which takes each of its fragments as a pointer and then an offset.
-    fn fragments(&mut self, intrinsic: Intrinsic, args: &[Expr]) -> Vec<Expr> {
+    /// The arguments of a call of the tensor cores, which takes its registers as a pointer and then an offset.
+    fn fragments(&mut self, call: &Expr, args: &[Expr]) -> Vec<Expr> {
+        let stmt = Stmt::new(StmtKind::Evaluate(call.clone()), call.span);
+        let operands = Call::of(&stmt, &Fragments::default()).and_then(Result::ok).map(|call| call.operands);
         let (mut new, mut rest) = (Vec::new(), args.iter());
         while let Some(arg) = rest.next() {
             let Some(var) = arg.as_var().filter(|var| self.memories.contains_key(var)) else {
                 new.push(self.expr(arg));
                 continue;
             };
-            let filled = (intrinsic == Intrinsic::MmaFill).then(|| args[0].as_int());
-            let register = rest.next().and_then(|offset| self.fragment(var, offset, filled));
+            let register = rest.next().and_then(|offset| {
+                let mut known = operands.iter().flatten();
+                self.fragment(var, offset, known.find(|own| own.pointer.same(arg) && own.offset.same(offset)))
+            });
             new.extend([Expr::var(&self.use_var(var), arg.span), self.or_fail(var, register, arg)]);
         }
         new
     }
 
-    /// The register at which a fragment starts. A call that fills one says how long its run is.
-    fn fragment(&mut self, var: &Var, offset: &Expr, filled: Option<Option<i128>>) -> Option<Expr> {
+    /// The register at which a lane's part of an operand starts, if all of that part is in its own registers. Of a
+    /// call that irc cannot run there is no `operand`, and only the first element is known.
+    fn fragment(&mut self, var: &Var, offset: &Expr, operand: Option<&Operand>) -> Option<Expr> {
         let offset = self.analyzer.simplify(Some(offset).filter(|offset| offset.dtype.is_integer())?);
-        let own = match filled {
-            Some(count) => count,
-            None => Linear::of(&offset).coefficient(self.thread.as_ref()?),
+        let count = operand.map_or(1, |operand| (operand.row_bytes() + operand.step - 1) / operand.step);
+        let (own, owner) = match operand.map(|operand| operand.holder) {
+            Some(Holder::Warp) => (Some(count), int(0)),
+            _ => (Linear::of(&offset).coefficient(self.thread.as_ref()?), self.thread.clone()?),
         };
         let memory = self.memories.get_mut(var)?;
         memory.run = memory.run.or(own.filter(|run| RUNS.contains(run)));
-        memory.run.and_then(|run| self.deal(&offset, run).0)
+        let run = memory.run?;
+        let (register, holder) = self.deal(&offset, run);
+        let within = build::binary(BinOp::FloorMod, offset, int(run));
+        let is_own = own == Some(run)
+            && self.analyzer.proves(&build::binary(BinOp::Eq, holder, owner))
+            && self.analyzer.proves(&build::binary(BinOp::Le, within, int(run - count)));
+        register.filter(|_| operand.is_none() || is_own && self.width == self.warp)
     }
 
     fn load(&mut self, access: &Access, dtype: DType, span: Span) -> Option<Expr> {
@@ -217,7 +230,7 @@ impl Rewrite for Spreader {
                 callee: Callee::Intrinsic(intrinsic @ (PtxMma | PtxMmaSp | PtxLdmatrix | MmaFill | MmaStore)),
                 args,
             } => {
-                let args = expr.descend(|| self.fragments(*intrinsic, args));
+                let args = expr.descend(|| self.fragments(expr, args));
                 return Expr::intrinsic(*intrinsic, args, expr.dtype, expr.span);
             }
             ExprKind::Load(access) if self.memories.contains_key(&access.buffer.data) => {

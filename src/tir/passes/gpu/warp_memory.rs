@@ -8,6 +8,7 @@ use crate::base::pass::{Pass, PassOver};
 use crate::base::{Code, DType, Diagnostic, Span, Target};
 use crate::tir::analysis::device::launched;
 use crate::tir::analysis::memory::Origins;
+use crate::tir::analysis::tensor_cores::{as_call, call_in};
 use crate::tir::analysis::uniform::{block_shape, thread_axis};
 use crate::tir::build;
 use crate::tir::emit;
@@ -83,9 +84,32 @@ fn lower(kernel: &Stmt, target: Option<&Target>, pointers: &mut Substitution) ->
     if nodes.is_empty() {
         return Ok(kernel);
     }
+    refuse_tensor_cores(&kernel, &nodes, warp.is_some())?;
     let (kernel, parts) = share(&kernel, &nodes, warp.unwrap_or(USUAL_WARP))?;
     parts.iter().for_each(|(var, part)| replace(var, &part.pointer));
     Ok(kernel)
+}
+
+/// The tensor cores take only registers, so none of their calls may use `nodes`, which are to become shared memory.
+fn refuse_tensor_cores(
+    kernel: &Stmt,
+    nodes: &IndexMap<Var, (Allocate, Span)>,
+    has_warps: bool,
+) -> Result<(), Vec<Diagnostic>> {
+    let mut errors = Vec::new();
+    Body::from(kernel.clone()).for_each(|stmt| {
+        let Some((call, (intrinsic, args))) = call_in(stmt).and_then(|call| Some((call, as_call(call)?))) else {
+            return;
+        };
+        let Some(var) = args.iter().filter_map(Expr::as_var).find(|var| nodes.contains_key(*var)) else { return };
+        let why = match has_warps {
+            true => format!("its lanes must each have their own part of `{}`, with 32 along `threadIdx.x`", var.name),
+            false => "the target has no tensor cores".to_owned(),
+        };
+        let message = format!("`{}` cannot be lowered: {why}", intrinsic.signature().path());
+        errors.push(Diagnostic::error(Code::Unsupported, call.span.or(stmt.span), message));
+    });
+    if errors.is_empty() { Ok(()) } else { Err(errors) }
 }
 
 /// The shared memory that stands in for one allocation.
