@@ -9,6 +9,12 @@ struct Index {
 
 using Word = unsigned long long;
 
+// Where one lane keeps each operand of an instruction, in the order of its text.
+struct Operands {
+  void* const* each;
+  unsigned count;
+};
+
 // The thread that is running, and what it can ask of the others. A `site` is a place in the source.
 struct Machine {
   Index thread, block, threads, blocks;
@@ -17,6 +23,10 @@ struct Machine {
   void (*barrier)(int site);
   // Waits for the lanes in `mask`, and gives the value that lane `source` brought.
   Word (*exchange)(unsigned mask, Word value, unsigned source);
+  // Waits for the lanes in `mask`, and gives the mask of those for which `holds` is true.
+  unsigned (*vote)(unsigned mask, bool holds);
+  // Waits for the whole warp, which then runs one instruction of the tensor cores.
+  void (*tensor_cores)(const char* opcode, Operands operands);
   unsigned (*active_mask)(int site);
   // Copies `size` bytes to shared memory, of which those after the first `read` are zeros.
   void (*start_copy)(unsigned to, const void* from, unsigned size, unsigned read);

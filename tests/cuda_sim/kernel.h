@@ -47,7 +47,13 @@ T shuffle(unsigned mask, T value, int width, Pick pick) {
   return value;
 }
 
-// The instructions that inline PTX may use, with `_` for each dot.
+template <class... Operand>
+void tensor_cores(const char* opcode, Operand&&... operands) {
+  void* each[] = {&operands...};
+  machine->tensor_cores(opcode, {each, sizeof...(operands)});
+}
+
+// The other instructions that inline PTX may use, with `_` for each dot.
 namespace ptx {
 
 inline void cvt_f32_f16(float& to, unsigned short bits) { to = __builtin_bit_cast(_Float16, bits); }
@@ -86,6 +92,7 @@ IRC_SHUFFLES(float)
 IRC_SHUFFLES(double)
 
 inline void __syncwarp(unsigned mask = ~0u) { irc_sim::machine->exchange(mask, 0, irc_sim::machine->lane); }
+inline unsigned __ballot_sync(unsigned mask, int holds) { return irc_sim::machine->vote(mask, holds); }
 inline void __trap() { irc_sim::machine->fail("a kernel trapped"); }
 inline unsigned long __cvta_generic_to_shared(const void* pointer) { return irc_sim::machine->shared_address(pointer); }
 inline int __popc(unsigned x) { return __builtin_popcount(x); }

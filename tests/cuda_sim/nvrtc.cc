@@ -28,7 +28,8 @@ size_t closing(const string& text, size_t open) {
   return at;
 }
 
-// Turns `("a.b %0, [%1], 4;" : "=r"(x) : "l"(y))` into `irc_sim::ptx::a_b((x), (y), 4)`.
+// Turns `("a.b %0, [%1], 4;" : "=r"(x) : "l"(y))` into `irc_sim::ptx::a_b((x), (y), 4)`. The tensor cores have too
+// many instructions for a function each, so theirs become `irc_sim::tensor_cores("a.b", (x), (y), 4)`.
 string instruction(const string& parts) {
   size_t start = parts.find('"') + 1, end = parts.find('"', start);
   std::vector<string> operands;
@@ -36,12 +37,15 @@ string instruction(const string& parts) {
     operands.push_back(parts.substr(at, closing(parts, at) - at));
   }
   size_t space = parts.find_first_of(" ;", start);
-  string call = "irc_sim::ptx::" + parts.substr(start, space - start) + "(";
+  string opcode = parts.substr(start, space - start), call = "irc_sim::ptx::" + opcode + "(";
   std::replace(call.begin(), call.end(), '.', '_');
+  if (opcode.find(".sync.aligned") != string::npos) call = "irc_sim::tensor_cores(\"" + opcode + "\",";
   for (size_t at = space; at < end; ++at) {
     if (parts[at] == '%') {
-      call += operands.at(parts[++at] - '0');
-    } else if (!strchr("[];", parts[at])) {
+      size_t digits;
+      call += operands.at(std::stoul(parts.substr(at + 1), &digits));
+      at += digits;
+    } else if (!strchr("[]{};", parts[at])) {
       call += parts[at];
     }
   }

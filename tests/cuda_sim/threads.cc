@@ -16,11 +16,14 @@
 #include <cstring>
 #include <vector>
 
+#include "tensor_cores.h"
+
 namespace irc_sim {
 namespace {
 
 constexpr size_t kStackBytes = 1 << 20;
-constexpr unsigned kWarp = 32;
+// As the source of an exchange, it asks for one bit from every lane.
+constexpr unsigned kEveryLane = kWarp;
 
 struct Fiber {
   jmp_buf place;
@@ -32,7 +35,7 @@ struct Copy {
   unsigned size, read, group;
 };
 
-enum class State { kReady, kAtBarrier, kAtExchange, kAtActiveMask, kEnded };
+enum class State { kReady, kAtBarrier, kAtExchange, kAtActiveMask, kAtTensorCores, kEnded };
 
 struct Thread {
   State state = State::kReady;
@@ -41,6 +44,8 @@ struct Thread {
   unsigned mask = 0, source = 0, groups = 0;
   Word brought = 0, answer = 0;
   std::vector<Copy> copies;
+  const char* opcode = nullptr;
+  Operands operands = {};
 };
 
 Machine machine;
@@ -114,6 +119,8 @@ Word exchange(unsigned mask, Word value, unsigned source) {
   return wait(State::kAtExchange);
 }
 
+unsigned vote(unsigned mask, bool holds) { return exchange(mask, holds, kEveryLane); }
+
 unsigned active_mask(int site) {
   current->site = site;
   return wait(State::kAtActiveMask);
@@ -121,18 +128,42 @@ unsigned active_mask(int site) {
 
 // Shared addresses count through the static arrays, and from here through the dynamic memory.
 constexpr unsigned kDynamicStart = 1 << 24;
+// The address of what is not shared memory. Only using it is an error, since `ldmatrix` ignores those of some lanes.
+constexpr unsigned kNowhere = 1u << 31;
 
 unsigned shared_address(const void* pointer) {
   auto from = [=](const void* start) { return uintptr_t(pointer) - uintptr_t(start); };
   if (from(dynamic_shared->bytes) < dynamic_shared->size) return kDynamicStart + from(dynamic_shared->bytes);
-  if (from(kernel->shared_start) >= size_t(kernel->shared_end - kernel->shared_start))
+  bool is_static = from(kernel->shared_start) < size_t(kernel->shared_end - kernel->shared_start);
+  return is_static ? from(kernel->shared_start) : kNowhere;
+}
+
+unsigned char* shared_memory(unsigned address, unsigned size) {
+  bool is_static = address < kDynamicStart;
+  size_t offset = address - (is_static ? 0 : kDynamicStart);
+  if (offset + size > (is_static ? size_t(kernel->shared_end - kernel->shared_start) : dynamic_shared->size)) {
     fail("this is not shared memory");
-  return from(kernel->shared_start);
+  }
+  return (is_static ? kernel->shared_start : dynamic_shared->bytes) + offset;
+}
+
+// The last lane to arrive runs the instruction for them all, on its own fiber, where a fault can be caught.
+void tensor_cores(const char* opcode, Operands operands) {
+  current->opcode = opcode;
+  current->operands = operands;
+  Thread *lanes = current - machine.lane, *end = std::min(lanes + kWarp, block.data() + block.size());
+  auto is_here = [=](const Thread& lane) { return lane.state == State::kAtTensorCores && lane.opcode == opcode; };
+  if (std::count_if(lanes, end, is_here) < kWarp - 1) return void(wait(State::kAtTensorCores));
+  std::array<Operands, kWarp> all;
+  for (unsigned lane = 0; lane < kWarp; ++lane) {
+    all[lane] = lanes[lane].operands;
+    lanes[lane].state = State::kReady;
+  }
+  if (const char* why = play(opcode, all, shared_memory)) fail(why);
 }
 
 void start_copy(unsigned address, const void* from, unsigned size, unsigned read) {
-  auto* to =
-      address < kDynamicStart ? kernel->shared_start + address : dynamic_shared->bytes + (address - kDynamicStart);
+  unsigned char* to = shared_memory(address, size);
   if ((uintptr_t(to) | (read ? uintptr_t(from) : 0)) % size) fail("cp.async has a misaligned address");
   current->copies.push_back({to, from, size, read, current->groups});
 }
@@ -172,7 +203,10 @@ bool release_warp(Thread* lanes, unsigned count) {
     if (first->state != State::kAtExchange) continue;
     unsigned met = those([=](Thread& lane) { return lane.state == State::kAtExchange && lane.mask == first->mask; });
     if (met != (first->mask & alive)) continue;
-    return release(met, [=](Thread& lane) { return met >> lane.source & 1 ? lanes[lane.source].brought : ~Word(0); });
+    Word votes = met & those([](Thread& lane) { return lane.brought != 0; });
+    return release(met, [=](Thread& lane) {
+      return lane.source == kEveryLane ? votes : met >> lane.source & 1 ? lanes[lane.source].brought : ~Word(0);
+    });
   }
   // The lanes that are furthest behind go first, as if the others waited to rejoin them.
   unsigned active = those([=](Thread& lane) { return lane.state == State::kAtActiveMask && lane.site == site; });
@@ -181,6 +215,9 @@ bool release_warp(Thread* lanes, unsigned count) {
 
 // Wakes the threads that can go on, and says whether there are any.
 bool release() {
+  // A lane that ran an instruction of the tensor cores has woken the rest of its warp.
+  if (std::any_of(block.begin(), block.end(), [](Thread& thread) { return thread.state == State::kReady; }))
+    return true;
   bool any = false;
   for (size_t first = 0; first < block.size(); first += kWarp) {
     any |= release_warp(&block[first], std::min<size_t>(kWarp, block.size() - first));
@@ -235,6 +272,8 @@ const char* launch(const Kernel& launched, Index blocks, Index threads, size_t s
              shared.bytes,
              barrier,
              exchange,
+             vote,
+             tensor_cores,
              active_mask,
              start_copy,
              commit_copies,
