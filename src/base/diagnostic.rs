@@ -40,6 +40,7 @@ codes! {
     GpuLimit "gpu-limit" "A kernel asks for more threads or shared memory than its device has.";
     InvalidLaunch "invalid-launch" "A kernel's launch sizes cannot be determined.";
     MissingTarget "missing-target" "A pass needs a function's target, and it has none.";
+    MissingPass "missing-pass" "A pass did nothing, because one that must come first was left out.";
     DeviceConflict "device-conflict" "One Relay value is required to be on two devices.";
     MissingMetadata "missing-metadata" "A Relay program refers to a `#[metadata]` entry that it does not have.";
     NoMatch "no-match" "A Relay `match` has no clause for some value.";

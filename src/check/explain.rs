@@ -16,6 +16,7 @@ pub fn explanation(code: Code) -> &'static str {
         Code::GpuLimit => include_str!("explain/gpu-limit.md"),
         Code::InvalidLaunch => include_str!("explain/invalid-launch.md"),
         Code::MissingTarget => include_str!("explain/missing-target.md"),
+        Code::MissingPass => include_str!("explain/missing-pass.md"),
         Code::DeviceConflict => include_str!("explain/device-conflict.md"),
         Code::MissingMetadata => include_str!("explain/missing-metadata.md"),
         Code::NoMatch => include_str!("explain/no-match.md"),

@@ -157,7 +157,10 @@ impl KernelResources<'_> {
     }
 
     fn launch(&mut self, tag: &Name, extent: &Expr, span: Span) {
-        if !THREAD_TAGS.contains(&&**tag) && !tag.starts_with("pipeline") {
+        if tag.starts_with("clusterCtaIdx.") || tag.starts_with("preferredClusterCtaIdx.") {
+            let message = format!("`{tag}`, which launches clusters of blocks, is not supported");
+            self.diagnostics.push(Diagnostic::error(Code::Unsupported, span, message));
+        } else if !THREAD_TAGS.contains(&&**tag) && !tag.starts_with("pipeline") {
             let help = match nearest(tag, THREAD_TAGS) {
                 Some(near) => format!("did you mean `{near}`?"),
                 None => format!("the tags are {}, and `vthread`", listed(THREAD_TAGS, "and")),

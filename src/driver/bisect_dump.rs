@@ -2,12 +2,15 @@
 
 use super::bisect::Finding;
 use super::diff::short_diff;
+use super::table::{BIND_TARGET, THREAD_SYNC};
 use super::{Language, Module, Purpose, Runner, Validator};
 use crate::base::text::count;
 use crate::base::{Code, Diagnostic, SourceFile, Sources};
 use crate::tir::analysis::device::is_kernel;
 use crate::tir::analysis::signature::is_lowered;
+use crate::tir::ir::{Function, Name};
 use crate::tir::print;
+use indexmap::IndexMap;
 use std::sync::Arc;
 
 /// The program after one pass.
@@ -46,11 +49,43 @@ pub fn stages_of_log(log: &SourceFile, sources: &mut Sources) -> Vec<Stage> {
 }
 
 /// One program on its way through the passes. A log may have several, since some passes compile programs of their own.
-struct Track<'s> {
+struct Track {
     names: Vec<String>,
     params: Option<String>,
     validator: Validator,
-    last: &'s Stage,
+    /// Each function as it last was, with the number of that stage.
+    functions: IndexMap<Name, (Function, usize)>,
+    last: usize,
+}
+
+impl Track {
+    fn has(&self, program: &Module, names: &[String], params: &Option<String>) -> bool {
+        match names.is_empty() && !program.has_graph() {
+            true => program.tir.functions.iter().all(|kernel| self.functions.contains_key(&kernel.name)),
+            false => self.names == names && (params.is_none() || self.params == *params),
+        }
+    }
+
+    /// TVM's last passes take the host code and the kernels separately. Either runs with the other as that last was.
+    fn joined(&self, mut program: Module) -> Module {
+        let has = |kernels: bool| program.tir.functions.iter().any(|function| is_kernel(function) == kernels);
+        let (has_host, has_kernels) = (has(false) || program.has_graph(), has(true));
+        let is_missing = |function: &&Function| if is_kernel(function) { !has_kernels } else { !has_host };
+        let functions = self.functions.values().map(|(function, _)| function);
+        program.tir.functions.extend(functions.filter(is_missing).cloned());
+        program
+    }
+
+    /// The last stage that had the functions of `program`.
+    fn before(&self, program: &Module) -> usize {
+        let own = program.tir.functions.iter().filter_map(|function| self.functions.get(&function.name));
+        own.map(|(_, number)| *number).max().unwrap_or(self.last)
+    }
+
+    fn advance(&mut self, program: Module, number: usize) {
+        self.functions.extend(program.tir.functions.into_iter().map(|own| (own.name.clone(), (own, number))));
+        self.last = number;
+    }
 }
 
 /// The names of a program's functions, and their parameters unless an API pass has replaced those.
@@ -69,104 +104,168 @@ fn identity(module: &Module) -> (Vec<String>, Option<String>) {
     )
 }
 
+/// What came of one stage.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Outcome {
+    /// There is no earlier stage of its program.
+    First,
+    /// It has no function, as the device's part of a program for a CPU has none.
+    Empty,
+    Compared,
+    ComparedInPart,
+    NotCompared,
+}
+
+/// Whether an error says only that irc cannot read what TVM printed, which is no fault of a pass.
+fn is_unread(error: &Diagnostic) -> bool {
+    matches!(error.code, Code::Unsupported | Code::MissingMetadata | Code::LimitExceeded)
+        || error.is_error() && error.message.ends_with("is not a builtin")
+}
+
+/// The memory whose barriers the stage at `number` must have. TVM runs ThreadSync for one scope after another.
+fn synchronized(stages: &[Stage], number: usize) -> &'static [&'static str] {
+    let is_sync = |number: usize| stages.get(number).is_some_and(|stage| stage.pass.ends_with(THREAD_SYNC.name));
+    match (is_sync(number), is_sync(number + 1)) {
+        (true, true) => &["shared"],
+        (true, false) => &["shared", "shared.dyn"],
+        _ => &[],
+    }
+}
+
+struct Search<'s> {
+    stages: &'s [Stage],
+    tracks: Vec<Track>,
+    outcomes: Vec<Outcome>,
+    /// The stages that irc could not read or run, each with the reason.
+    skipped: Vec<(&'s Stage, Diagnostic)>,
+}
+
+/// A stage that is at fault.
+struct Blame {
+    earlier: Option<usize>,
+    /// The end of a sentence that starts with the pass's name.
+    what: String,
+    errors: Vec<Diagnostic>,
+}
+
+impl Search<'_> {
+    fn judge(&mut self, number: usize) -> Result<Outcome, Blame> {
+        let stage = &self.stages[number];
+        let blame = |earlier, what: &str, errors| Err(Blame { earlier, what: what.to_owned(), errors });
+        let (program, mut errors) = Module::read(&stage.file, Language::of(&stage.file), Purpose::Transform);
+        if let Some(reason) = errors.iter().find(|error| is_unread(error)) {
+            self.skipped.push((stage, reason.clone()));
+            return Ok(Outcome::NotCompared);
+        }
+        errors.retain(Diagnostic::is_error);
+        match number.checked_sub(1) {
+            _ if errors.is_empty() => {}
+            None => return blame(None, "is not well formed, and there is no stage before it.", errors),
+            earlier => return blame(earlier, "gives a program that is not well formed.", errors),
+        }
+        if !program.has_graph() && program.tir.functions.is_empty() {
+            return Ok(Outcome::Empty);
+        }
+        let ((names, params), mut notes) = (identity(&program), Vec::new());
+        let mut unbound = program.problems(&stage.file, None);
+        unbound.retain(|problem| problem.is_error() && problem.code == Code::UnboundHostAccess);
+        let outcome = match self.tracks.iter_mut().rev().find(|track| track.has(&program, &names, &params)) {
+            None if !unbound.is_empty() => {
+                return blame(None, "has an unbound access from the start, so no pass is to blame.", unbound);
+            }
+            None if names.is_empty() => Outcome::NotCompared,
+            None => {
+                let (validator, functions) = (Validator::new(&program, None, &mut notes), IndexMap::new());
+                self.tracks
+                    .push_mut(Track { names, params, validator, functions, last: number })
+                    .advance(program, number);
+                if number == 0 { Outcome::First } else { Outcome::NotCompared }
+            }
+            Some(track) if !unbound.is_empty() => {
+                let what = match stage.pass.ends_with(BIND_TARGET.name) {
+                    true => "gives a GPU target to a program that has an unbound access.",
+                    false => "leaves an access unbound.",
+                };
+                return blame(Some(track.before(&program)), what, unbound);
+            }
+            Some(track) => {
+                let (scopes, whole) = (synchronized(self.stages, number), track.joined(program.clone()));
+                if let Err(what) = track.validator.compare(&stage.pass, scopes, &whole, &mut notes) {
+                    notes.retain(Diagnostic::is_error);
+                    return blame(Some(track.before(&program)), &what, notes);
+                }
+                track.advance(program, number);
+                match (track.validator.is_running(), track.validator.is_whole()) {
+                    (_, true) => Outcome::Compared,
+                    (true, _) => Outcome::ComparedInPart,
+                    _ => Outcome::NotCompared,
+                }
+            }
+        };
+        self.skipped.extend(notes.into_iter().next().map(|note| (stage, note)));
+        Ok(outcome)
+    }
+
+    /// A line for each kind of outcome, with the passes that had it.
+    fn coverage(&self) -> String {
+        let titles = [
+            ("Compared", Outcome::Compared),
+            ("Compared only in part", Outcome::ComparedInPart),
+            ("Not compared", Outcome::NotCompared),
+            ("With no function", Outcome::Empty),
+        ];
+        let line = |(title, wanted): (&str, Outcome)| {
+            let own = self.stages.iter().zip(&self.outcomes).filter(|(_, outcome)| **outcome == wanted);
+            let passes: Vec<&str> = own.map(|(stage, _)| &*stage.pass).collect();
+            (!passes.is_empty()).then(|| format!("{title}: {}.\n", passes.join(", ")))
+        };
+        titles.into_iter().filter_map(line).collect()
+    }
+
+    fn explain(&self, number: usize, Blame { earlier, what, .. }: &Blame) -> String {
+        let stage = &self.stages[number];
+        let mut text = format!("{}, stage {} of {}, {what}\n", stage.pass, number + 1, self.stages.len());
+        let Some(earlier) = *earlier else { return text };
+        if self.outcomes[earlier + 1..].contains(&Outcome::NotCompared) {
+            let pass = &self.stages[earlier].pass;
+            text += &format!("It is compared with the result of {pass}, so a pass between may be at fault.\n");
+        }
+        text + &self.coverage() + &short_diff(self.stages[earlier].file.text.trim(), stage.file.text.trim())
+    }
+}
+
 pub fn search(stages: &[Stage], runner: &mut Runner) -> Finding {
     let finding = |text: String, is_clear: bool| Finding { text, is_clear, faults: Vec::new() };
-    let (mut tracks, mut skipped): (Vec<Track>, Vec<(&Stage, Diagnostic)>) = (Vec::new(), Vec::new());
-    // For each stage, whether some function, and whether every one, gave the results of an earlier stage.
-    let mut compared = vec![(false, false); stages.len()];
+    let mut search = Search { stages, tracks: Vec::new(), outcomes: Vec::new(), skipped: Vec::new() };
     for (number, stage) in stages.iter().enumerate() {
         if let Some(refusal) = &stage.refusal {
             runner.diagnostics.push(refusal.clone());
             return Finding::default();
         }
         runner.observer.progress(&format!("running the result of {}", stage.pass));
-        let (program, mut errors) = Module::read(&stage.file, Language::of(&stage.file), Purpose::Transform);
-        if let Some(reason) =
-            errors.iter().find(|error| matches!(error.code, Code::Unsupported | Code::MissingMetadata))
-        {
-            skipped.push((stage, reason.clone()));
-            continue;
-        }
-        errors.retain(Diagnostic::is_error);
-        let mut blame = |earlier: Option<&Stage>, what: &str, errors: &[Diagnostic]| {
-            runner.diagnostics.extend_from_slice(errors);
-            let diff =
-                earlier.map_or(String::new(), |earlier| short_diff(earlier.file.text.trim(), stage.file.text.trim()));
-            let mut text = format!("{}, stage {} of {}, {what}\n", stage.pass, number + 1, stages.len());
-            if let Some(earlier) = earlier.filter(|earlier| !std::ptr::eq(*earlier, &stages[number - 1])) {
-                text += &format!(
-                    "It is compared with the result of {}, so a pass between may be at fault.\n",
-                    earlier.pass
-                );
-            }
-            finding(text + &diff, false)
-        };
-        if !errors.is_empty() {
-            return match number.checked_sub(1) {
-                Some(earlier) => blame(Some(&stages[earlier]), "gives a program that is not well formed.", &errors),
-                None => blame(None, "is not well formed, and there is no stage before it.", &errors),
-            };
-        }
-        let (names, params) = identity(&program);
-        let mut unbound = program.problems(&stage.file, None);
-        unbound.retain(|problem| problem.is_error() && problem.code == Code::UnboundHostAccess);
-        let is_same = |track: &&mut Track| track.names == names && (params.is_none() || track.params == params);
-        let mut notes = Vec::new();
-        match tracks.iter_mut().rev().find(is_same) {
-            None if !unbound.is_empty() => {
-                return blame(None, "has an unbound access from the start, so no pass is to blame.", &unbound);
-            }
-            None if names.is_empty() => {}
-            None => {
-                let validator = Validator::new(&program, None, &mut notes);
-                tracks.push(Track { names, params, validator, last: stage });
-            }
-            Some(track) if !unbound.is_empty() => {
-                let what = match stage.pass.ends_with(super::table::BIND_TARGET.name) {
-                    true => "gives a GPU target to a program that has an unbound access.",
-                    false => "leaves an access unbound.",
-                };
-                return blame(Some(track.last), what, &unbound);
-            }
-            Some(track) => {
-                if let Err(what) = track.validator.compare(&stage.pass, &program, &mut notes) {
-                    return blame(Some(track.last), &what, &[]);
-                }
-                compared[number] = (track.validator.is_running(), track.validator.is_whole());
-                track.last = stage;
+        match search.judge(number) {
+            Ok(outcome) => search.outcomes.push(outcome),
+            Err(blame) => {
+                runner.diagnostics.extend_from_slice(&blame.errors);
+                return finding(search.explain(number, &blame), false);
             }
         }
-        skipped.extend(notes.into_iter().next().map(|note| (stage, note)));
     }
-    if let Some((stage, reason)) = skipped.first() {
-        let note = format!(
-            "this is in the result of {}, the first of {} that irc could not read or run",
-            stage.pass,
-            count(skipped.len(), "stage")
-        );
+    if let Some((stage, reason)) = search.skipped.first() {
+        let all = count(search.skipped.len(), "stage");
+        let note =
+            format!("this is in the result of {}, the first of {all} that irc could not read or run", stage.pass);
         runner.diagnostics.push(reason.clone().into_note().note(note));
     }
-    let (total, whole) = (count(stages.len(), "stage"), compared.iter().filter(|(_, whole)| *whole).count());
-    let named = |wanted: (bool, bool)| {
-        let passes: Vec<&str> = stages
-            .iter()
-            .zip(&compared)
-            .skip(1)
-            .filter(|(_, own)| **own == wanted)
-            .map(|(stage, _)| &*stage.pass)
-            .collect();
-        (!passes.is_empty()).then(|| passes.join(", "))
-    };
-    let gaps = [("Not compared", (false, false)), ("Compared only in part", (true, false))];
-    let gaps: String =
-        gaps.into_iter().filter_map(|(title, kind)| Some(format!("{title}: {}.\n", named(kind)?))).collect();
-    if !compared.iter().any(|(some, _)| *some) {
-        let text = format!("Nothing was compared. Of {total}, no two could be run on the same inputs.\n");
-        return finding(text, false);
+    let having = |wanted: Outcome| search.outcomes.iter().filter(|outcome| **outcome == wanted).count();
+    let (total, whole) = (count(stages.len(), "stage"), having(Outcome::Compared));
+    if whole + having(Outcome::ComparedInPart) == 0 {
+        return finding(format!("Nothing was compared. Of {total}, no two could be run on the same inputs.\n"), false);
     }
-    let scope = if gaps.is_empty() { "" } else { " among those that were compared" };
+    let has_gaps = having(Outcome::ComparedInPart) + having(Outcome::NotCompared) > 0;
+    let (scope, coverage) = (if has_gaps { " among those that were compared" } else { "" }, search.coverage());
     let text = format!(
-        "No pass is at fault{scope}. Of {total}, {whole} were run and gave the results of the one before.\n{gaps}"
+        "No pass is at fault{scope}. Of {total}, {whole} were run and gave the results of the one before.\n{coverage}"
     );
     finding(text, true)
 }

@@ -110,6 +110,9 @@ impl Job {
         let placing =
             Placing { default, overrides: self.target.is_some() && self.map.is_empty(), map: self.map.clone() };
         let (language, target) = (module.language(), &placing.default.target);
+        if goal != Goal::Listing {
+            crate::tir::raise::module(&mut module.tir);
+        }
         if placing.overrides {
             retarget::run(&mut module.tir, target);
         }
@@ -120,7 +123,7 @@ impl Job {
             self.bind_params(&mut module, runner)?;
             let entry = goal.has_entry().then(|| entry_name(&module, self.entry.as_deref())).transpose()?;
             let interface = entry.map(|entry| interface::of(&module, &entry)).unwrap_or_default();
-            runner.run(&mut module, &passes)?;
+            runner.run_pipeline(&mut module, &passes)?;
             return Ok(Lowered { module, interface, placing });
         }
         let entry = entry_name(&module, self.entry.as_deref())?;
@@ -139,9 +142,9 @@ impl Job {
         self.bind_params(&mut module, runner)?;
         let interface = interface::of(&module, &entry);
         placing.prepare(&mut module);
-        runner.run(&mut module, &[&self.first[..], &passes].concat())?;
+        runner.run_pipeline(&mut module, &[&self.first[..], &passes].concat())?;
         kernels::lower(self, goal, &placing, &mut module, runner)?;
-        runner.run(&mut module, &for_vm[1..])?;
+        runner.run_pipeline(&mut module, &for_vm[1..])?;
         self.lower_kernels(&mut module, goal, &placing, runner)?;
         Ok(Lowered { module, interface, placing })
     }
@@ -175,7 +178,7 @@ impl Job {
             let others =
                 module.tir.functions.iter().map(|function| function.name.clone()).filter(|name| !names.contains(name));
             let others = others.collect();
-            runner.run_without(module, &running(Request { required: &required, ..request }.plan()?), &others)?;
+            runner.run_without(module, &running(Request { required: &required, ..request }.plan()?), &others, false)?;
         }
         Ok(())
     }

@@ -21,6 +21,7 @@ mod module;
 mod optimize;
 mod own_kernel;
 mod plan;
+mod prerequisites;
 pub mod python;
 pub mod reference;
 pub mod report;

@@ -131,6 +131,8 @@ pub struct Planned {
     pub text: String,
     pub invocation: Invocation,
     pub runs: bool,
+    /// Whether no code can be generated without it.
+    pub is_needed: bool,
     pub reason: String,
 }
 
@@ -231,7 +233,7 @@ impl Request<'_> {
             _ if level <= self.level => (true, format!("level {level}")),
             _ => (false, format!("level {level}, which is above -O{}", self.level)),
         };
-        Ok(Planned { text, invocation, runs, reason })
+        Ok(Planned { text, invocation, runs, is_needed: matches!(when, When::Needed(_)), reason })
     }
 
     /// A step with the options that come from the request, and its text.

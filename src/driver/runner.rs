@@ -71,8 +71,17 @@ impl<'r> Runner<'r> {
         })
     }
 
-    /// `module` must be well formed. After an error it may be half changed.
+    /// Runs passes that the user has named. `module` must be well formed. After an error it may be half changed.
     pub fn run(&mut self, module: &mut Module, invocations: &[Invocation]) -> Result<()> {
+        self.run_all(module, invocations, true)
+    }
+
+    /// As [`Runner::run`], for the steps of a pipeline, many of which are expected to change nothing.
+    pub(super) fn run_pipeline(&mut self, module: &mut Module, invocations: &[Invocation]) -> Result<()> {
+        self.run_all(module, invocations, false)
+    }
+
+    fn run_all(&mut self, module: &mut Module, invocations: &[Invocation], are_named: bool) -> Result<()> {
         let mut has_tir = !module.has_graph() || !module.tir.functions.is_empty();
         for Invocation { pass, .. } in invocations {
             if !if pass.language() == Language::Tir { has_tir } else { module.has_graph() } {
@@ -88,7 +97,7 @@ impl<'r> Runner<'r> {
         }
         module.tir.is_lone_function = false;
         let mut stretches = invocations.chunk_by(|a, b| a.pass.language() == b.pass.language());
-        stretches.try_for_each(|stretch| self.run_without(module, stretch, &FxHashSet::default()))
+        stretches.try_for_each(|stretch| self.run_without(module, stretch, &FxHashSet::default(), are_named))
     }
 
     /// Runs passes that are all for one language. Those for TIR leave alone the functions that are `left_out`, and
@@ -98,6 +107,7 @@ impl<'r> Runner<'r> {
         module: &mut Module,
         passes: &[Invocation],
         left_out: &FxHashSet<Name>,
+        are_named: bool,
     ) -> Result<()> {
         let is_tir = passes.first().is_some_and(|first| first.pass.language() == Language::Tir);
         let is_left_out =
@@ -112,12 +122,18 @@ impl<'r> Runner<'r> {
         let mut validator = (self.validation != Validation::Off && !passes.is_empty())
             .then(|| Validator::new(&judged(module), self.observer.supplied(), &mut notes));
         let outcome = passes.iter().try_for_each(|invocation @ Invocation { pass, options }| {
+            let mut idle = None;
             self.step(module, pass, |module, found| {
                 let aside: Vec<Function> =
                     module.tir.functions.extract_if(.., |function| is_left_out(function)).collect();
+                let before = (are_named && is_tir).then(|| Module::from(module.tir.clone()));
                 pass.run.apply(module, &**options, found);
+                let is_idle =
+                    |before: &Module| found.is_empty() && before.difference(&module.tir.clone().into()).is_none();
+                idle = before.filter(is_idle);
                 module.tir.functions.splice(0..0, aside);
             })?;
+            self.diagnostics.extend(idle.and_then(|before| super::prerequisites::missing(invocation, &before)));
             let Some(validator) = &mut validator else { return Ok(()) };
             let compared = validator.after(invocation, &judged(module), &mut notes);
             if validator.is_running() {

@@ -8,7 +8,7 @@ use crate::runtime::random::{Maker, Spread};
 use std::sync::Arc;
 
 pub struct Subject {
-    /// As it was read, before any pass.
+    /// As it was read and raised, before any pass.
     pub module: Module,
     pub entry: Arc<str>,
     pub span: Span,
@@ -21,12 +21,13 @@ pub struct Subject {
 impl Subject {
     /// `bound` are the tensors that become constants. The module as it was read takes them as inputs.
     pub fn new(
-        module: Module,
+        mut module: Module,
         entry: Option<&str>,
         mut inputs: Inputs,
         bound: Option<&Inputs>,
         seed: u64,
     ) -> Result<Subject> {
+        crate::tir::raise::module(&mut module.tir);
         let entry = entry_name(&module, entry)?;
         let (span, params) = (module.span_of(&entry).unwrap_or_default(), Input::all(&module, &entry));
         inputs.rename_for(&params);

@@ -8,7 +8,10 @@ use crate::interp::tir;
 use crate::runtime::random::Spread;
 use crate::tir::analysis::signature::{is_lowered, signature};
 use crate::tir::analysis::{calls, device};
-use crate::tir::ir::Function;
+use crate::tir::ir::{BufferData, Expr, Function, Var};
+use crate::tir::raise;
+use crate::tir::rewrite::rewrite_function;
+use crate::tir::substitute::Substitution;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -52,6 +55,31 @@ fn entries(module: &Module) -> Vec<Arc<str>> {
     let called = calls::called(&module.tir);
     let is_outermost = |function: &&Function| !device::is_kernel(function) && !called.contains(&function.name);
     module.tir.functions.iter().filter(is_outermost).map(|function| function.name.clone()).collect()
+}
+
+/// The program in the form that can be run. Packing loses the type of a result and may change names, so a function that
+/// has been packed takes those from what it was among the `entries`.
+fn runnable(program: &Module, entries: &[Entry]) -> Module {
+    let mut raised = program.clone();
+    raise::module(&mut raised.tir);
+    let pairs = raised.tir.functions.iter_mut().zip(&program.tir.functions);
+    for (function, _) in pairs.filter(|(_, written)| raise::has_ffi_arguments(written)) {
+        let entry = entries.iter().find(|entry| entry.name == function.name);
+        let Some(earlier) = entry.and_then(|entry| entry.signature.as_ref()) else { continue };
+        function.returns = function.returns.take().and(earlier.returns.clone());
+        let mut renamed = Substitution::default();
+        for (param, name) in function.params.iter_mut().zip(earlier.params.iter().map(tir::name_of)) {
+            match &mut param.buffer {
+                Some(buffer) => *buffer = BufferData { name: name.clone(), ..BufferData::clone(buffer) }.into(),
+                None => {
+                    let new = Var::new(name.clone(), param.var.ty.clone(), param.var.span);
+                    renamed.insert(std::mem::replace(&mut param.var, new.clone()), Expr::var(&new, new.span));
+                }
+            }
+        }
+        rewrite_function(&mut renamed, function);
+    }
+    raised
 }
 
 /// A program to run, with the place of each TIR function.
@@ -140,6 +168,7 @@ fn partly_validated(mut why: Diagnostic, entry: &str, when: &str) -> Diagnostic 
 impl Validator {
     /// It adds a warning to `notes` for each function that cannot be run.
     pub fn new(program: &Module, supplied: Option<&Supplied>, notes: &mut Vec<Diagnostic>) -> Validator {
+        let program = &runnable(program, &[]);
         let (mut names, indexed) = (entries(program), Indexed::new(program));
         let exists = |name: &Arc<str>| program.span_of(name).is_some();
         let chosen = supplied.map(|supplied| &supplied.entry).filter(|name| exists(name) && !names.contains(name));
@@ -184,6 +213,7 @@ impl Validator {
         program: &Module,
         notes: &mut Vec<Diagnostic>,
     ) -> Result<(), String> {
+        let program = &runnable(program, &self.entries);
         let (pass, scope) =
             (invocation.pass, invocation.options_of(&THREAD_SYNC).map(|options| options.storage_scope.0));
         match scope {
@@ -195,8 +225,21 @@ impl Validator {
     }
 
     /// As [`Validator::after`], for a pass that is not irc's. Nothing says which of those may change floats, so all may.
-    pub fn compare(&mut self, pass: &str, program: &Module, notes: &mut Vec<Diagnostic>) -> Result<(), String> {
-        if self.last.difference(program).is_none() { Ok(()) } else { self.rerun(pass, true, program, notes) }
+    /// It has inserted the barriers for the `scopes` of memory.
+    pub fn compare(
+        &mut self,
+        pass: &str,
+        scopes: &[&str],
+        program: &Module,
+        notes: &mut Vec<Diagnostic>,
+    ) -> Result<(), String> {
+        let program = &runnable(program, &self.entries);
+        scopes.iter().for_each(|scope| self.synchronize(scope, notes));
+        if scopes.is_empty() && self.last.difference(program).is_none() {
+            Ok(())
+        } else {
+            self.rerun(pass, true, program, notes)
+        }
     }
 
     /// Whether any function can still be run, and gives more than NaN.

@@ -94,3 +94,48 @@ pub fn type_code(dtype: DType) -> i128 {
         Class::FloatE5M2 => 7,
     }
 }
+
+/// The convention of tvm-ffi, which today's TVM uses.
+pub mod ffi {
+    use super::{Class, DType};
+
+    pub const SYMBOL_PREFIX: &str = "__tvm_ffi_";
+    /// What `T.tvm_stack_alloca` calls an array of tagged values.
+    pub const STACK: &str = "tvm_ffi_any";
+
+    /// The fields of a tagged value, for `T.tvm_struct_get`.
+    pub const TAG: i128 = 13;
+    pub const VALUE: i128 = 15;
+    /// The field that stands for an element of a shape or of strides.
+    pub const INT64_ELEMENT: i128 = 17;
+
+    #[derive(Clone, Copy)]
+    pub enum Tag {
+        Int = 1,
+        Bool = 2,
+        Float = 3,
+        Pointer = 4,
+        Tensor = 7,
+    }
+
+    impl Tag {
+        pub fn of(dtype: DType) -> Tag {
+            match dtype {
+                _ if dtype.is_bool() => Tag::Bool,
+                _ if dtype.is_integer() => Tag::Int,
+                _ if dtype.is_float() => Tag::Float,
+                _ => Tag::Pointer,
+            }
+        }
+    }
+
+    /// The code and the bits that today's DLPack gives a tensor's elements.
+    pub fn element_type(dtype: DType) -> (i128, i128) {
+        match dtype.class {
+            _ if dtype.is_bool() => (6, 8),
+            Class::FloatE4M3 => (10, 8),
+            Class::FloatE5M2 => (12, 8),
+            _ => (super::type_code(dtype), dtype.bits.into()),
+        }
+    }
+}

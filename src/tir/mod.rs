@@ -18,6 +18,7 @@ pub mod parallel;
 pub mod parse;
 pub mod passes;
 pub mod print;
+pub mod raise;
 pub mod rewrite;
 pub mod substitute;
 pub mod visit;

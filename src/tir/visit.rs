@@ -29,6 +29,11 @@ pub trait Visit: Sized {
         walk_region(self, region);
     }
 
+    /// One of a block's `T.reads` or `T.writes`, which is never evaluated.
+    fn declared_region(&mut self, region: &Region) {
+        self.region(region);
+    }
+
     fn use_var(&mut self, _var: &Var, _span: Span) {}
 
     /// A buffer's own fields are not visited at its uses. [`walk_buffer`] does that.
@@ -186,7 +191,7 @@ fn walk_block(v: &mut impl Visit, block: &Block, span: Span) {
         v.region(&matched.source);
         walk_matched(v, std::iter::once(&matched.buffer));
     }
-    block.reads.iter().chain(&block.writes).for_each(|region| v.region(region));
+    block.reads.iter().chain(&block.writes).for_each(|region| v.declared_region(region));
     block.annotations.values().for_each(|value| v.value(value, span));
     block.init.iter().for_each(|init| v.body(init));
     v.body(&block.body);

@@ -26,7 +26,7 @@ const LAYERS: &[&[&str]] = &[
     ],
     &["tir::arith", "tir::conditions", "tir::extents", "tir::dialect", "tir::equal", "tir::print"],
     &["tir::analysis"],
-    &["tir::parse", "tir::passes"],
+    &["tir::parse", "tir::passes", "tir::raise"],
     &["relay::ty", "relay::device", "relay::metadata", "relay::ops", "relay::ir"],
     &[
         "relay::kernels",

@@ -425,7 +425,7 @@ impl<'p> Accesses<'p> {
                 self.expr(data, Usage::Passed { to, mask: mask.as_int() });
                 self.exprs([offset, extent, mask]);
             }
-            (Some(Intrinsic::Reinterpret | Intrinsic::StructGet), ..) => {
+            (Some(Intrinsic::Reinterpret | Intrinsic::StructGet | Intrinsic::AddByteOffset), ..) => {
                 args.iter().for_each(|arg| self.expr(arg, passed));
             }
             (Some(Intrinsic::PtxCpAsync | Intrinsic::PtxCpAsyncBulk), [destination, offset, source, rest @ ..], _) => {

@@ -2,14 +2,18 @@
 
 use crate::base::{ScopedMap, Span};
 use crate::tir::ir::*;
-use crate::tir::visit::{Visit, walk_buffer};
+use crate::tir::visit::Visit;
 use indexmap::IndexSet;
+use rustc_hash::FxHashSet;
 
 /// The variables and buffers that a body names and does not define, in order of first use.
 #[derive(Default)]
 pub struct Captures {
     pub vars: IndexSet<Var>,
+    /// Those of `vars` that are needed for more than the first dimension of a buffer.
+    pub evaluated: FxHashSet<Var>,
     pub buffers: IndexSet<Buffer>,
+    is_in_bound: bool,
     /// The identities of the variables and buffers in scope.
     defined: ScopedMap<usize, ()>,
 }
@@ -33,13 +37,20 @@ impl Visit for Captures {
     fn use_var(&mut self, var: &Var, _: Span) {
         if !self.defined.contains(&var.id()) {
             self.vars.insert(var.clone());
+            self.evaluated.extend((!self.is_in_bound).then(|| var.clone()));
         }
     }
 
     fn use_buffer(&mut self, buffer: &Buffer, span: Span) {
         if !self.defined.contains(&buffer.id()) {
             self.buffers.insert(buffer.clone());
-            walk_buffer(self, buffer, span);
+            self.use_var(&buffer.data, span);
+            let outer = self.is_in_bound;
+            for (position, field) in buffer.layout().enumerate() {
+                self.is_in_bound = outer || position == 0 && !buffer.shape.is_empty();
+                self.expr(field);
+            }
+            self.is_in_bound = outer;
         }
     }
 

@@ -73,7 +73,8 @@ pub fn base_pointer(mut value: &Expr) -> Option<&Var> {
                 (Intrinsic::AddressOf, [element]) => {
                     return if let ExprKind::Load(access) = &element.kind { Some(&access.buffer.data) } else { None };
                 }
-                (Intrinsic::AccessPtr, [_, inner, ..]) | (Intrinsic::Reinterpret, [inner]) => inner,
+                (Intrinsic::AccessPtr, [_, inner, ..])
+                | (Intrinsic::Reinterpret | Intrinsic::AddByteOffset, [inner, ..]) => inner,
                 (Intrinsic::StructGet, [inner, _, field]) if field.as_int() == Some(Field::Data as i128) => inner,
                 _ => return None,
             },

@@ -57,6 +57,11 @@ pub fn passed_values(function: &Function) -> Vec<Var> {
 pub fn device_type(function: &Function) -> Option<i128> {
     function.body.find_map(|stmt| match &stmt.kind {
         StmtKind::Attr(attr) if &*attr.key == abi::DEVICE_TYPE => attr.value.as_int(),
+        // LowerTVMBuiltin removes the attribute, and leaves the check of each tensor.
+        StmtKind::Assert { condition, .. } if let ExprKind::Binary(BinOp::Eq, read, wanted) = &condition.kind => {
+            let field = read.as_call_to(Intrinsic::StructGet)?.last()?.as_int()?;
+            wanted.as_int().filter(|_| field == Field::DeviceType as i128)
+        }
         _ => None,
     })
 }

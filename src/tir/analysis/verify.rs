@@ -2,12 +2,13 @@
 //!
 //! It accepts what TVM's passes really produce. A pragma or a buffer's declaration may name a
 //! variable ahead of its definition, two statements side by side may define the same variable, and
-//! a block may use an enclosing loop's variable.
+//! a block may use an enclosing loop's variable. A view's first dimension and a block's regions decide no address,
+//! so they may name a variable that has no value.
 
 use crate::base::text::count;
 use crate::base::{Code, DType, Diagnostic, ScopedMap, Span};
 use crate::tir::ir::*;
-use crate::tir::visit::{Visit, walk_buffer, walk_expr, walk_function, walk_stmt};
+use crate::tir::visit::{Visit, walk_expr, walk_function, walk_stmt};
 use crate::tir::{build, parallel};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -193,6 +194,10 @@ impl Visit for Verifier {
 
     fn value(&mut self, _: &Value, _: Span) {}
 
+    fn declared_region(&mut self, region: &Region) {
+        self.use_buffer(&region.buffer, region.span);
+    }
+
     fn use_var(&mut self, var: &Var, span: Span) {
         if !self.defined.contains(&var.id()) && self.reported.insert(var.clone()) {
             let (span, name) = (span.or(self.at), &var.name);
@@ -211,7 +216,8 @@ impl Visit for Verifier {
     fn use_buffer(&mut self, buffer: &Buffer, span: Span) {
         if !self.defined.contains(&buffer.id()) {
             self.define_buffer(buffer);
-            walk_buffer(self, buffer, span);
+            self.use_var(&buffer.data, span);
+            buffer.layout().skip(usize::from(!buffer.shape.is_empty())).for_each(|field| self.expr(field));
         }
     }
 

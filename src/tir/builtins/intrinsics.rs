@@ -194,6 +194,9 @@ intrinsics! {
     StackMakeArray "tvm_stack_make_array" ["data", "shape", "strides", "ndim", "arr_dtype", "elem_offset"] -> Fixed(DType::HANDLE), Opaque, "Builds a tensor header on the stack.";
     CheckReturn "tvm_check_return" ["expected", "return_unexpected", "nested_call"] -> Fixed(DType::INT32), Opaque, "Returns early if a call does not give the expected status.";
     ThrowLastError "tvm_throw_last_error" [] -> Fixed(DType::HANDLE), Opaque, "Raises the runtime's last error.";
+    AllocWorkspace "TVMBackendAllocWorkspace" ["device_type", "device_id", "nbytes", "dtype_code_hint", "dtype_bits_hint"] -> Fixed(DType::HANDLE), Opaque, "Takes temporary memory from TVM's runtime.";
+    FreeWorkspace "TVMBackendFreeWorkspace" ["device_type", "device_id", "ptr"] -> Fixed(DType::INT32), Opaque, "Gives that memory back.";
+    AddByteOffset "handle_add_byte_offset" ["handle", "offset"] -> Fixed(DType::HANDLE), Pure, "A pointer that is `offset` bytes further on.";
     LookupParam "lookup_param" ["param_name"] -> Fixed(DType::HANDLE), Reads, "A pointer to a linked parameter.";
     AnylistGetitem "anylist_getitem" ["list_handle", "index"] -> Fixed(DType::HANDLE), Reads, "Reads an item of a list of TVM's runtime.";
     AnylistResetitem "anylist_resetitem" ["list_handle", "index"] -> Fixed(DType::INT32), Opaque, "Clears an item of a list of TVM's runtime.";

@@ -6,9 +6,11 @@
 mod evaluate;
 mod forms;
 mod intrinsics;
+mod library;
 
 pub use forms::Form;
 pub use intrinsics::{Effect, Intrinsic, Returns, family_named};
+pub use library::library_call;
 
 crate::base::saved_by_name!(Intrinsic, |own: Intrinsic| own.signature().name, Intrinsic::named);
 
@@ -73,18 +75,15 @@ pub const UNSUPPORTED: &[(&str, &str)] = &[
     ("load", "a construct that TVM removed in 0.9"),
     ("store", "a construct that TVM removed in 0.9"),
     ("index_map", "an index map"),
-    ("TVMBackendAllocWorkspace", "a call into TVM's runtime"),
-    ("TVMBackendFreeWorkspace", "a call into TVM's runtime"),
 ];
 
 /// What a name of the newer dialect is, if irc refuses it.
 pub fn unsupported_in_tirx(name: &str) -> Option<&'static str> {
-    const SMALL_FLOATS: [&str; 3] = ["float4_e", "float6_e", "float8_e"];
     const GROUPS: &[(&str, &str)] = &[
         (
             "part of TVM's builder for Python",
-            "If Then Else While Break Continue Var IterVar CommReducer BitwiseAnd BitwiseNot BitwiseOr BitwiseXor \
-             LShift RShift CallEffectKind DtypeConstructor LetAnnotation LocalVectorAnnotation add_to_parent arg \
+            "If Then Else While Break Continue Var IterVar CommReducer \
+             CallEffectKind DtypeConstructor LetAnnotation LocalVectorAnnotation add_to_parent arg \
              block_name_suffix_context builder parser register_script_namespace scalar_wrapper \
              llvm_lookup_intrinsic_id",
         ),
@@ -104,14 +103,26 @@ pub fn unsupported_in_tirx(name: &str) -> Option<&'static str> {
         ("worked out by Python", "jit constexpr meta_class static_assert Optional"),
         (
             "a builtin of TVM 0.24 and later",
-            "alloc_scalar decl_scalar local_scalar shared_scalar handle_add_byte_offset ptr_byte_offset ptr \
+            "alloc_scalar decl_scalar local_scalar shared_scalar ptr_byte_offset ptr \
              print_buffer call_kernel ignore_loop_partition tvm_warp_shuffle_xor tvm_global_barrier_kinit Call Tuple \
              cooperative_tensor_fill cooperative_tensor_load cooperative_tensor_store \
              cooperative_tensor_multiply_accumulate tvm_kernel_replace_point",
         ),
     ];
     let group = GROUPS.iter().find(|(_, names)| names.split(' ').any(|known| known == name)).map(|(what, _)| *what);
-    group.or(SMALL_FLOATS.iter().any(|start| name.starts_with(start)).then_some("a small float type"))
+    group.or(unsupported_type(name))
+}
+
+/// What a data type of TVM's is, if irc refuses it.
+pub fn unsupported_type(name: &str) -> Option<&'static str> {
+    match name {
+        "tensormap" => Some("part of the tile layer"),
+        _ if name.starts_with("custom[") => Some("a custom data type"),
+        _ if ["float4_e", "float6_e", "float8_e"].iter().any(|start| name.starts_with(start)) => {
+            Some("a small float type")
+        }
+        _ => None,
+    }
 }
 
 /// Whether `I.name` is in TVM, and refused by irc.

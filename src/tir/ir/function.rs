@@ -45,6 +45,10 @@ pub struct Param {
 /// The `calling_conv` of a kernel that the host launches.
 pub const DEVICE_KERNEL_LAUNCH: i32 = 2;
 
+/// They ask the driver for a kind of launch, and change no result.
+const LAUNCH_FLAGS: [&str; 3] =
+    ["tir.use_programtic_dependent_launch", "tir.use_cooperative_launch", "tir.use_required_block_dimension"];
+
 impl Function {
     pub fn target(&self) -> Option<&Target> {
         self.attrs.get(key::TARGET)?.as_target()
@@ -56,7 +60,17 @@ impl Function {
     }
 
     /// The tags of the sizes that follow a kernel's arguments when it is launched.
-    pub fn launch_params(&self) -> &[Value] {
+    pub fn launch_params(&self) -> Vec<&Name> {
+        self.launch_tags().iter().filter_map(Value::as_str).filter(|tag| !LAUNCH_FLAGS.contains(&&***tag)).collect()
+    }
+
+    /// Those among its launch parameters that have no size, in the order that TVM's runtime lists them.
+    pub fn launch_flags(&self) -> impl Iterator<Item = Value> {
+        let has = |flag: &&str| self.launch_tags().iter().filter_map(Value::as_str).any(|tag| **tag == **flag);
+        LAUNCH_FLAGS.into_iter().filter(has).map(Value::string)
+    }
+
+    fn launch_tags(&self) -> &[Value] {
         if let Some(Value::List(tags)) = self.attrs.get(key::KERNEL_LAUNCH_PARAMS) { tags } else { &[] }
     }
 

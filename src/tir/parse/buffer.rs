@@ -7,6 +7,7 @@ use super::val::{Arg, Val};
 use super::{Outcome, Reader};
 use crate::base::text::count;
 use crate::base::{Code, DType, Diagnostic, Span};
+use crate::tir::analysis::memory::base_pointer;
 use crate::tir::build;
 use crate::tir::ir::*;
 use crate::tir::visit::any_part;
@@ -86,6 +87,20 @@ impl<'t> Reader<'t> {
         })
     }
 
+    pub(super) fn decl_buffer(&mut self, args: &[Arg]) -> Outcome<Pending> {
+        match args.get(2).map(|data| &data.val) {
+            Some(Val::Expr(pointer)) if pointer.dtype.is_handle() && matches!(pointer.kind, ExprKind::Call { .. }) => {
+                let mut args = args.to_vec();
+                args[2].val = Val::None;
+                let spec = self.buffer_spec(&args, None)?;
+                let scope =
+                    base_pointer(pointer).filter(|base| base.scope() != "global").map(|base| base.scope().into());
+                Ok(Pending::DeclOver(BufferSpec { scope: scope.unwrap_or(spec.scope), ..spec }, pointer.clone()))
+            }
+            _ => self.buffer_spec(args, None).map(|spec| Pending::DeclBuffer(spec, Attrs::new())),
+        }
+    }
+
     /// The memory of `source`, with another shape or type.
     pub(super) fn view_spec(
         &mut self,
@@ -98,14 +113,14 @@ impl<'t> Reader<'t> {
         let bytes = |shape: &[Expr], dtype: DType| {
             shape.iter().try_fold(dtype.bytes(), |all, size| all.checked_mul(size.as_int()?))
         };
-        let differs = bytes(&shape, dtype).zip(bytes(&source.shape, source.dtype)).is_some_and(|(new, old)| new != old);
-        if differs || shape.iter().any(|size| size.as_int().is_some_and(|size| size < 0)) {
-            let error = Diagnostic::error(
-                Code::TypeMismatch,
-                span,
-                format!("this view is not of the size of `{}`", source.name),
-            );
-            return Err(self.report(error.label(source.span, "its shape is given here")));
+        if shape.iter().any(|size| size.as_int().is_some_and(|size| size < 0)) {
+            return Err(self.error(Code::BadArgument, span, "a size cannot be negative"));
+        }
+        // TVM prints views of another size once its passes have reused or shrunk an allocation.
+        if bytes(&shape, dtype).zip(bytes(&source.shape, source.dtype)).is_some_and(|(new, old)| new > old) {
+            let warning =
+                Diagnostic::error(Code::TypeMismatch, span, format!("this view is larger than `{}`", source.name));
+            self.report(warning.label(source.span, "its shape is given here").into_warning());
         }
         self.check_layout_depth(shape.iter())?;
         Ok(BufferSpec {

@@ -137,6 +137,9 @@ impl Reader<'_> {
         match &arg.val {
             Val::DType(dtype) => Ok(*dtype),
             Val::Str(name) => DType::parse(name).ok_or_else(|| {
+                if let Some(what) = crate::tir::builtins::unsupported_type(name) {
+                    return self.unsupported(arg.span, &format!("`{name}`, which is {what},"));
+                }
                 let near = nearest(name, DType::COMMON_NAMES.iter().copied()).map(|near| format!("\"{near}\""));
                 let error = Diagnostic::error(Code::UndefinedName, arg.span, format!("`{name}` is not a data type"));
                 let error = error.help("the usual ones are `float32`, `int32`, `float16` and `bool`");
@@ -244,7 +247,7 @@ impl Reader<'_> {
                 outcome = Err(Reported);
                 continue;
             };
-            if attrs.insert(key.clone(), value).is_some() {
+            if let Err(key) = merge(attrs, key, value) {
                 outcome =
                     Err(self.error(Code::DuplicateName, entry[0].span, format!("the attribute `{key}` is set twice")));
             }
@@ -282,6 +285,20 @@ impl Reader<'_> {
             }
             _ => return None,
         })
+    }
+}
+
+/// Sets an attribute. Two dictionaries under one key are joined, and the error is a key that would have two values.
+fn merge(attrs: &mut Attrs, key: Name, value: Value) -> Result<(), Name> {
+    match (attrs.get_mut(&key), value) {
+        (Some(Value::Dict(old)), Value::Dict(new)) => {
+            new.iter().try_for_each(|(key, value)| merge(Arc::make_mut(old), key.clone(), value.clone()))
+        }
+        (Some(_), _) => Err(key),
+        (None, value) => {
+            attrs.insert(key, value);
+            Ok(())
+        }
     }
 }
 

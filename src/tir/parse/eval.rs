@@ -123,6 +123,12 @@ impl<'t> Reader<'t> {
                 let callee = self.eval(callee);
                 self.call(callee, args, span)
             }
+            // TVM's printer leaves out each string that has a line end. A message can do without those parts.
+            ExprKind::Subscript { .. }
+                if self.function.is_in_message && tree.text(id).starts_with("metadata[") && self.is_tirx() =>
+            {
+                Ok(Val::Str(" ... ".into()))
+            }
             ExprKind::Subscript { base, indices } => {
                 // Taking one item of a named list does not repeat the rest.
                 let base = match tree[base].kind {

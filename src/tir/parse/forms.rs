@@ -70,7 +70,7 @@ impl<'t> Reader<'t> {
 
             Form::Buffer => self.buffer_spec(args.all(), None).map(Pending::Buffer),
             Form::AllocBuffer => self.buffer_spec(args.all(), None).map(Pending::AllocBuffer),
-            Form::DeclBuffer => self.buffer_spec(args.all(), None).map(|spec| Pending::DeclBuffer(spec, Attrs::new())),
+            Form::DeclBuffer => self.decl_buffer(args.all()),
             Form::PreflattenedBuffer => return self.buffer(&args[0]).map(|_| Val::None),
             Form::MatchBuffer => self.match_buffer(&args),
             Form::Allocate => self.allocate(&args),
@@ -154,7 +154,7 @@ impl<'t> Reader<'t> {
         if &*key == key::TARGET && node.as_ref().is_ok_and(|node| node.as_target().is_none()) {
             return Err(self.expected("a target, such as `T.target(\"cuda\")`", &args[0]));
         }
-        Ok(Pending::Attr { node: node?, key, value: value? })
+        Ok(Pending::Attrs(vec![(node?, key, value?)]))
     }
 
     fn iter_var(&mut self, args: &Args) -> Outcome<Val> {

@@ -45,6 +45,10 @@ pub struct State<'t> {
     pub is_in_signature: bool,
     /// The annotations of the current parameter and of those after it. Only the newer dialect needs them.
     pub unread_params: FxHashMap<&'t str, ExprId>,
+    /// Where the annotation that is being read starts.
+    pub annotation: Option<u32>,
+    /// Whether an assertion's message is being read.
+    pub is_in_message: bool,
     /// The position of each parameter that is a handle.
     pub handles: FxHashMap<Var, usize>,
     /// The variables that quoted sizes have made, until a parameter or a declaration names them again.
@@ -148,7 +152,9 @@ impl<'t> Reader<'t> {
             return Err(self.unsupported(self.span(id), "this kind of parameter"));
         };
         let binding = Binding { name: name.of(self.tree.source), span: Span::new(self.file, name) };
+        self.function.annotation = annotation.map(|annotation| self.span(annotation).start);
         let annotation = annotation.map(|annotation| self.eval(annotation));
+        self.function.annotation = None;
         let repeats = self.names.is_innermost(&binding.name) && !self.function.quoted.contains_key(binding.name);
         self.bind(binding, Val::Poison);
         if repeats {

@@ -32,6 +32,12 @@ impl Reader<'_> {
             {
                 given.positional.truncate(1)
             }
+            // CUDA's own shuffles do not name the size of a warp.
+            (Intrinsic::WarpShuffle | Intrinsic::WarpShuffleUp | Intrinsic::WarpShuffleDown, [_, _, _, _])
+                if self.is_tirx() && given.keywords.is_empty() =>
+            {
+                given.positional.push(Arg { val: Val::Int(32), span: given.span })
+            }
             _ => {}
         }
         let args = self.match_arguments(intrinsic.signature(), given)?;
@@ -115,6 +121,7 @@ impl Reader<'_> {
             (CallPacked | CallCpacked | CallPackedLowered | CallCpackedLowered, Val::Buffer(buffer)) => {
                 Ok(tensor_header(buffer, arg.span))
             }
+            (AccessPtr, Val::Buffer(buffer)) if self.is_tirx() => Ok(Expr::var(&buffer.data, arg.span)),
             (AccessPtr, Val::DType(_)) => Ok(Expr::bool(false)),
             _ => self.expr(arg),
         }

@@ -56,6 +56,16 @@ impl<'t> Reader<'t> {
             out.push(self.store(access, value, binding.span, span)?);
             return Ok(());
         }
+        // TVM's printer declares a let's variable ahead of it if a block's `T.reads` names that.
+        let declared = match self.names.get(&binding.name) {
+            Some(Val::Expr(expr)) => expr.as_var().filter(|var| self.function.awaits_definition(var)).cloned(),
+            _ => None,
+        };
+        if let Some(var) = declared {
+            let kind = self.let_binding(binding, Some((var.ty.clone(), var.span)), value)?;
+            out.push(Stmt::new(kind, span));
+            return Ok(());
+        }
         match self.expr(value)?.dtype {
             dtype if dtype.is_number() => self.local(binding, dtype, Some(value), span, out),
             _ => self.let_binding(binding, None, value).map(|kind| out.push(Stmt::new(kind, span))),

@@ -140,13 +140,19 @@ impl<'t> Reader<'t> {
             return Err(self.expected("a loop, such as `range(n)` or `T.grid(m, n)`", &iter));
         };
         let targets = self.target_list(target).unwrap_or(std::slice::from_ref(&target));
-        if targets.len() != loops.len() {
+        // One name for a whole grid is the list of its variables.
+        let whole =
+            (loops.len() > 1 && self.target_list(target).is_none()).then(|| self.binding(target)).transpose()?;
+        if targets.len() != loops.len() && whole.is_none() {
             let message = format!("this gives {} to {}", count(targets.len(), "name"), count(loops.len(), "loop"));
             return Err(self.report(
                 Diagnostic::error(Code::BadArgument, self.span(target), message).label(iter.span, "the loops"),
             ));
         }
-        let bindings = targets.iter().map(|&target| self.binding(target)).collect::<Outcome<Vec<_>>>()?;
+        let bindings = match whole {
+            Some(whole) => vec![Binding { name: "", ..whole }; loops.len()],
+            None => targets.iter().map(|&target| self.binding(target)).collect::<Outcome<Vec<_>>>()?,
+        };
         let (mut vars, mut before) = (Vec::with_capacity(loops.len()), Vec::new());
         let mut inner = self.nested(span, loops.len(), &mut |this, out| {
             for (binding, spec) in bindings.iter().zip(loops) {
@@ -163,6 +169,10 @@ impl<'t> Reader<'t> {
                 let value = first + Expr::var(&counter, span) * step.clone();
                 out.push(Stmt::new(StmtKind::Let { var, value }, span));
                 vars.push(counter);
+            }
+            if let Some(whole) = whole {
+                let item = |var: &Var| Arg { val: Val::Expr(Expr::var(var, whole.span)), span: whole.span };
+                this.bind(whole, Val::List(vars.iter().map(item).collect()));
             }
             this.statements(body, out);
         });

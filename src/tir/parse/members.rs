@@ -36,7 +36,19 @@ impl Namespace {
     /// What `name` is in this namespace, unless it is a function of the module.
     pub fn member(self, name: &str) -> Option<Val> {
         let form = |form: Form| Val::Builtin(Builtin::Form(form));
+        let intrinsic = |intrinsic: Intrinsic| Val::Builtin(Builtin::Intrinsic(intrinsic));
         Some(match (self, name) {
+            (Namespace::Family("cuda"), "__activemask") => intrinsic(Intrinsic::WarpActivemask),
+            (Namespace::Family("cuda"), "__shfl_sync") => intrinsic(Intrinsic::WarpShuffle),
+            (Namespace::Family("cuda"), "__shfl_up_sync") => intrinsic(Intrinsic::WarpShuffleUp),
+            (Namespace::Family("cuda"), "__shfl_down_sync") => intrinsic(Intrinsic::WarpShuffleDown),
+            // The newer printer names the node where an operator would fold two constants.
+            (Namespace::Tir, "LShift") => intrinsic(Intrinsic::ShiftLeft),
+            (Namespace::Tir, "RShift") => intrinsic(Intrinsic::ShiftRight),
+            (Namespace::Tir, "BitwiseAnd") => intrinsic(Intrinsic::BitwiseAnd),
+            (Namespace::Tir, "BitwiseOr") => intrinsic(Intrinsic::BitwiseOr),
+            (Namespace::Tir, "BitwiseXor") => intrinsic(Intrinsic::BitwiseXor),
+            (Namespace::Tir, "BitwiseNot") => intrinsic(Intrinsic::BitwiseNot),
             (Namespace::Tir, "axis") => Val::Namespace(Namespace::Axis),
             (Namespace::Tir, "module_attrs" | "TypeVar") => return None,
             (Namespace::Tir, _) if let Some(family) = family_named(name) => Val::Namespace(Namespace::Family(family)),

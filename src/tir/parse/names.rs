@@ -66,6 +66,7 @@ impl<'t> Reader<'t> {
             Some(&Val::Python(why)) => Err(self.error(Code::Unsupported, span, format!("`{name}` {why}"))),
             Some(val) => Ok(val.clone()),
             None if self.functions.contains_key(name) => Ok(Val::Function(name.into())),
+            None if self.is_quoted_earlier(name, span) => self.quoted_name(Binding { name, span }),
             None if !self.function.undefined.insert(name) => Ok(Val::Poison),
             None if name == "metadata" && self.is_tirx() => Err(self.unsupported(span, "a reference to `metadata`")),
             None if PYTHON_BUILTINS.contains(&name) => Err(self.unsupported(span, &format!("Python's `{name}`"))),
@@ -124,6 +125,7 @@ impl<'t> Reader<'t> {
     pub(super) fn binding(&mut self, target: ExprId) -> Outcome<Binding<'t>> {
         match self.tree[target].kind {
             ExprKind::Name => Ok(Binding { name: self.tree.text(target), span: self.span(target) }),
+            ExprKind::Paren(inner) => crate::base::with_stack(|| self.binding(inner)),
             _ => Err(self.error(Code::SyntaxError, self.span(target), "expected a single name here")),
         }
     }

@@ -26,13 +26,16 @@ pub enum Pending {
     // These last to the end of the body that they are in.
     /// A buffer's declaration, with the annotations of its allocation if it makes one.
     DeclBuffer(BufferSpec, Attrs),
+    /// One over a pointer that is computed, and so needs a let of its own.
+    DeclOver(BufferSpec, Expr),
     Allocate { ty: Type, dtype: DType, extents: Vec<Expr>, condition: Expr, annotations: Attrs },
     AllocateConst { dtype: DType, extents: Vec<Expr>, values: Vec<Expr>, annotations: Attrs },
     Let { value: Arg, ty: Option<Type>, var: Option<Var> },
 
     // These have a body: that of `with`, or else the lines that follow.
     Launch { thread: ThreadSpec, tag: Name, extent: Expr },
-    Attr { node: Value, key: Name, value: Expr },
+    /// The node, the key and the value of each, from the outermost on.
+    Attrs(Vec<(Value, Name, Expr)>),
     Realize { region: Region, scope: Name, condition: Expr },
     Block(Name),
     Init,
@@ -55,13 +58,15 @@ impl Pending {
         match self {
             Pending::Var { .. } => "a new variable",
             Pending::EnvThread { .. } => "a new thread index",
-            Pending::Buffer(_) | Pending::AllocBuffer(_) | Pending::DeclBuffer(..) => "a new buffer",
+            Pending::Buffer(_) | Pending::AllocBuffer(_) | Pending::DeclBuffer(..) | Pending::DeclOver(..) => {
+                "a new buffer"
+            }
             Pending::MatchParam(..) | Pending::MatchRegion(..) => "a matched buffer",
             Pending::Axis { .. } => "a block axis",
             Pending::Allocate { .. } | Pending::AllocateConst { .. } => "an allocation",
             Pending::Let { .. } => "a let",
             Pending::Launch { .. } => "a thread launch",
-            Pending::Attr { .. } => "an attribute",
+            Pending::Attrs(_) => "an attribute",
             Pending::Realize { .. } | Pending::Stmt(_) => "a statement",
             Pending::Block(_) => "a block",
             Pending::Init => "a block's first step",
@@ -74,15 +79,15 @@ impl Pending {
     /// Whether it gives something for an assignment or `as` to name.
     fn gives_value(&self) -> bool {
         use Pending::*;
-        !matches!(self, Attr { .. } | Realize { .. } | Block(_) | Init | Loops(_) | Decorator { .. } | Stmt(_))
+        !matches!(self, Attrs(_) | Realize { .. } | Block(_) | Init | Loops(_) | Decorator { .. } | Stmt(_))
     }
 
     /// Whether it may follow `with`.
     pub fn has_scope(&self) -> bool {
         use Pending::*;
         match self {
-            DeclBuffer(..) | Allocate { .. } | AllocateConst { .. } | Let { .. } => true,
-            Launch { .. } | Attr { .. } | Realize { .. } | Block(_) | Init => true,
+            DeclBuffer(..) | DeclOver(..) | Allocate { .. } | AllocateConst { .. } | Let { .. } => true,
+            Launch { .. } | Attrs(_) | Realize { .. } | Block(_) | Init => true,
             Stmt(stmt) => stmt.is_binder(),
             _ => false,
         }
@@ -93,7 +98,7 @@ impl Pending {
 #[rustfmt::skip]
 pub enum Opened {
     Launch { var: Var, tag: Name, extent: Expr },
-    Attr { node: Value, key: Name, value: Expr },
+    Attrs(Vec<(Value, Name, Expr)>),
     Realize { region: Region, scope: Name, condition: Expr },
     Block(Name),
     Init,
@@ -172,6 +177,11 @@ impl<'t> Reader<'t> {
                 }
                 push(StmtKind::DeclBuffer(buffer));
             }
+            Pending::DeclOver(spec, value) => {
+                let buffer = self.make_buffer(spec, binding);
+                let kinds = [StmtKind::Let { var: buffer.data.clone(), value }, StmtKind::DeclBuffer(buffer)];
+                kinds.into_iter().for_each(push);
+            }
             Pending::Allocate { ty, dtype, extents, condition, annotations } => {
                 push(StmtKind::Allocate(Allocate {
                     var: self.define(binding, ty),
@@ -199,7 +209,7 @@ impl<'t> Reader<'t> {
                 self.function.thread_tags.insert(var.clone(), tag.clone());
                 return Ok(Some(Opened::Launch { var, tag, extent }));
             }
-            Pending::Attr { node, key, value } => return Ok(Some(Opened::Attr { node, key, value })),
+            Pending::Attrs(attrs) => return Ok(Some(Opened::Attrs(attrs))),
             Pending::Realize { region, scope, condition } => {
                 return Ok(Some(Opened::Realize { region, scope, condition }));
             }
@@ -227,8 +237,11 @@ impl<'t> Reader<'t> {
             Opened::Launch { var, tag, extent } => {
                 StmtKind::Launch(Launch { var, tag, extent, body: self.nested(span, 1, read) })
             }
-            Opened::Attr { node, key, value } => {
-                StmtKind::Attr(Attr { node, key, value, body: self.nested(span, 1, read) })
+            Opened::Attrs(attrs) => {
+                let wrap =
+                    |body, (node, key, value)| Stmt::new(StmtKind::Attr(Attr { node, key, value, body }), span).into();
+                let body = self.nested(span, attrs.len(), read);
+                return out.splice(&attrs.into_iter().rfold(body, wrap));
             }
             Opened::Realize { region, scope, condition } => {
                 StmtKind::Realize { region, scope, condition, body: self.nested(span, 1, read) }

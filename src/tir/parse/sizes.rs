@@ -98,7 +98,15 @@ impl<'t> Reader<'t> {
         Ok(Arg { val, span })
     }
 
-    fn quoted_name(&mut self, binding: Binding<'t>) -> Outcome<Val> {
+    /// Whether the annotation that is being read has quoted `name` ahead of `span`, as in `("n", n)`.
+    pub(super) fn is_quoted_earlier(&self, name: &str, span: Span) -> bool {
+        let text = self.function.annotation.and_then(|start| self.tree.source.get(start as usize..span.start as usize));
+        let mut quoted = text.unwrap_or_default().split(['"', '\'']).skip(1).step_by(2);
+        self.is_tirx()
+            && quoted.any(|size| size.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == name))
+    }
+
+    pub(super) fn quoted_name(&mut self, binding: Binding<'t>) -> Outcome<Val> {
         // A parameter that is still to come gives the type, and hides any outer name.
         let later = self.function.unread_params.get(binding.name).copied();
         let is_known =

@@ -127,7 +127,10 @@ impl<'t> Reader<'t> {
                 return self.assign(target, Some(old), new, span, out);
             }
             py::StmtKind::Assert { condition, message } => {
-                let (condition, message) = (self.eval(condition), message.map(|message| self.eval(message)));
+                let condition = self.eval(condition);
+                self.function.is_in_message = true;
+                let message = message.map(|message| self.eval(message));
+                self.function.is_in_message = false;
                 out.push(self.assertion(&condition, message.as_ref(), span)?);
             }
             py::StmtKind::Return(Some(value)) => {

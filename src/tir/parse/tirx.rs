@@ -148,15 +148,13 @@ impl<'t> Reader<'t> {
         Ok(loops)
     }
 
-    /// `T.attr({"key": value})`, which is about no node.
-    fn attr_from_dict(&mut self, mut given: Given<'t>) -> Outcome<Val> {
-        if let [Arg { val: Val::Dict(entries), span }] = &given.positional[..] {
-            let [key, value] = &entries[..] else {
-                return Err(self.unsupported(*span, "a `T.attr` that does not have exactly one entry"));
-            };
-            given.positional = vec![Arg { val: Val::Int(0), span: *span }, key.clone(), value.clone()];
-        }
-        self.common_form(Form::Attr, given)
+    /// `T.attr({"key": value, ...})`, which is about no node.
+    fn attr_from_dict(&mut self, given: Given<'t>) -> Outcome<Val> {
+        let [Arg { val: Val::Dict(entries), .. }] = &given.positional[..] else {
+            return self.common_form(Form::Attr, given);
+        };
+        let attr = |entry: &[Arg]| Ok((Value::int(0), self.string(&entry[0])?, self.expr(&entry[1])?));
+        entries.chunks(2).map(attr).collect::<Outcome<_>>().map(|attrs| Pending::Attrs(attrs).into())
     }
 
     /// The text of `("ValueError", ["a", "b"])`.

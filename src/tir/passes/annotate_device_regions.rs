@@ -57,7 +57,7 @@ impl Rewrite for Marker<'_> {
                         "AnnotateDeviceRegions does not mark a `T.thread_binding` loop, so this stays with the host";
                     let warning = Diagnostic::error(Code::Unsupported, stmt.span, message).into_warning();
                     self.diagnostics
-                        .push(warning.help("it works on lowered code, where threads are `T.launch_thread`"));
+                        .push(warning.help("LowerOpaqueBlock turns these loops into `T.launch_thread`; `irc pipeline` lists the passes ahead of that"));
                 }
                 rewrite_stmt(self, stmt)
             }

@@ -48,7 +48,10 @@ pub fn run(module: &mut Module, diagnostics: &mut Vec<Diagnostic>) {
         function.set(key::IS_GLOBAL_FUNC, Value::bool(true));
         if let Some(sizes) = sizes {
             function.set(key::CALLING_CONV, Value::int(DEVICE_KERNEL_LAUNCH));
-            function.set(key::KERNEL_LAUNCH_PARAMS, Value::List(sizes.into_keys().map(Value::string).collect()));
+            let (shared, threads): (Vec<Name>, _) = sizes.into_keys().partition(|tag| &**tag == DYNAMIC_SHARED_MEMORY);
+            let [threads, shared] = [threads, shared].map(|tags| tags.into_iter().map(Value::string));
+            let tags = threads.chain(function.launch_flags()).chain(shared).collect();
+            function.set(key::KERNEL_LAUNCH_PARAMS, Value::List(tags));
             drop_status(function);
         }
     }

@@ -1,10 +1,10 @@
 //! SplitHostDevice: moves each region that is marked with a target into a function of its own.
 
-use super::convert_ssa;
 use super::verify_memory::unbound_accesses;
+use super::{annotate_device_regions, convert_ssa, lower_device_kernel_launch};
 use crate::base::names::{NameSupply, identifier};
 use crate::base::pass::{Pass, PassOver, options};
-use crate::base::{DType, Diagnostic, ScopedMap, Span, Target};
+use crate::base::{DType, Diagnostic, Dialect, ScopedMap, Span, Target};
 use crate::tir::analysis::captures::Captures;
 use crate::tir::analysis::device::marked_target;
 use crate::tir::ir::*;
@@ -22,13 +22,34 @@ pub static SPLIT_HOST_DEVICE: PassOver<Module, Options> = Pass {
     details: "The kernel is private and is named `<caller>_kernel`. Its parameters are the region's free variables, \
         handles first and then by name. A kernel for a CPU-like device returns a status, which the caller asserts. The \
         caller takes its target's host as its own target, or `llvm` if there is none. That hides unbound accesses from \
-        later checks, so the pass warns about those that it leaves.",
-    needs: "regions marked by AnnotateDeviceRegions",
+        later checks, so the pass warns about those that it leaves.\n\nIn the newer dialect it does the whole split, \
+        as TVM does from 0.25: it marks the regions, moves them and launches them, and the caller keeps its target. It does \
+        only its own part there if a region is marked already, or with `keep_target`.",
+    needs: "in the dialect of TVM 0.19, regions marked by AnnotateDeviceRegions",
     ..Pass::new("SplitHostDevice", "Moves each marked region into a kernel function.", run)
 };
 
 fn run(module: &mut Module, options: &Options, diagnostics: &mut Vec<Diagnostic>) {
-    let is_split = |function: &Function| function.body.contains(&mut |stmt| marked_target(stmt).is_some());
+    if module.dialect == Dialect::Tir || options.keep_target || module.functions.iter().any(is_split) {
+        return move_regions(module, options.keep_target, diagnostics);
+    }
+    module.functions.iter_mut().for_each(|function| annotate_device_regions::run(function, diagnostics));
+    // A call is a launch only if its caller has the host's target, so the callers have that until they are lowered.
+    let targets: Vec<Option<Target>> = module.functions.iter().map(|function| function.target().cloned()).collect();
+    move_regions(module, false, diagnostics);
+    if module.functions.len() > targets.len() || targets.iter().all(Option::is_some) {
+        lower_device_kernel_launch::run(module, diagnostics);
+    }
+    for (function, target) in module.functions.iter_mut().zip(targets) {
+        target.into_iter().for_each(|target| function.set(key::TARGET, Value::Target(target)));
+    }
+}
+
+fn is_split(function: &Function) -> bool {
+    function.body.contains(&mut |stmt| marked_target(stmt).is_some())
+}
+
+fn move_regions(module: &mut Module, keeps_target: bool, diagnostics: &mut Vec<Diagnostic>) {
     diagnostics.extend(unbound_accesses(module, is_split).into_iter().map(Diagnostic::into_warning));
 
     let mut names = NameSupply::default();
@@ -40,11 +61,16 @@ fn run(module: &mut Module, options: &Options, diagnostics: &mut Vec<Diagnostic>
     for function in &mut module.functions {
         let stem = format!("{}_kernel", identifier(function.global_symbol().unwrap_or(&function.name)));
         let earlier = kernels.len();
-        rewrite_function(
-            &mut Splitter { stem, names: &mut names, kernels: &mut kernels, in_scope: ScopedMap::default() },
-            function,
-        );
-        if kernels.len() > earlier && !options.keep_target {
+        let (dialect, in_scope) = (module.dialect, ScopedMap::default());
+        rewrite_function(&mut Splitter { stem, dialect, names: &mut names, kernels: &mut kernels, in_scope }, function);
+        let flags: Vec<Value> = function.launch_flags().collect();
+        for kernel in &mut kernels[earlier..] {
+            kernel.without_s_tir = function.without_s_tir;
+            if !flags.is_empty() {
+                kernel.set(key::KERNEL_LAUNCH_PARAMS, Value::List(flags.clone().into()));
+            }
+        }
+        if kernels.len() > earlier && !keeps_target {
             let host = function.target().and_then(Target::host).unwrap_or_else(Target::llvm);
             function.set(key::TARGET, Value::Target(host));
         }
@@ -55,6 +81,7 @@ fn run(module: &mut Module, options: &Options, diagnostics: &mut Vec<Diagnostic>
 
 struct Splitter<'s> {
     stem: String,
+    dialect: Dialect,
     names: &'s mut NameSupply,
     kernels: &'s mut Vec<Function>,
     in_scope: ScopedMap<Var, ()>,
@@ -66,6 +93,8 @@ impl Splitter<'_> {
         let captures = Captures::of(region);
         // A pragma or a declaration may name a variable that the region itself defines later.
         let mut args: Vec<&Var> = captures.vars.iter().filter(|var| self.in_scope.contains(var)).collect();
+        // Today's TVM does not pass a size that only bounds a buffer.
+        args.retain(|var| self.dialect == Dialect::Tir || captures.evaluated.contains(*var));
         args.sort_by_key(|var| (!var.dtype().is_handle(), &var.name));
 
         // Such a device can fail, where a GPU's kernel has no way to say so.
@@ -86,6 +115,9 @@ impl Splitter<'_> {
             args.iter().map(|&arg| VarData { is_size: false, ..VarData::clone(arg) }.into()).collect();
         let mut to_params: Substitution =
             args.iter().zip(&params).map(|(&arg, param)| (arg.clone(), Expr::var(param, span))).collect();
+        for size in captures.vars.iter().filter(|var| self.in_scope.contains(var) && !args.contains(var)) {
+            to_params.insert(size.clone(), Expr::var(&size.fresh(), span));
+        }
         let mut kernel = Function {
             without_s_tir: false,
             name: self.names.fresh(&self.stem).into(),

@@ -117,6 +117,8 @@ impl Printer {
         let name = self.define_in(frame, buffer.id(), &buffer.name);
         if self.is_tirx() && fields.is_inline(Some(&buffer.data)) {
             self.tirx.owners.insert(buffer.data.clone(), buffer.clone());
+        } else if self.tirx.owners.contains_key(&buffer.data) {
+            self.tirx.last_views.insert(buffer.data.clone(), buffer.clone());
         }
         for (var, part) in fields.inline {
             self.write_as(var.id(), format!("{name}.{part}").into(), frame);

@@ -23,6 +23,8 @@ pub struct State {
     pub type_vars: BTreeSet<Name>,
     /// The buffer after which each pointer is named.
     pub owners: FxHashMap<Var, Buffer>,
+    /// The last buffer that was declared over each of those pointers, after which a launch names it.
+    pub last_views: FxHashMap<Var, Buffer>,
     /// Whether the function is printed with no `s_tir=True`.
     is_plain: bool,
     mentions: Mentions,
@@ -193,7 +195,11 @@ impl Printer {
             && buffer.shape != source.shape;
         // With no `s_tir=True`, a view would keep the layout of its source.
         let is_plain = buffer.is_plain() && source.is_plain() && !self.tirx.is_plain;
-        (is_reshaped && is_plain && count(buffer)? == count(source)?).then(|| source.clone())
+        // TVM's view keeps the type of its source's offset.
+        let has_offset_type =
+            [&buffer.elem_offset, buffer.shape.first()?].iter().all(|own| own.dtype == source.elem_offset.dtype);
+        let fits = count(buffer).zip(count(source)).is_none_or(|(own, whole)| own <= whole);
+        (is_reshaped && is_plain && has_offset_type && fits).then(|| source.clone())
     }
 
     pub(super) fn assertion_message(&mut self, message: &Expr) {
@@ -217,8 +223,14 @@ impl Printer {
             (Intrinsic::CallPacked, [symbol, ..]) => {
                 let ExprKind::Str(symbol) = &symbol.kind else { return false };
                 let Some(tags) = self.tirx.kernels.get(symbol).cloned() else { return false };
-                self.put("T.call_ffi_kernel(");
-                self.exprs(args);
+                for (position, arg) in args.iter().enumerate() {
+                    self.put(if position == 0 { "T.call_ffi_kernel(" } else { ", " });
+                    let view = arg.as_var().and_then(|pointer| self.tirx.last_views.get(pointer));
+                    match view.and_then(|view| self.name_of(view.id())).map(|name| format!("{name}.data")) {
+                        Some(text) => self.put(&text),
+                        None => self.expr(arg),
+                    }
+                }
                 self.put(", launch_params=");
                 self.launch_params(&tags);
                 self.put(", ret_ty=\"int32\")");

@@ -258,7 +258,7 @@ impl Writer<'_, '_> {
             launch.args.push((self.cast(value, own, dtype), dtype));
         }
         for (tag, size) in tags.iter().zip(sizes) {
-            let (tag, size) = (tag.as_str().map_or("", |tag| &**tag), Some(self.lane(size, 0)?));
+            let (tag, size) = (&***tag, Some(self.lane(size, 0)?));
             match THREAD_TAGS.iter().position(|known| *known == tag) {
                 Some(axis) => launch.extents[axis] = size,
                 None if tag == "tir.use_dyn_shared_memory" => {

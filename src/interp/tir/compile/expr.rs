@@ -6,8 +6,9 @@ use crate::base::scalar::{self, Scalar};
 use crate::interp::tir::code::{Dimension, Op, Place, Scratch, StepKind, Value};
 use crate::interp::tir::memory;
 use crate::tir::abi;
+use crate::tir::analysis::calls;
 use crate::tir::analysis::signature::is_packed;
-use crate::tir::builtins::Intrinsic;
+use crate::tir::builtins::{Intrinsic, library_call};
 use crate::tir::ir::{Access, Callee, Expr, ExprKind, Function};
 
 impl Compiler<'_> {
@@ -20,6 +21,10 @@ impl Compiler<'_> {
     }
 
     pub(super) fn value(&mut self, expr: &Expr) -> Value {
+        if let Some(call) = library_call(expr).filter(|_| !matches!(calls::callee(self.module, expr), Some((Ok(_), _))))
+        {
+            return self.value(&call);
+        }
         let op = expr.descend(|| match &expr.kind {
             ExprKind::Int(value) => Op::Constant(Scalar::Int(*value)),
             ExprKind::Float(value) => Op::Constant(scalar::cast(Scalar::Float(*value), expr.dtype)),

@@ -36,7 +36,7 @@ impl Machine<'_> {
         let mut inner = Frame::new(&code, self.depth, span)?;
         self.pass_arguments(frame, &mut inner, function, args, thread)?;
         for (tag, size) in callee.launch_params().iter().zip(&args[code.params.len()..]) {
-            if let Some(axis) = THREAD_TAGS.iter().position(|known| tag.as_str().is_some_and(|tag| **tag == **known)) {
+            if let Some(axis) = THREAD_TAGS.iter().position(|known| ***tag == **known) {
                 inner.launched[axis] = Some(self.decision(frame, size, thread)?);
             }
         }

@@ -51,8 +51,11 @@ fn unimported(name: &str) -> Option<&str> {
 
 fn decorator(scopes: &Scopes, line: usize) -> Option<Kind> {
     let text = scopes.lines.all[line].range.of(scopes.lines.source)[1..].trim_start();
-    let path = canonical(&scopes.path(text, line, unimported)?)?;
-    Some(match path.strip_prefix("tvm.script.")? {
+    let path = scopes.path(text, line, unimported)?;
+    if path.starts_with("tilelang.") && [".prim_func", ".macro"].iter().any(|end| path.ends_with(end)) {
+        return Some(Kind::Refused("TileLang is not supported"));
+    }
+    Some(match canonical(&path)?.strip_prefix("tvm.script.")? {
         "tir.prim_func" | "tirx.prim_func" => Kind::Function,
         "ir_module" | "ir.ir_module" => Kind::Module,
         "tir.macro" | "tirx.macro" | "tir.inline" | "tirx.inline" => Kind::Macro,
