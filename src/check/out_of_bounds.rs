@@ -21,8 +21,15 @@ impl Walker<'_> {
     }
 
     pub(super) fn check_bounds(&mut self, access: &Access, span: Span) {
-        let Some((sizes, owner)) = self.limits(&access.buffer).filter(|_| access.predicate.is_none()) else { return };
+        let realized = self.realized.get(&access.buffer).cloned();
+        let limits = match &realized {
+            Some(region) => Some((region.ranges.iter().map(|range| range.extent.clone()).collect(), region.buffer.clone())),
+            None => self.limits(&access.buffer),
+        };
+        let Some((sizes, owner)) = limits.filter(|_| access.predicate.is_none()) else { return };
         for (axis, (index, size)) in access.indices.iter().zip(&sizes).enumerate() {
+            let start = realized.as_ref().map(|region| &region.ranges[axis].min);
+            let index = &start.map_or(index.clone(), |start| self.analyzer.simplify(&(index.clone() - start.clone())));
             if !index.dtype.is_integer() || !size.dtype.is_integer() || self.is_within(index, size) {
                 continue;
             }
@@ -32,19 +39,25 @@ impl Walker<'_> {
                 let found =
                     self.witness(&is_past, &lane, size.as_int()).or_else(|| self.witness(&is_before, &lane, Some(-1)));
                 let Some(mut trial) = found else { continue };
+                let lane = start.map_or(lane.clone(), |start| lane + start.clone());
                 let mut shown = |(at, index): (usize, &Expr)| {
                     show(&trial.analyzer.simplify(if at == axis { &lane } else { index }))
                 };
                 let indices: Vec<String> = access.indices.iter().enumerate().map(&mut shown).collect();
                 let sizes: Vec<String> = sizes.iter().map(show).collect();
-                let limit = match owner == access.buffer {
-                    true => format!("its shape is ({})", sizes.join(", ")),
-                    false => format!("its memory has {} elements", sizes.concat()),
+                let limit = match &realized {
+                    Some(region) => {
+                        let mut value = |end: Expr| show(&trial.analyzer.simplify(&end));
+                        let slice = |range: &Range| format!("{}:{}", value(range.min.clone()), value(range.end()));
+                        format!("only [{}] is realized", Vec::from_iter(region.ranges.iter().map(slice)).join(", "))
+                    }
+                    None if owner == access.buffer => format!("its shape is ({})", sizes.join(", ")),
+                    None => format!("its memory has {} elements", sizes.concat()),
                 };
                 let message = format!("`{}[{}]` is out of bounds: {limit}", access.buffer.name, indices.join(", "));
                 let error = Diagnostic::error(Code::OutOfBounds, span, message)
                     .here(trial.when(&loops_behind(&self.path, access.indices.iter())))
-                    .label(owner.span, "the buffer")
+                    .label(realized.as_ref().map_or(owner.span, |region| region.span), "the buffer")
                     .help("shorten the loop, guard the access with a condition, or make the buffer larger");
                 return self.report(error, &trial);
             }

@@ -5,6 +5,7 @@ use super::witness::{Choice, PathEntry, Reach, Trial, loops_behind};
 use crate::base::{Code, Diagnostic, Span};
 use crate::tir::analysis::device::launched;
 use crate::tir::analysis::tensor_cores::Fragments;
+use crate::tir::analysis::realized;
 use crate::tir::arith::{Analyzer, Linear};
 use crate::tir::build;
 use crate::tir::builtins::Intrinsic;
@@ -32,6 +33,8 @@ pub fn check(function: &Function, diagnostics: &mut Vec<Diagnostic>) {
             .filter_map(|param| param.buffer.clone())
             .map(|buffer| (buffer.data.clone(), buffer))
             .collect(),
+        unallocated: realized::pointers(function),
+        realized: FxHashMap::default(),
         early_return: early_return(&function.body),
         asserts: false,
         allowance: ALLOWANCE,
@@ -69,6 +72,10 @@ pub(super) struct Walker<'d> {
     pub fragments: Fragments,
     /// Maps a pointer to a buffer that covers all of its memory.
     pub sized: FxHashMap<Var, Buffer>,
+    /// The pointers that only a `T.realize` gives memory, and that have none here.
+    unallocated: FxHashSet<Var>,
+    /// The part that has memory, for each buffer that is realized here.
+    pub realized: FxHashMap<Buffer, Region>,
     early_return: Option<Span>,
     /// Whether the next condition to be learned is an assertion's.
     asserts: bool,
@@ -220,6 +227,15 @@ impl Visit for Walker<'_> {
                 return;
             }
             StmtKind::Store { access, target, .. } => self.check_bounds(access, *target),
+            StmtKind::Realize { region, .. } if self.unallocated.remove(&region.buffer.data) => {
+                if region.ranges.iter().all(|range| can_move(&range.min) && can_move(&range.extent)) {
+                    self.realized.insert(region.buffer.clone(), region.clone());
+                }
+                walk_stmt(self, stmt);
+                self.realized.remove(&region.buffer);
+                self.unallocated.insert(region.buffer.data.clone());
+                return;
+            }
             StmtKind::Allocate(node) => {
                 let whole = BufferData::new(
                     node.var.name.clone(),

@@ -7,6 +7,7 @@ use super::table::*;
 
 #[rustfmt::skip]
 pub(super) static STEPS: &[Step] = &[
+    (&LOWER_REALIZE, "",                              Any,  Needed("realized buffers must become allocations")),
     (&PLACE_FUNCTIONS, "",                            Gpu,  Needed("what the host calls must be compiled for the host")),
     (&BIND_TARGET, "",                                Any,  Needed("later passes ask for the target")),
     (&INLINE_PRIVATE_FUNCTIONS, "",                   Any,  OnRequest),
@@ -22,6 +23,8 @@ pub(super) static STEPS: &[Step] = &[
     (&UNIFY_THREAD_BINDING, "",                       Any,  Needed("each thread tag must have one variable")),
     (&LOWER_MATCH_BUFFER, "",                         Any,  Needed("views must become accesses to their sources")),
     (&SIMPLIFY, "",                                   Any,  AtLevel),
+    // It gives versions to the buffers that blocks allocate, which the next step removes.
+    (&INJECT_SOFTWARE_PIPELINE, "",                   Any,  AtLevel),
     (&LOWER_OPAQUE_BLOCK, "",                         Any,  Needed("blocks must become allocations and branches")),
     // It needs each dimension's index, which the next step removes.
     (&INSERT_CHECKS, "",                              Any,  ForBackEnd),
@@ -51,7 +54,7 @@ pub(super) static STEPS: &[Step] = &[
     (&INFER_FRAGMENT, "",                             Cuda, AtLevel),
     (&LOWER_THREAD_ALLREDUCE, "",                     Gpu,  Needed("an all-reduce must become shuffles or shared memory")),
     (&LOWER_WARP_MEMORY, "",                          Gpu,  Needed("`warp` memory must become registers or shared memory")),
-    (&INJECT_PTX_ASYNC_COPY, "",                      Cuda, OnRequest),
+    (&INJECT_PTX_ASYNC_COPY, "",                      Cuda, AtLevel),
     (&ANNOTATE_DEVICE_REGIONS, "",                    Any,  Needed("device code must be marked")),
     // The API passes still need the host function's device.
     (&SPLIT_HOST_DEVICE, "keep_target=True",          Any,  Needed("each kernel must be a function")),

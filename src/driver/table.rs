@@ -14,6 +14,8 @@ macro_rules! passes {
 }
 
 passes! {
+    tir::blocks::storage_flatten::STORAGE_FLATTEN,
+    tir::blocks::storage_flatten::LOWER_REALIZE,
     tir::blocks::default_gpu_schedule::DEFAULT_GPU_SCHEDULE,
     tir::blocks::lower_cross_thread_reduction::LOWER_CROSS_THREAD_REDUCTION,
     tir::blocks::lower_init_block::LOWER_INIT_BLOCK,
@@ -23,6 +25,7 @@ passes! {
     tir::blocks::compact_buffer_allocation::COMPACT_BUFFER_ALLOCATION,
     tir::blocks::unify_thread_binding::UNIFY_THREAD_BINDING,
     tir::blocks::lower_match_buffer::LOWER_MATCH_BUFFER,
+    tir::blocks::pipeline::INJECT_SOFTWARE_PIPELINE,
     tir::blocks::lower_opaque_block::LOWER_OPAQUE_BLOCK,
     tir::blocks::flatten_buffer::FLATTEN_BUFFER,
     tir::types::narrow_data_type::NARROW_DATA_TYPE,

@@ -1,6 +1,7 @@
 //! Which memory each pointer points into.
 
 use crate::base::DType;
+use super::realized::bound_view;
 use crate::tir::abi::Field;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::ir::*;
@@ -103,6 +104,9 @@ impl Visit for Origins {
             }
             StmtKind::Block(block) => {
                 block.matches.iter().for_each(|each| self.derive(&each.buffer.data, &each.source.buffer.data))
+            }
+            StmtKind::Attr(attr) => {
+                bound_view(attr).iter().for_each(|each| self.derive(&each.buffer.data, &each.source.buffer.data))
             }
             _ => {}
         }

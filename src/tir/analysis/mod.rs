@@ -10,6 +10,7 @@ pub mod evaluate;
 pub mod independence;
 pub mod memory;
 pub mod overlap;
+pub mod realized;
 pub mod regions;
 pub mod signature;
 pub mod size;

@@ -5,6 +5,7 @@
 //! a block may use an enclosing loop's variable. A view's first dimension and a block's regions decide no address,
 //! so they may name a variable that has no value.
 
+use super::realized::{BIND_SCOPE, bound_view};
 use crate::base::text::count;
 use crate::base::{Code, DType, Diagnostic, ScopedMap, Span};
 use crate::tir::ir::*;
@@ -104,6 +105,25 @@ impl Verifier {
         self.same_type("the value of this access", dtype, build::access_type(access).unwrap_or(DType::VOID), span);
     }
 
+    fn bind_scope(&mut self, attr: &Attr, span: Span) {
+        self.enter();
+        match bound_view(attr) {
+            Some(Match { buffer, source }) => {
+                self.region(&source);
+                self.match_var(&buffer.data);
+                buffer.layout().filter_map(Expr::as_var).for_each(|var| self.match_var(var));
+                self.body(&attr.body);
+            }
+            None => {
+                let help = "write `T.attr([view, source], \"buffer_bind_scope\", T.tvm_tuple(...))`, with a start and \
+                    an extent for each dimension of the source";
+                let error = Diagnostic::error(Code::BadArgument, span, "this attribute binds no view to a region");
+                self.diagnostics.push(error.help(help));
+            }
+        }
+        self.leave();
+    }
+
     fn call(&mut self, callee: &Function, args: &[Expr], span: Span) {
         let name = &callee.name;
         if args.len() != callee.params.len() {
@@ -153,6 +173,7 @@ impl Visit for Verifier {
                 walk_stmt(self, stmt);
                 self.leave();
             }
+            StmtKind::Attr(attr) if &*attr.key == BIND_SCOPE => self.bind_scope(attr, stmt.span),
             // The same threads may be launched again, further in.
             StmtKind::Launch(node) if self.defined.contains(&node.var.id()) => {
                 self.expr(&node.extent);

@@ -26,7 +26,7 @@ super::table! {
         PreflattenedBuffer "preflattened_buffer" ["postflattened", "shape", "dtype?", "data?", "strides?", "elem_offset?", "scope?", "align?", "offset_factor?", "buffer_type?", "axis_separators?"] "Before TVM 0.11, the shape that a flat parameter once had. It is read and dropped.";
         Allocate "allocate" ["extents", "dtype", "scope?", "condition?", "annotations?"] "Allocates memory and gives a pointer to it.";
         AllocateConst "allocate_const" ["data", "dtype", "extents", "annotations?"] "Gives a pointer to constant values.";
-        Realize "realize" ["buffer_slice", "storage_scope", "condition?"] "Says which part of a buffer needs storage, in programs that come from TE.";
+        Realize "realize" ["buffer_slice", "storage_scope?", "condition?"] "Gives memory to a part of a buffer, in the buffer's own scope, in programs that come from TE.";
         BufferStore "buffer_store" ["buffer", "value", "indices", "predicate?"] "The same as `buffer[indices] = value`.";
         Prefetch "prefetch" ["buffer", "bounds"] "Asks for a region to be brought into the cache.";
 

@@ -39,7 +39,8 @@ pub enum StmtKind {
     Launch(Launch),
     Attr(Attr),
     Block(Box<Block>),
-    Realize { region: Region, scope: Name, condition: Expr, body: Body },
+    /// Gives memory to `region`, unless its buffer has some. `scope` is only printed: the buffer's own counts.
+    Realize { region: Region, scope: Option<Name>, condition: Expr, body: Body },
 }
 
 #[derive(Clone, Debug)]

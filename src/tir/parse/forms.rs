@@ -77,7 +77,7 @@ impl<'t> Reader<'t> {
             Form::AllocateConst => self.allocate_const(&args),
             Form::Realize => Ok(Pending::Realize {
                 region: self.region(&args[0])?,
-                scope: self.string(&args[1])?,
+                scope: args.optional(1).map(|scope| self.string(scope)).transpose()?,
                 condition: args.optional(2).map_or(Ok(Expr::bool(true)), |condition| self.boolean(condition))?,
             }),
             Form::BufferStore => {

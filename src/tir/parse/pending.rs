@@ -36,7 +36,7 @@ pub enum Pending {
     Launch { thread: ThreadSpec, tag: Name, extent: Expr },
     /// The node, the key and the value of each, from the outermost on.
     Attrs(Vec<(Value, Name, Expr)>),
-    Realize { region: Region, scope: Name, condition: Expr },
+    Realize { region: Region, scope: Option<Name>, condition: Expr },
     Block(Name),
     Init,
 
@@ -99,7 +99,7 @@ impl Pending {
 pub enum Opened {
     Launch { var: Var, tag: Name, extent: Expr },
     Attrs(Vec<(Value, Name, Expr)>),
-    Realize { region: Region, scope: Name, condition: Expr },
+    Realize { region: Region, scope: Option<Name>, condition: Expr },
     Block(Name),
     Init,
 }

@@ -140,9 +140,14 @@ impl Printer {
             StmtKind::Realize { region, scope, condition, body } => {
                 self.put("T.realize(");
                 self.slices(region);
-                self.put(", ");
-                self.quoted(scope);
-                self.condition(condition);
+                if let Some(scope) = scope {
+                    self.put(", ");
+                    self.quoted(scope);
+                    self.condition(condition);
+                } else if condition.as_int() != Some(1) {
+                    self.put(", condition=");
+                    self.expr(condition);
+                }
                 return self.scope(start, body, !is_last, |_| None);
             }
             StmtKind::Block(block) => return self.block(block),

@@ -1,9 +1,10 @@
-//! Blocks, and the buffers that they match.
+//! Blocks, and the buffers that are views of others: matched, bound or realized.
 
 use super::Compiler;
 use super::threads::thread_axes;
 use crate::base::Span;
 use crate::interp::tir::code::{Step, StepKind};
+use crate::tir::analysis::realized;
 use crate::tir::build;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::ir::*;
@@ -58,15 +59,47 @@ impl Compiler<'_> {
         }
     }
 
+    /// Unless the buffer has memory, makes it a view of an allocation that holds only `region`.
+    pub(super) fn realize(&mut self, region: &Region, body: &Body, span: Span, steps: &mut Vec<Step>) {
+        let buffer = &region.buffer;
+        if !self.unallocated.remove(&buffer.data) {
+            return steps.extend(self.body(body));
+        }
+        let mut named = |value: &Expr| {
+            let var = Var::new("bound", Type::Prim(value.dtype), span);
+            steps.push(Step { kind: self.bind(&var, value), span });
+            Expr::var(&var, span)
+        };
+        let mut kept = |value: &Expr| if value.as_int().is_some() { value.clone() } else { named(value) };
+        let ranges = region.ranges.iter().map(|range| Range { min: kept(&range.min), extent: kept(&range.extent) });
+        let region = Region { ranges: ranges.collect(), ..region.clone() };
+        let mut stored = realized::storage(&region, span);
+        if region.ranges.iter().any(|range| range.min.as_int() != Some(0)) {
+            // A message then shows indices that are not the program's own.
+            stored.name = format!("{}.realized", buffer.name).into();
+        }
+        steps.push(Step { kind: self.allocate(&buffer.data, buffer.dtype, &stored.shape, &[]), span });
+        let starts = region.ranges.iter().map(|range| Expr::int(0, range.min.dtype) - range.min.clone()).collect();
+        self.views.insert(buffer.clone(), (stored.into(), starts));
+        steps.extend(self.body(body));
+        self.views.remove(buffer);
+        self.unallocated.insert(buffer.data.clone());
+    }
+
     /// Gives a matched buffer's own variables their values, and sends its accesses to its source.
-    fn matched(&mut self, Match { buffer, source }: &Match) -> Vec<StepKind> {
+    pub(super) fn matched(&mut self, Match { buffer, source }: &Match) -> Vec<StepKind> {
         let (mut steps, mut starts) = (Vec::new(), Vec::new());
         for range in &source.ranges {
             let start = Var::new("start", Type::Prim(range.min.dtype), source.span);
             steps.push(self.bind(&start, &range.min));
             starts.push(Expr::var(&start, source.span));
         }
-        let outer = &source.buffer;
+        let mut outer = source.buffer.clone();
+        if let Some((stored, shifts)) = self.views.get(&outer).filter(|(stored, _)| stored.data == outer.data).cloned() {
+            // The strides and the offset are those of the realized part.
+            starts = starts.into_iter().zip(shifts).map(|(start, shift)| start + shift).collect();
+            outer = stored;
+        }
         let strides: Vec<Expr> = (0..outer.shape.len())
             .map(|axis| outer.strides.get(axis).cloned().unwrap_or_else(|| build::product(&outer.shape[axis + 1..])))
             .collect();

@@ -9,8 +9,9 @@ mod threads;
 
 use super::code::{Code, Parameter, Scratch, Slot, Step};
 use crate::tir::analysis::tensor_cores::Fragments;
+use crate::tir::analysis::realized;
 use crate::tir::ir::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use threads::Kernel;
 
 pub fn compile(module: &Module, function: &Function) -> Code {
@@ -26,6 +27,7 @@ pub fn compile(module: &Module, function: &Function) -> Code {
         meetings: FxHashMap::default(),
         is_async: false,
         views: FxHashMap::default(),
+        unallocated: realized::pointers(function),
         axes: FxHashMap::default(),
         kernel: None,
         fragments: Fragments::of(function),
@@ -67,6 +69,8 @@ struct Compiler<'m> {
     is_async: bool,
     /// For a matched buffer, its source and the variables that hold where in that it starts.
     views: FxHashMap<Buffer, (Buffer, Vec<Expr>)>,
+    /// The pointers that only a `T.realize` gives memory, and that have none at the current statement.
+    unallocated: FxHashSet<Var>,
     /// For each variable, a bit for each axis that its value depends on.
     axes: FxHashMap<Var, u8>,
     kernel: Option<Kernel>,

@@ -6,6 +6,7 @@ use crate::base::scalar::Scalar;
 use crate::base::{DType, Span, with_stack};
 use crate::interp::tir::code::{Allocation, Op, Sharing, Step, StepKind, Value};
 use crate::tir::analysis::device::threads;
+use crate::tir::analysis::realized::bound_view;
 use crate::tir::build;
 use crate::tir::builtins::{Effect, Intrinsic};
 use crate::tir::effects::effect;
@@ -122,6 +123,12 @@ impl Compiler<'_> {
             StmtKind::AllocateConst { var, dtype, extents, values, .. } => self.allocate(var, *dtype, extents, values),
             StmtKind::DeclBuffer(_) | StmtKind::Prefetch(_) => return,
             StmtKind::Scope(body) => return steps.extend(self.body(body)),
+            StmtKind::Attr(attr) if let Some(view) = bound_view(attr) => {
+                steps.extend(self.matched(&view).into_iter().map(|kind| Step { kind, span }));
+                steps.extend(self.body(&attr.body));
+                self.views.remove(&view.buffer);
+                return;
+            }
             StmtKind::Attr(attr) => {
                 let own = if let ir::Value::Reducer(reducer) = &attr.node {
                     Some(reducer.clone())
@@ -207,7 +214,7 @@ impl Compiler<'_> {
                 otherwise.as_ref().map_or(Vec::new(), |body| self.body(body)),
             ),
             StmtKind::Block(block) => return self.block(block, span, steps),
-            StmtKind::Realize { .. } => StepKind::Evaluate(refused("`T.realize`".to_owned(), span)),
+            StmtKind::Realize { region, body, .. } => return self.realize(region, body, span, steps),
         };
         steps.push(Step { kind, span });
     }

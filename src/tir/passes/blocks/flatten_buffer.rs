@@ -1,6 +1,7 @@
 //! FlattenBuffer: gives every buffer one dimension, or one for each group between its axis separators.
 
 use super::places::Relocate;
+use super::storage_flatten::is_from_te;
 use super::{flat_index, needs_pass};
 use crate::base::pass::{Pass, PassOver};
 use crate::base::{Code, DType, Diagnostic};
@@ -244,9 +245,9 @@ impl Rewrite for Flattener<'_> {
                 let allocs = block.allocs.iter().map(|buffer| self.flat(buffer).buffer.clone()).collect();
                 StmtKind::Block(Box::new(Block { allocs, ..Block::clone(block) }))
             }
-            StmtKind::Realize { .. } => {
-                let error = Diagnostic::error(Code::Unsupported, stmt.span, "a realized buffer cannot be flattened");
-                return self.diagnostics.push(error.help("allocate it with `T.alloc_buffer` or `T.decl_buffer`"));
+            _ if is_from_te(stmt) => {
+                let problem = "a buffer that is realized or bound cannot be flattened";
+                return self.diagnostics.push(needs_pass(stmt.span, problem, "StorageFlatten"));
             }
             _ => return out.push(moved),
         };

@@ -2,10 +2,12 @@
 
 use crate::base::DType;
 use crate::tir::build;
+use crate::tir::builtins::Intrinsic;
 use crate::tir::ir::*;
 use rustc_hash::FxHashMap;
 
-/// Lists `[buffer, dimension, factor, offset]`, where `buffer` is a position in a block's writes.
+/// Lists `[buffer, dimension, factor, offset]`, where `buffer` is a position in a block's writes. As an attribute
+/// of a realized buffer, it is a tuple of the last three.
 pub const DIM_ALIGN: &str = "buffer_dim_align";
 
 pub fn strides(buffer: &BufferData) -> Vec<Expr> {
@@ -28,6 +30,14 @@ pub fn alignments(body: &Body) -> FxHashMap<Var, Vec<Alignment>> {
         let annotations = match &stmt.kind {
             StmtKind::Block(block) => &block.annotations,
             StmtKind::Allocate(node) => &node.annotations,
+            StmtKind::Attr(Attr { node: Value::Buffer(buffer), key, value, .. }) if &**key == DIM_ALIGN => {
+                let fields = value.as_call_to(Intrinsic::Tuple).unwrap_or_default();
+                let numbers: Option<Vec<i32>> = fields.iter().map(|field| field.as_int()?.try_into().ok()).collect();
+                if let Some(&[dimension, factor @ (1..), offset]) = numbers.as_deref() {
+                    found.entry(buffer.data.clone()).or_default().push(Alignment { dimension, factor, offset });
+                }
+                return;
+            }
             _ => return,
         };
         let Some(Value::List(entries)) = annotations.get(DIM_ALIGN) else { return };

@@ -4,6 +4,7 @@ use super::layout;
 use super::places::Relocate;
 use crate::base::pass::{Pass, PassOver};
 use crate::base::{Code, Diagnostic, ScopedMap, Span};
+use crate::tir::analysis::realized::bound_view;
 use crate::tir::analysis::writes::Writes;
 use crate::tir::arith::Analyzer;
 use crate::tir::build;
@@ -22,7 +23,23 @@ pub static LOWER_MATCH_BUFFER: PassOver<Function> = Pass {
 };
 
 pub fn run(function: &mut Function, diagnostics: &mut Vec<Diagnostic>) {
+    lower(function, Views::OfBlocks, diagnostics);
+}
+
+/// Does the same for the views that `buffer_bind_scope` attributes define, and leaves those of blocks.
+pub(super) fn bind_scopes(function: &mut Function, diagnostics: &mut Vec<Diagnostic>) {
+    lower(function, Views::OfAttributes, diagnostics);
+}
+
+#[derive(Clone, Copy)]
+enum Views {
+    OfBlocks,
+    OfAttributes,
+}
+
+fn lower(function: &mut Function, views: Views, diagnostics: &mut Vec<Diagnostic>) {
     let mut lowerer = Lowerer {
+        views,
         sources: FxHashMap::default(),
         values: ScopedMap::default(),
         buffers: BufferVersions::default(),
@@ -33,6 +50,7 @@ pub fn run(function: &mut Function, diagnostics: &mut Vec<Diagnostic>) {
 }
 
 struct Lowerer<'d> {
+    views: Views,
     /// For each matched buffer, its place in a buffer that is not matched.
     sources: FxHashMap<Buffer, Region>,
     /// The variables in scope, each with its value if a match defines it.
@@ -60,7 +78,7 @@ impl Lowerer<'_> {
                 |buffer: &Buffer| format!("`{}` holds `{}` in `{}` memory", buffer.name, buffer.dtype, buffer.scope());
             let error =
                 Diagnostic::error(Code::TypeMismatch, buffer.span, format!("{}, but {}", kind(buffer), kind(&outer)));
-            self.diagnostics.push(error.help("give `T.match_buffer` the `dtype` and the `scope` of its source"));
+            self.diagnostics.push(error.help("give the view the `dtype` and the `scope` of its source"));
         }
         self.field(&Expr::var(&buffer.data, buffer.span), Expr::var(&outer.data, source.span), buffer, "pointer");
         let strides = layout::strides(&outer);
@@ -136,8 +154,18 @@ impl Relocate for Lowerer<'_> {
 
 impl Rewrite for Lowerer<'_> {
     fn stmt(&mut self, stmt: &Stmt, out: &mut BodyBuilder) {
-        out.push(match &stmt.kind {
-            StmtKind::Block(block) if !block.matches.is_empty() => self.block(block, stmt.span),
+        out.push(match (&stmt.kind, self.views) {
+            (StmtKind::Block(block), Views::OfBlocks) if !block.matches.is_empty() => self.block(block, stmt.span),
+            (StmtKind::Attr(attr), Views::OfAttributes) if let Some(view) = bound_view(attr) => {
+                let mut body = BodyBuilder::default();
+                self.enter();
+                self.bind(&view, &mut body);
+                body.splice(&self.body(&attr.body));
+                self.leave();
+                self.sources.remove(&view.buffer);
+                Stmt::new(StmtKind::Scope(body.finish()), stmt.span)
+            }
+            (StmtKind::DeclBuffer(buffer), _) if self.sources.contains_key(buffer) => return,
             _ => {
                 let stmt = rewrite_stmt(self, stmt);
                 self.relocate_stmt(stmt)

@@ -9,7 +9,9 @@ pub mod lower_cross_thread_reduction;
 pub mod lower_init_block;
 pub mod lower_match_buffer;
 pub mod lower_opaque_block;
+pub mod pipeline;
 pub mod plan_buffer_allocation;
+pub mod storage_flatten;
 pub mod unify_thread_binding;
 
 mod all_reduce;

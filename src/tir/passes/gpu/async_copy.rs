@@ -10,6 +10,7 @@ use crate::tir::passes::reindex::is_flat;
 use crate::tir::rewrite::{Rewrite, rewrite_stmt};
 
 pub static INJECT_PTX_ASYNC_COPY: PassOver<Function> = Pass {
+    level: 1,
     details: "It replaces a store to shared memory of 4, 8 or 16 contiguous, aligned bytes of global memory, or of \
         `T.if_then_else` of those and zero. Other stores stay as they are, and the attribute is removed. The offsets \
         of the call count the elements of its pointers.",
