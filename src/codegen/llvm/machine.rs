@@ -117,8 +117,6 @@ pub(super) fn optimize(emitter: &Emitter, machine: &TargetMachine) -> Outcome<()
     }
     emitter.module.verify()?;
     let options = PassBuilderOptions::create();
-    options.set_loop_vectorization(true);
-    options.set_loop_slp_vectorization(true);
     options.set_loop_interleaving(true);
     options.set_loop_unrolling(true);
     Ok(emitter.module.run_passes("default<O3>", machine, options)?)

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use inkwell::context::Context;
+use inkwell::llvm_sys::support::LLVMParseCommandLineOptions;
 use inkwell::targets::{InitializationConfig, Target};
 
 pub fn start() {
@@ -9,6 +10,11 @@ pub fn start() {
     START.call_once(|| {
         #[cfg(target_os = "linux")]
         construct();
+        // LLVM 19's vectorizer of straight-line code loses lanes when it shuffles, as in a small matmul with AVX-512.
+        // Only this option turns it off, since a named pipeline overrides the pass builder's.
+        let args = [c"irc".as_ptr(), c"-vectorize-slp=false".as_ptr()];
+        // SAFETY: these are C strings, and nothing else has used LLVM yet.
+        unsafe { LLVMParseCommandLineOptions(2, args.as_ptr(), c"".as_ptr()) };
         Target::initialize_x86(&InitializationConfig::default());
         Target::initialize_aarch64(&InitializationConfig::default());
     });
