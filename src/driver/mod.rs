@@ -16,6 +16,7 @@ pub mod execute;
 mod inputs;
 mod interface;
 mod kernels;
+mod lacking;
 mod lower;
 mod module;
 mod optimize;

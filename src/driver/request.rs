@@ -1,7 +1,7 @@
 //! Reads what the user asks for: `Pass(option=value)`, and `--config` settings.
 
 use super::apply::Apply;
-use super::{Pass, table};
+use super::{Pass, lacking, table};
 use crate::base::pass::{AnyOptions, OptionSpec, Options, PassOver, Run, Written};
 use crate::base::text::{count, listed, nearest};
 use irc_grammar::python::{self as py, ExprId, ExprKind, Tree, UnaryOp, literal};
@@ -43,23 +43,29 @@ impl Settings {
     pub fn add(&mut self, setting: &str) -> Result<(), String> {
         let (key, value) =
             setting.split_once('=').ok_or_else(|| format!("`{setting}` has no value: write `key=value`"))?;
+        self.set(key.trim(), read_value(value))
+    }
+
+    fn set(&mut self, key: &str, value: Json) -> Result<(), String> {
         let all = || {
             Pass::all().flat_map(|pass| pass.options.iter().map(move |option| (pass.config_key(option), pass, option)))
         };
-        let newer = ["tirx.", "s_tir."].iter().find_map(|prefix| key.trim().strip_prefix(prefix));
-        let wanted = newer.map_or(key.trim().to_owned(), |rest| format!("tir.{rest}"));
+        let mut words: Vec<&str> = key.split('.').collect();
+        if let [prefix @ ("tir" | "tirx" | "s_tir"), pass, ..] = &mut words[..] {
+            (*prefix, *pass) = ("tir", Pass::named(pass).map_or(*pass, |found| found.name));
+        }
+        let wanted = words.join(".");
         let chosen: Vec<_> = all().filter(|(known, ..)| *known == wanted).collect();
+        // TVM takes the options of one pass as a dictionary.
+        if let (Json::Object(options), []) = (&value, &chosen[..]) {
+            return options.iter().try_for_each(|(name, value)| self.set(&format!("{key}.{name}"), value.clone()));
+        }
         if chosen.is_empty() {
             let keys: Vec<String> = all().map(|(key, ..)| key).collect();
-            return Err(unknown(
-                "configuration key",
-                key,
-                keys.iter().map(String::as_str),
-                "`irc passes NAME` lists the keys of a pass",
-            ));
+            let (keys, help) = (keys.iter().map(String::as_str), "`irc passes NAME` lists the keys of a pass");
+            return Err(lacking::key(&wanted).unwrap_or_else(|| unknown("configuration key", key, keys, help)));
         }
         // A key that names no pass can belong to several.
-        let value = read_value(value);
         for (_, pass, option) in chosen {
             (option.check)(&value)?;
             self.values.push((pass.name, option.name, value.clone()));
@@ -88,7 +94,8 @@ impl Pass {
             name = rest;
         }
         let found = Pass::all().find(|pass| pass.name == name || pass.aliases.contains(&name));
-        found.ok_or_else(|| unknown("pass", name, Pass::all().map(|pass| pass.name), "`irc passes` lists them"))
+        let misspelt = || unknown("pass", name, Pass::all().map(|pass| pass.name), "`irc passes` lists them");
+        found.ok_or_else(|| lacking::pass(name).unwrap_or_else(misspelt))
     }
 
     pub fn config_key(&self, option: &OptionSpec) -> String {
@@ -142,7 +149,9 @@ impl Invocation {
                         format!("it has {}", listed(names(), "and"))
                     };
                     let option = pass.options.iter().find(|option| option.name == name);
-                    (option.ok_or_else(|| unknown(&format!("{} option", pass.name), name, names(), &others))?, value)
+                    let misspelt = || unknown(&format!("{} option", pass.name), name, names(), &others);
+                    let refusal = || lacking::key(&format!("tir.{}.{name}", pass.name)).unwrap_or_else(misspelt);
+                    (option.ok_or_else(refusal)?, value)
                 }
                 _ => (
                     pass.options

@@ -33,6 +33,7 @@ passes! {
     tir::types::bf16_storage_legalize::BF16_STORAGE_LEGALIZE,
     tir::scalar::simplify::SIMPLIFY,
     tir::scalar::remove_no_op::REMOVE_NO_OP,
+    tir::scalar::assumptions::REMOVE_ASSUME,
     tir::scalar::loop_partition::LOOP_PARTITION,
     tir::scalar::hoist_if_then_else::HOIST_IF_THEN_ELSE,
     tir::scalar::rewrite_unsafe_select::REWRITE_UNSAFE_SELECT,

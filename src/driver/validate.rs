@@ -9,6 +9,7 @@ use crate::runtime::random::Spread;
 use crate::tir::analysis::signature::{is_lowered, signature};
 use crate::tir::analysis::{calls, device};
 use crate::tir::ir::{BufferData, Expr, Function, Var};
+use crate::tir::passes::scalar::assumptions;
 use crate::tir::raise;
 use crate::tir::rewrite::rewrite_function;
 use crate::tir::substitute::Substitution;
@@ -110,6 +111,13 @@ impl Entry {
         let earlier = self.signature.take().filter(|_| is_lowered(function));
         let signature = self.signature.insert(earlier.unwrap_or_else(|| signature(function)));
         Some(sample.call(module, index, signature, sanitize, FUEL))
+    }
+
+    /// A pass may rely on a `T.assume`, so inputs that break one say nothing against it.
+    fn broken_assumption(&mut self, program: &Module, sample: &Sample) -> Option<Diagnostic> {
+        let mut asserting = program.clone();
+        asserting.tir.functions.iter_mut().for_each(assumptions::assert_all);
+        self.observe(&Indexed::new(&asserting), sample, None)?.err()
     }
 
     /// Runs the function for the first time. It adds a warning to `notes` for whatever cannot be validated.
@@ -261,7 +269,7 @@ impl Validator {
         notes: &mut Vec<Diagnostic>,
     ) -> Result<(), String> {
         let tolerance = if is_loose { Tolerance::of(&self.last) } else { Tolerance::Exact };
-        self.last = program.clone();
+        let earlier = std::mem::replace(&mut self.last, program.clone());
         let indexed = Indexed::new(program);
         for mut entry in std::mem::take(&mut self.entries) {
             let (name, samples) = (entry.name.clone(), std::mem::take(&mut entry.samples));
@@ -272,15 +280,19 @@ impl Validator {
                         lost = Some(Diagnostic::error(Code::Unsupported, Span::NONE, "it is no longer in the module"))
                     }
                     Some(Err(why)) if matches!(why.code, Code::Unsupported | Code::LimitExceeded) => lost = Some(why),
-                    Some(Err(why)) => {
-                        let what = format!("left `{name}` with a fault: {}", why.message);
-                        notes.push(why.note(format!("this is in the result of the pass {pass}, not in your program")));
-                        return Err(what);
-                    }
-                    Some(Ok(results)) => {
-                        compare_on(&sample, &old, &results, tolerance)
-                            .map_err(|how| format!("changed a result of `{name}`: {how}"))?;
-                        entry.samples.push((sample, results));
+                    Some(outcome) => {
+                        let agreed = outcome.map(|new| compare_on(&sample, &old, &new, tolerance).map(|()| new));
+                        match agreed {
+                            Ok(Ok(results)) => entry.samples.push((sample, results)),
+                            _ if let Some(why) = entry.broken_assumption(&earlier, &sample) => lost = Some(why),
+                            Ok(Err(how)) => return Err(format!("changed a result of `{name}`: {how}")),
+                            Err(why) => {
+                                let what = format!("left `{name}` with a fault: {}", why.message);
+                                let place = format!("this is in the result of the pass {pass}, not in your program");
+                                notes.push(why.note(place));
+                                return Err(what);
+                            }
+                        }
                     }
                 }
             }

@@ -14,16 +14,32 @@ pub struct Writes {
     written: FxHashSet<Var>,
 }
 
+/// A pointer's mask is not trusted, and one that an attribute names, such as `volatile_scope`, counts as well.
+fn may_write(access: &MemoryAccess) -> bool {
+    matches!((access.usage, access.place), (Usage::Write | Usage::Passed { .. }, _) | (_, Place::Pointer(_)))
+}
+
 impl Writes {
     pub fn of(function: &Function) -> Writes {
         let origins = Origins::merging_aliases(function);
-        // A pointer's mask is not trusted, and one that an attribute names, such as `volatile_scope`, counts as well.
-        let may_write = |access: &MemoryAccess| {
-            matches!((access.usage, access.place), (Usage::Write | Usage::Passed { .. }, _) | (_, Place::Pointer(_)))
-        };
         let accesses = Accesses::without_scopes(&function.body, may_write);
         let written = accesses.iter().map(|access| origins.get(access.place.pointer()).clone()).collect();
         Writes { origins, written }
+    }
+
+    /// Each pointer through which `stmt` may write, with the element if the write is a store.
+    pub fn within(stmt: &Stmt) -> Vec<(&Var, Option<&Access>)> {
+        let accesses = Accesses::without_scopes(std::slice::from_ref(stmt), may_write).into_iter();
+        let described = accesses.map(|access| match (access.usage, access.place) {
+            (Usage::Write, Place::Element(element)) => (&element.buffer.data, Some(element)),
+            (_, place) => (place.pointer(), None),
+        });
+        described.collect()
+    }
+
+    /// Whether two pointers may point into one memory.
+    pub fn aliases(&self, a: &Var, b: &Var) -> bool {
+        self.origins.get(a) == self.origins.get(b)
     }
 
     /// Whether the memory that `pointer` points into may be written.

@@ -1,7 +1,7 @@
 //! HoistIfThenElse: moves a branch out of the loops that do not change its condition.
 
 use super::{remove_no_op, simplify};
-use crate::base::pass::{Pass, PassOver};
+use crate::base::pass::{Pass, PassOver, options};
 use crate::base::with_stack;
 use crate::tir::analysis::size::{Size, size_of};
 use crate::tir::effects::can_move;
@@ -10,26 +10,34 @@ use crate::tir::rewrite::{Rewrite, rewrite_stmt};
 use crate::tir::visit::uses_var;
 use rustc_hash::FxHashSet;
 
-pub static HOIST_IF_THEN_ELSE: PassOver<Function> = Pass {
+options! {
+    pub struct Options {
+        /// Also moves a branch on a thread's index.
+        support_block_scope_hoisting: bool = "False",
+    }
+}
+
+pub static HOIST_IF_THEN_ELSE: PassOver<Function, Options> = Pass {
     level: 2,
     details: "The branch must be all that those loops do, and its condition must read no memory and no thread's index. \
         Simplify and RemoveNoOp are then applied.",
     ..Pass::new(
         "HoistIfThenElse",
         "Moves a branch out of the loops that do not change its condition.",
-        |function, _, _| run(function),
+        |function, options, _| run(function, options.support_block_scope_hoisting),
     )
 };
 
-pub fn run(function: &mut Function) {
-    function.body = Hoister { threads: FxHashSet::default(), allowance: Size::MAX_GROWTH }.body(&function.body);
-    simplify::run(function, false);
+fn run(function: &mut Function, parts_threads: bool) {
+    let threads = (!parts_threads).then(FxHashSet::default);
+    function.body = Hoister { threads, allowance: Size::MAX_GROWTH }.body(&function.body);
+    simplify::run(function, simplify::Options::default());
     remove_no_op::run(function);
 }
 
 struct Hoister {
     /// A branch on one of these stays inside: the threads would part for a whole loop.
-    threads: FxHashSet<Var>,
+    threads: Option<FxHashSet<Var>>,
     /// How many more nodes may be copied or searched.
     allowance: usize,
 }
@@ -49,7 +57,8 @@ impl Hoister {
         match &last.kind {
             StmtKind::For(node) if !matches!(node.kind, ForKind::Thread(_)) => _ = inner.insert(node.var.clone()),
             StmtKind::If { condition, .. } => {
-                let is_fixed = !uses_var(condition, |var| inner.contains(var) || self.threads.contains(var));
+                let is_thread = |var: &Var| self.threads.as_ref().is_some_and(|threads| threads.contains(var));
+                let is_fixed = !uses_var(condition, |var| inner.contains(var) || is_thread(var));
                 if is_fixed && can_move(condition) {
                     return Some(last.clone());
                 }
@@ -64,7 +73,7 @@ impl Rewrite for Hoister {
     fn stmt(&mut self, stmt: &Stmt, out: &mut BodyBuilder) {
         let found = match &stmt.kind {
             StmtKind::Launch(Launch { var, .. }) | StmtKind::For(For { var, kind: ForKind::Thread(_), .. }) => {
-                self.threads.insert(var.clone());
+                self.threads.iter_mut().for_each(|threads| _ = threads.insert(var.clone()));
                 None
             }
             StmtKind::For(node) => self.find(&node.body, &mut FxHashSet::from_iter([node.var.clone()])),

@@ -21,6 +21,8 @@ options! {
         partition_const_loop: bool = "False",
         /// Keeps a part with one iteration as a loop.
         no_unroll_loop_with_extent_one: bool = "False",
+        /// Marks a serial loop `T.unroll` if it has the hint and a constant extent, and there is no place to split it.
+        unroll_loop_with_partition_hint_no_interval: bool = "False",
     }
 }
 
@@ -137,7 +139,14 @@ impl Rewrite for Splitter {
             }
             StmtKind::For(node) => {
                 let is_hinted = self.hinted.contains(&node.var) || node.annotations.contains_key(HINT);
-                let Some(cuts) = self.cuts(node, is_hinted) else { return out.push(rewrite_stmt(self, stmt)) };
+                let Some(cuts) = self.cuts(node, is_hinted) else {
+                    let can_unroll = matches!(node.kind, ForKind::Serial) && node.range.extent.as_int() > Some(1);
+                    if is_hinted && can_unroll && self.options.unroll_loop_with_partition_hint_no_interval {
+                        let unrolled = StmtKind::For(For { kind: ForKind::Unrolled, ..node.clone() });
+                        return out.push(rewrite_stmt(self, &Stmt::new(unrolled, stmt.span)));
+                    }
+                    return out.push(rewrite_stmt(self, stmt));
+                };
                 self.split.push(is_hinted || self.split.last() == Some(&true));
                 cuts.windows(2).for_each(|ends| self.piece(node, &ends[0], &ends[1], stmt.span, out));
                 self.split.pop();

@@ -1,5 +1,7 @@
 //! Simplify: simplifies every expression, and drops the branches and lets that this settles.
 
+use super::booleans::Booleans;
+use super::known_values;
 use crate::base::Span;
 use crate::base::pass::{Pass, PassOver, options};
 use crate::tir::arith::Analyzer;
@@ -12,10 +14,23 @@ use crate::tir::visit::{Visit, for_each_var, walk_function, walk_value};
 use rustc_hash::FxHashSet;
 
 options! {
+    #[derive(Copy, Default)]
     pub struct Options {
         /// Takes signed arithmetic of 32 bits or more on the function's parameters not to overflow, as TVM does. That
         /// gives TVM's text, and changes a result that wraps around.
         assume_no_overflow: bool = "False",
+        /// Proves `i < k` from `i < j` and `j < k`. irc always does, so this changes nothing.
+        transitively_prove_inequalities: bool = "False",
+        /// Writes each condition as an `and` of at most 32 `or`s, without the parts that others imply. A condition in
+        /// which one part may guard another against a fault stays as it is, here and with the next option.
+        convert_boolean_to_and_of_ors: bool = "False",
+        /// Simplifies each side of an `and` or an `or` for the case in which the other leaves the result open.
+        apply_constraints_to_boolean_branches: bool = "False",
+        /// Decides conditions from `T.assume`, and from what earlier stores and branches say of a buffer's elements.
+        /// It follows a serial loop whose variable is a whole index, and no memory that threads write.
+        propagate_knowns_to_prove_conditional: bool = "False",
+        /// Does the same, and replaces every load whose value is known.
+        propagate_knowns_to_simplify_expressions: bool = "False",
     }
 }
 
@@ -24,17 +39,20 @@ pub static SIMPLIFY: PassOver<Function, Options> = Pass {
         branch whose condition is decided is dropped, and a let of a small integer expression is replaced by its \
         value. Floats are folded but never reordered.",
     aliases: &["StmtSimplify"],
-    ..Pass::new("Simplify", "Simplifies expressions and branches.", |function, options, _| {
-        run(function, options.assume_no_overflow)
-    })
+    ..Pass::new("Simplify", "Simplifies expressions and branches.", |function, options, _| run(function, *options))
 };
 
-pub fn run(function: &mut Function, assumes_no_overflow: bool) {
+pub fn run(function: &mut Function, options: Options) {
+    let analyzer = |function: &Function| match options.assume_no_overflow {
+        true => Analyzer::assuming_no_overflow(&function.params),
+        false => Analyzer::default(),
+    };
+    if options.propagate_knowns_to_prove_conditional || options.propagate_knowns_to_simplify_expressions {
+        known_values::propagate(function, analyzer(function), options.propagate_knowns_to_simplify_expressions);
+    }
     let mut pinned = Pinned::default();
     walk_function(&mut pinned, function);
-    let analyzer =
-        if assumes_no_overflow { Analyzer::assuming_no_overflow(&function.params) } else { Analyzer::default() };
-    rewrite_function(&mut Simplifier { analyzer, pinned: pinned.vars }, function);
+    rewrite_function(&mut Simplifier { analyzer: analyzer(function), pinned: pinned.vars, options }, function);
 }
 
 /// The variables that are named where nothing is simplified: in a buffer's layout, or by a pragma.
@@ -66,12 +84,13 @@ impl Visit for Pinned {
 struct Simplifier {
     analyzer: Analyzer,
     pinned: FxHashSet<Var>,
+    options: Options,
 }
 
 impl Rewrite for Simplifier {
     fn stmt(&mut self, stmt: &Stmt, out: &mut BodyBuilder) {
         if let StmtKind::If { condition, then, otherwise } = &stmt.kind {
-            let condition = self.analyzer.simplify(condition);
+            let condition = self.expr(condition);
             if let Some(value) = self.analyzer.decide(&condition).filter(|_| effect(&condition) != Effect::Opaque) {
                 let taken = if value { Some(then) } else { otherwise.as_ref() };
                 return taken.into_iter().for_each(|body| out.splice(&self.body(body)));
@@ -96,7 +115,14 @@ impl Rewrite for Simplifier {
     }
 
     fn expr(&mut self, expr: &Expr) -> Expr {
-        self.analyzer.simplify(expr)
+        let simple = self.analyzer.simplify(expr);
+        let uses_other_parts = self.options.apply_constraints_to_boolean_branches;
+        let makes_and_of_ors = self.options.convert_boolean_to_and_of_ors;
+        if !uses_other_parts && !makes_and_of_ors {
+            return simple;
+        }
+        let rewritten = Booleans { analyzer: &mut self.analyzer, uses_other_parts, makes_and_of_ors }.expr(&simple);
+        self.analyzer.simplify(&rewritten)
     }
 
     fn context(&mut self) -> Option<&mut dyn Context> {
