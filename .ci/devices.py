@@ -1,8 +1,9 @@
-"""Takes conformance programs to the device compilers in two ways that the suites' own runner does not."""
+"""Takes conformance programs to the back ends in ways that the suites' own runner does not."""
 
 import argparse
 import gzip
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -35,26 +36,43 @@ def compile_to_ptx(irc: Path, cases: list[Case]) -> bool:
     return 0 < compiled == len(cases)
 
 
-def run_on_opencl(irc: Path, runner: Path, cases: list[Case]) -> bool:
-    """Whether the cases agree on OpenCL, even those whose own arguments ask for the interpreter."""
+def run_on(target: str, options: argparse.Namespace, cases: list[Case]) -> bool:
+    """Whether the cases agree on `target`, even those whose own arguments ask for the interpreter."""
+
+    def untargeted(case: Case) -> Case:
+        return case | {"args": ["run"]} if "--target" in case["args"] else case
+
+    environment = os.environ | ({"LD_LIBRARY_PATH": str(options.simulator.resolve())} if target == "cuda" else {})
+    print(f"On {target}:", flush=True)
     with tempfile.TemporaryDirectory() as folder:
-        with gzip.open(Path(folder, "threaded.jsonl.gz"), "wt", encoding="utf-8") as lines:
-            lines.writelines(json.dumps(case | {"args": ["run"]}) + "\n" for case in cases)
-        command = [sys.executable, str(runner), "--irc", str(irc), "--cases", folder, "--target", "opencl"]
-        return subprocess.run([*command, "--show", "3"], check=False).returncode == 0
+        with gzip.open(Path(folder, "chosen.jsonl.gz"), "wt", encoding="utf-8") as lines:
+            lines.writelines(json.dumps(untargeted(case)) + "\n" for case in cases)
+        command = [sys.executable, options.runner, "--irc", options.irc, "--cases", folder, "--target", target]
+        return bool(cases) and subprocess.run([*command, "--show", "3"], env=environment, check=False).returncode == 0
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("irc", type=Path, help="the program to test")
     parser.add_argument("runner", type=Path, help="the suites' run.py")
+    parser.add_argument("simulator", type=Path, help="the folder that tests/cuda_sim/build has filled")
     options = parser.parse_args()
-    reports = load(options.runner, "reports")
-    threaded = [case for case in reports if "outputs" in case and "threadIdx" in case["input"]]
+
+    def runnable(*suites: str, threaded: bool) -> list[Case]:
+        cases = [case for suite in suites for case in load(options.runner, suite) if "outputs" in case]
+        # TVM's `merge_state` has a race, which `--sanitize` reports, so its values depend on the order of its threads.
+        cases = [case for case in cases if "merge_state" not in case["args"]]
+        return [case for case in cases if ("threadIdx" in case["input"]) == threaded]
+
     resnet = [case for case in load(options.runner, "relay-networks") if "/resnet18/" in case["id"]]
-    compiles = compile_to_ptx(options.irc, load(options.runner, "tir-run-gpu") + resnet)
-    agrees = run_on_opencl(options.irc, options.runner, threaded)
-    sys.exit(0 if resnet and compiles and agrees else 1)
+    kernels = load(options.runner, "tir-run-gpu") + load(options.runner, "tir-tensor-cores")
+    outcomes = [
+        bool(resnet) and compile_to_ptx(options.irc, kernels + resnet),
+        run_on("opencl", options, runnable("reports", "tir-realize", threaded=True)),
+        run_on("cuda", options, runnable("tir-stages", "tir-realize", threaded=True)),
+        run_on("llvm", options, runnable("tir-stages", "tir-realize", threaded=False)),
+    ]
+    sys.exit(0 if all(outcomes) else 1)
 
 
 if __name__ == "__main__":

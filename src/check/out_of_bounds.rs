@@ -23,7 +23,9 @@ impl Walker<'_> {
     pub(super) fn check_bounds(&mut self, access: &Access, span: Span) {
         let realized = self.realized.get(&access.buffer).cloned();
         let limits = match &realized {
-            Some(region) => Some((region.ranges.iter().map(|range| range.extent.clone()).collect(), region.buffer.clone())),
+            Some(region) => {
+                Some((region.ranges.iter().map(|range| range.extent.clone()).collect(), region.buffer.clone()))
+            }
             None => self.limits(&access.buffer),
         };
         let Some((sizes, owner)) = limits.filter(|_| access.predicate.is_none()) else { return };

@@ -14,6 +14,7 @@ pub mod equal;
 pub mod extents;
 pub mod ir;
 pub mod jumps;
+pub mod library;
 pub mod parallel;
 pub mod parse;
 pub mod passes;

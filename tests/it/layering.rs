@@ -22,6 +22,7 @@ const LAYERS: &[&[&str]] = &[
         "tir::rewrite",
         "tir::substitute",
         "tir::jumps",
+        "tir::library",
         "tir::parallel",
     ],
     &["tir::arith", "tir::conditions", "tir::extents", "tir::dialect", "tir::equal", "tir::print"],

@@ -1,7 +1,7 @@
 //! Which memory each pointer points into.
 
-use crate::base::DType;
 use super::realized::bound_view;
+use crate::base::DType;
 use crate::tir::abi::Field;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::ir::*;

@@ -61,6 +61,7 @@ const IN_FAMILIES: &[(&str, &str, Intrinsic)] = &[
     ("cuda", "mma_fill", Intrinsic::MmaFill),
     ("cuda", "mma_store_legacy", Intrinsic::MmaStore),
     ("cuda", "mma_store", Intrinsic::MmaStore),
+    ("s_tir", "cp_async_raw", Intrinsic::PtxCpAsync),
 ];
 
 /// `name`, if irc has some intrinsic of the family with that name.

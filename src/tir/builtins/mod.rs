@@ -6,11 +6,9 @@
 mod evaluate;
 mod forms;
 mod intrinsics;
-mod library;
 
 pub use forms::Form;
 pub use intrinsics::{Effect, Intrinsic, Returns, family_named};
-pub use library::library_call;
 
 crate::base::saved_by_name!(Intrinsic, |own: Intrinsic| own.signature().name, Intrinsic::named);
 
@@ -99,7 +97,7 @@ pub fn unsupported_in_tirx(name: &str) -> Option<&'static str> {
              warp_id_in_wg lane_id thread thread_id thread_id_in_wg thread_return SMEMPool TMEMPool smem tmem TensorMap \
              tensormap_encode_tiled alloc_cast_frag alloc_tcgen05_ldst_frag filter selector hint",
         ),
-        ("a family of one device's intrinsics", "ptx s_tir metal webgpu nki nvshmem"),
+        ("a family of one device's intrinsics", "ptx metal webgpu nki nvshmem"),
         ("worked out by Python", "jit constexpr meta_class static_assert Optional"),
         (
             "a builtin of TVM 0.24 and later",

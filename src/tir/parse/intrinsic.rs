@@ -67,6 +67,11 @@ impl Reader<'_> {
         {
             operands[0] = Expr::intrinsic(Intrinsic::TypeAnnotation, Vec::new(), self.dtype(&written[0])?, span);
         }
+        if intrinsic == Intrinsic::PtxCpAsync && self.is_tirx() {
+            for at in [0, 2] {
+                operands[at + 1] = self.in_pointer_units(&operands[at], &operands[at + 1])?;
+            }
+        }
         let types: smallvec::SmallVec<[DType; 4]> = operands.iter().map(|operand| operand.dtype).collect();
         let dtype = dtype.or_else(|| intrinsic.result_type(&types)).unwrap_or(DType::VOID);
         let bits = |dtype: DType| (u32::from(dtype.bits) * u32::from(dtype.lanes.count), dtype.lanes.scalable);
@@ -80,6 +85,16 @@ impl Reader<'_> {
             );
         }
         Ok(Expr::intrinsic(intrinsic, operands, dtype, span))
+    }
+
+    /// In the newer dialect an offset from `view.data` counts the view's elements, and not those of its allocation.
+    fn in_pointer_units(&mut self, pointer: &Expr, offset: &Expr) -> Outcome<Expr> {
+        let types = self.function.pointee_types.get(&pointer.span).copied().zip(pointee_type(pointer));
+        let Some((written, own)) = types.filter(|_| offset.dtype.is_integer()) else { return Ok(offset.clone()) };
+        match written.bytes().checked_rem(own.bytes()) {
+            Some(0) => Ok(offset.clone() * (written.bytes() / own.bytes())),
+            _ => Err(self.unsupported(pointer.span, &format!("a copy of `{written}` in an allocation of `{own}`"))),
+        }
     }
 
     /// The newer dialect prints a call to the tensor cores without its type, which is that of its registers.

@@ -81,7 +81,10 @@ impl Reader<'_> {
                 Some(val) => val,
                 None => return Err(self.not_in_namespace(*namespace, name, at, span)),
             },
-            (Val::Buffer(buffer), "data") => Val::Expr(Expr::var(&buffer.data, span)),
+            (Val::Buffer(buffer), "data") => {
+                self.function.pointee_types.insert(span, buffer.dtype);
+                Val::Expr(Expr::var(&buffer.data, span))
+            }
             (Val::Buffer(buffer), "shape") => list(&buffer.shape),
             (Val::Buffer(buffer), "strides") => list(&buffer.strides),
             (Val::Buffer(buffer), "elem_offset") => Val::Expr(buffer.elem_offset.at(span)),

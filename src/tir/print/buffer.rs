@@ -152,8 +152,10 @@ impl Printer {
             });
         }
         let offset_is_inline = fields.is_inline(buffer.elem_offset.as_var());
+        let index_type = buffer.shape.first().map_or(DType::INT32, |size| size.dtype);
+        let has_own_type = self.is_tirx() && buffer.elem_offset.dtype != index_type;
         // With an `offset_factor` and no offset, the reader makes a variable for the offset.
-        if !offset_is_inline && (buffer.elem_offset.as_int() != Some(0) || buffer.offset_factor != 1) {
+        if !offset_is_inline && (buffer.elem_offset.as_int() != Some(0) || buffer.offset_factor != 1 || has_own_type) {
             self.put(", elem_offset=");
             self.expr(&buffer.elem_offset);
         }

@@ -181,14 +181,16 @@ impl Printer {
                     return;
                 }
                 let spelled = expr.dtype.spelled(self.dialect);
-                if let Some([family, name]) = intrinsic.family_path().filter(|_| self.is_tirx()) {
+                match intrinsic.family_path().filter(|_| self.is_tirx()) {
+                    Some([family, name]) => self.put(&format!("T.{family}.{name}")),
+                    None => ["T.", intrinsic.signature().name].into_iter().for_each(|part| self.put(part)),
+                }
+                if self.is_tirx() && intrinsic.family_path().is_some() && intrinsic.uses_tensor_cores() {
                     // TVM leaves the type out, and then cannot read the call, or takes the type to be `int8`.
-                    self.put(&format!("T.{family}.{name}("));
+                    self.put("(");
                     self.exprs(args);
                     return self.put(&format!(", dtype=\"{spelled}\")"));
                 }
-                self.put("T.");
-                self.put(intrinsic.signature().name);
                 let dtype = || Expr::string(spelled.to_string(), Span::NONE);
                 match intrinsic.returns() {
                     Returns::Given => self.call("(", [&dtype()].into_iter().chain(args)),

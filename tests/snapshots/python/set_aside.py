@@ -111,6 +111,6 @@ class Module:
 
 
 @L.prim_func
-def another_language(A: L.Tensor((4,))):
+def another_language(A: L.Tensor((4,))):  # note[unsupported]: TileLang
     with L.Kernel(4) as bx:
         A[bx] = undefined

@@ -95,7 +95,8 @@ impl Compiler<'_> {
             starts.push(Expr::var(&start, source.span));
         }
         let mut outer = source.buffer.clone();
-        if let Some((stored, shifts)) = self.views.get(&outer).filter(|(stored, _)| stored.data == outer.data).cloned() {
+        if let Some((stored, shifts)) = self.views.get(&outer).filter(|(stored, _)| stored.data == outer.data).cloned()
+        {
             // The strides and the offset are those of the realized part.
             starts = starts.into_iter().zip(shifts).map(|(start, shift)| start + shift).collect();
             outer = stored;

@@ -8,7 +8,8 @@ use crate::interp::tir::memory;
 use crate::tir::abi;
 use crate::tir::analysis::calls;
 use crate::tir::analysis::signature::is_packed;
-use crate::tir::builtins::{Intrinsic, library_call};
+use crate::tir::builtins::Intrinsic;
+use crate::tir::library::library_call;
 use crate::tir::ir::{Access, Callee, Expr, ExprKind, Function};
 
 impl Compiler<'_> {

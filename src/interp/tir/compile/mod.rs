@@ -8,8 +8,8 @@ mod tensor_cores;
 mod threads;
 
 use super::code::{Code, Parameter, Scratch, Slot, Step};
-use crate::tir::analysis::tensor_cores::Fragments;
 use crate::tir::analysis::realized;
+use crate::tir::analysis::tensor_cores::Fragments;
 use crate::tir::ir::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 use threads::Kernel;

@@ -145,7 +145,11 @@ impl Realizer<'_> {
 }
 
 fn shifted(index: &Expr, start: &Expr) -> Expr {
-    if start.as_int() == Some(0) { index.clone() } else { Analyzer::default().simplify(&(index.clone() - start.clone())) }
+    if start.as_int() == Some(0) {
+        index.clone()
+    } else {
+        Analyzer::default().simplify(&(index.clone() - start.clone()))
+    }
 }
 
 impl Relocate for Realizer<'_> {

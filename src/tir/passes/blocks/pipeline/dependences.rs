@@ -34,7 +34,8 @@ pub fn check(schedule: &Schedule, uses: &[Uses], around: &mut Surroundings) -> R
     let in_flight = in_flight.filter(|memory| memory.scope().starts_with("shared")).collect();
     around.analyzer.enter();
     around.analyzer.learn(Fact::Ranges(var, range));
-    let mut checker = Checker { schedule, around, in_flight, longest, counts: least_counts(schedule, uses), fuel: FUEL };
+    let mut checker =
+        Checker { schedule, around, in_flight, longest, counts: least_counts(schedule, uses), fuel: FUEL };
     let steps = || schedule.steps.iter().zip(uses).enumerate();
     // A mistake within one iteration is the plainest to report, so those come first.
     let outcome = [false, true].into_iter().try_for_each(|is_carried| {
@@ -60,7 +61,12 @@ fn least_counts(schedule: &Schedule, uses: &[Uses]) -> Counts {
     let least = |buffer: &Buffer| {
         let stages = |is_write: bool| {
             let does = move |each: &Footprint| each.memory == buffer.data && each.is_write == is_write;
-            schedule.steps.iter().zip(uses).filter(move |(_, own)| own.footprints.iter().any(does)).map(|(step, _)| step.stage)
+            schedule
+                .steps
+                .iter()
+                .zip(uses)
+                .filter(move |(_, own)| own.footprints.iter().any(does))
+                .map(|(step, _)| step.stage)
         };
         let lifetime = stages(true).min().zip(stages(false).max()).map_or(1, |(first, last)| last - first + 1);
         (buffer.data.clone(), if lifetime > 2 { lifetime } else { 1 + i128::from(doubled.contains(&buffer.data)) })
@@ -120,7 +126,8 @@ impl Checker<'_> {
         };
         let mut is_certain = a.is_certain && b.is_certain;
         for (own, others) in first.iter().zip(second) {
-            let others = others.as_ref().and_then(|it| Some(Extent { first: moved(&it.first)?, last: moved(&it.last)? }));
+            let others =
+                others.as_ref().and_then(|it| Some(Extent { first: moved(&it.first)?, last: moved(&it.last)? }));
             let Some((own, others)) = own.as_ref().zip(others) else {
                 is_certain = false;
                 continue;
@@ -137,10 +144,19 @@ impl Checker<'_> {
         if is_certain { Overlap::Yes } else { Overlap::Maybe }
     }
 
-    fn report(&self, [(first, a), (second, b)]: [(&Step, &Footprint); 2], distance: i128, found: Overlap) -> Diagnostic {
+    fn report(
+        &self,
+        [(first, a), (second, b)]: [(&Step, &Footprint); 2],
+        distance: i128,
+        found: Overlap,
+    ) -> Diagnostic {
         let (span, name) = (self.schedule.span, &a.memory.name);
         let verb = |access: &Footprint| if access.is_write { "write" } else { "read" };
-        let when = if distance == 0 { "the same iteration".to_owned() } else { format!("{} earlier", count(distance as usize, "iteration")) };
+        let when = if distance == 0 {
+            "the same iteration".to_owned()
+        } else {
+            format!("{} earlier", count(distance as usize, "iteration"))
+        };
         let problem = format!("would {} `{name}` ahead of a {} from {when}", verb(b), verb(a));
         let is_flow = a.is_write && !b.is_write;
         // The schedule is right if the buffer holds nothing between iterations, but then it belongs in the loop.
@@ -155,7 +171,8 @@ impl Checker<'_> {
                 false => warning,
             }
         };
-        let place = |step: &Step, access| format!("this {} has stage {} and order {}", verb(access), step.stage, step.order);
+        let place =
+            |step: &Step, access| format!("this {} has stage {} and order {}", verb(access), step.stage, step.order);
         diagnostic.label(a.span, place(first, a)).label(b.span, place(second, b))
     }
 }

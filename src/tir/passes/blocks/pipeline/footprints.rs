@@ -53,7 +53,8 @@ pub fn extent(range: &Range, domains: &Domains) -> Option<Extent> {
 pub fn of(schedule: &Schedule, around: &Surroundings) -> Result<Vec<Uses>, Diagnostic> {
     let mut all = Vec::new();
     for step in &schedule.steps {
-        if let Some(span) = Body::from(step.stmt.clone()).find_map(|stmt| is_fixed_in_place(stmt).then_some(stmt.span)) {
+        if let Some(span) = Body::from(step.stmt.clone()).find_map(|stmt| is_fixed_in_place(stmt).then_some(stmt.span))
+        {
             let reason = "it has a statement whose effect is not only on memory";
             return Err(not_pipelined(schedule.span, reason).label(span, "this cannot be moved"));
         }
@@ -127,16 +128,17 @@ impl Finder<'_, '_> {
         let domains = &self.domains[usize::from(is_shared)];
         // With strides that overlap, or a layout that the statement defines, two boxes say nothing of each other.
         let is_laid_out = |buffer: &Buffer| {
-            is_injective(buffer)
-                && !buffer.layout().any(|part| uses_var(part, |var| domains.contains_key(var)))
+            is_injective(buffer) && !buffer.layout().any(|part| uses_var(part, |var| domains.contains_key(var)))
         };
-        let elements = region.filter(|region| is_laid_out(&region.buffer)).map(|region| {
-            (region.buffer.clone(), region.ranges.iter().map(|range| extent(range, domains)).collect())
-        });
+        let elements = region
+            .filter(|region| is_laid_out(&region.buffer))
+            .map(|region| (region.buffer.clone(), region.ranges.iter().map(|range| extent(range, domains)).collect()));
         let names = |test: &dyn Fn(&Var) -> bool| {
             region.iter().flat_map(|region| &region.ranges).any(|range| uses_var(&range.min, test))
         };
-        let loops = Vec::from_iter(self.open.iter().filter_map(|open| if let Open::Loop(var) = open { Some(*var) } else { None }));
+        let loops = Vec::from_iter(
+            self.open.iter().filter_map(|open| if let Open::Loop(var) = open { Some(*var) } else { None }),
+        );
         // A let or an axis is taken to follow every loop.
         let has_alias = names(&|var| self.domains[0].contains_key(var) && !loops.contains(&var));
         let repeats = !has_alias && loops.iter().any(|&own| !names(&|var| var == own));
@@ -147,10 +149,12 @@ impl Finder<'_, '_> {
     /// A call that is given `pointer` is trusted to touch what the innermost block declares of its memory.
     fn pass_on(&mut self, pointer: &Var, usage: Usage, span: Span) {
         let memory = self.around.origins.get(pointer);
-        let block = self.open.iter().rev().find_map(|open| if let Open::Block(block) = open { Some(*block) } else { None });
+        let block =
+            self.open.iter().rev().find_map(|open| if let Open::Block(block) = open { Some(*block) } else { None });
         let lists = block.into_iter().flat_map(|block| [(&block.reads, false), (&block.writes, true)]);
         let declared = lists.flat_map(|(regions, is_write)| regions.iter().map(move |region| (region, is_write)));
-        let declared = Vec::from_iter(declared.filter(|(region, _)| self.around.origins.get(&region.buffer.data) == memory));
+        let declared =
+            Vec::from_iter(declared.filter(|(region, _)| self.around.origins.get(&region.buffer.data) == memory));
         for &(region, is_write) in &declared {
             self.touch(&region.buffer.data, Some(region), is_write, false, span);
         }

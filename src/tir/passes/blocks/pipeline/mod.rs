@@ -36,9 +36,11 @@ pub static INJECT_SOFTWARE_PIPELINE: PassOver<Function> = Pass {
         use. An order that breaks a dependence is an error. A loop whose dependences cannot be proved stays as it is, \
         with a warning.",
     needs: "the loop's own buffers allocated by its block, as PlanAndUpdateBufferAllocationLocation leaves them",
-    ..Pass::new("InjectSoftwarePipeline", "Pipelines the loops that are annotated for it.", |function, _, diagnostics| {
-        run(function, diagnostics)
-    })
+    ..Pass::new(
+        "InjectSoftwarePipeline",
+        "Pipelines the loops that are annotated for it.",
+        |function, _, diagnostics| run(function, diagnostics),
+    )
 };
 
 fn is_annotated(stmt: &Stmt) -> bool {
@@ -150,8 +152,10 @@ impl Injector<'_> {
     fn pipeline(&mut self, node: &For, span: Span) -> Result<Vec<Stmt>, Diagnostic> {
         // Each part of the pipeline computes the bounds again.
         let mut stmts = Vec::new();
-        let mut steady = |bound: &Expr| if can_move(bound) { bound.clone() } else { emit::named(bound, &mut stmts, span) };
-        let node = For { range: Range { min: steady(&node.range.min), extent: steady(&node.range.extent) }, ..node.clone() };
+        let mut steady =
+            |bound: &Expr| if can_move(bound) { bound.clone() } else { emit::named(bound, &mut stmts, span) };
+        let node =
+            For { range: Range { min: steady(&node.range.min), extent: steady(&node.range.extent) }, ..node.clone() };
 
         let schedule = Schedule::read(&node, span)?;
         let mut uses = footprints::of(&schedule, &self.around)?;

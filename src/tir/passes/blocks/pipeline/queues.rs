@@ -69,7 +69,10 @@ pub fn plan(schedule: &Schedule, uses: &[Uses]) -> Vec<Group> {
     for at in schedule.in_order() {
         let (stage, is_committed) = (schedule.steps[at].stage, uses[at].is_async);
         let can_join = |last: &&mut Group| {
-            is_committed && last.is_committed && last.stage == stage && !last.members.iter().any(|(own, _)| needs(at, *own))
+            is_committed
+                && last.is_committed
+                && last.stage == stage
+                && !last.members.iter().any(|(own, _)| needs(at, *own))
         };
         match groups.last_mut().filter(can_join) {
             Some(last) => last.members.push((at, Vec::new())),
@@ -81,7 +84,8 @@ pub fn plan(schedule: &Schedule, uses: &[Uses]) -> Vec<Group> {
     queues.sort();
     queues.dedup();
     for queue in queues {
-        let commits = Vec::from_iter((0..groups.len()).filter(|&at| groups[at].is_committed && groups[at].stage == queue));
+        let commits =
+            Vec::from_iter((0..groups.len()).filter(|&at| groups[at].is_committed && groups[at].stage == queue));
         let per_iteration = commits.len() as i128;
         // Statements of one stage run for the same iterations, so a wait also serves those that follow it.
         let mut awaited: Vec<(i128, usize)> = Vec::new();

@@ -48,7 +48,8 @@ impl Writer<'_> {
         let count = match part {
             Part::Steady => {
                 let least = self.around.analyzer.bounds(&extent).min - self.schedule.last_stage();
-                let may_wrap = !extent.dtype.int_range().contains(&least) || extent.dtype.class != Class::Int && least < 0;
+                let may_wrap =
+                    !extent.dtype.int_range().contains(&least) || extent.dtype.class != Class::Int && least < 0;
                 let full = if may_wrap { build::binary(BinOp::Max, extent, last.clone()) } else { extent };
                 self.around.analyzer.simplify(&(full - last))
             }
@@ -60,7 +61,8 @@ impl Writer<'_> {
         self.around.analyzer.learn(Fact::Ranges(&var, &range));
         let round = if count.as_int() == Some(1) { self.number(0) } else { Expr::var(&var, self.span) };
         let runs = self.around.analyzer.bounds(&count).max > 0;
-        let mut body: Body = groups.iter().filter(|_| runs).filter_map(|group| self.group(part, &round, group)).collect();
+        let mut body: Body =
+            groups.iter().filter(|_| runs).filter_map(|group| self.group(part, &round, group)).collect();
         self.around.leave();
         if count.as_int() != Some(1) && !body.is_empty() {
             let kind = if part == Part::Steady { header.kind.clone() } else { ForKind::Unrolled };
@@ -103,7 +105,9 @@ impl Writer<'_> {
         for (position, waits) in &group.members {
             let stmt = rewrite_stmt(&mut values, &self.schedule.steps[*position].stmt);
             let mut block = match &stmt.kind {
-                StmtKind::Block(block) if block.predicate.is_none() && block.axes.is_empty() && block.init.is_none() => {
+                StmtKind::Block(block)
+                    if block.predicate.is_none() && block.axes.is_empty() && block.init.is_none() =>
+                {
                     Block::clone(block)
                 }
                 _ => self.around.block(stmt.clone().into(), Vec::new()),

@@ -58,7 +58,8 @@ impl Schedule {
             None => Err(bad(format!("this loop is to be pipelined, but has no `{key}`"))),
             Some(value) => {
                 let items = if let Value::List(items) = value { Some(items) } else { None };
-                let numbers = items.and_then(|items| items.iter().map(|item| item.as_int().filter(|&n| n >= 0)).collect());
+                let numbers =
+                    items.and_then(|items| items.iter().map(|item| item.as_int().filter(|&n| n >= 0)).collect());
                 numbers.ok_or_else(|| bad(format!("`{key}` must be a list of whole numbers that are not negative")))
             }
         };
@@ -67,7 +68,11 @@ impl Schedule {
             return Err(bad("only a loop whose iterations run in order can be pipelined".to_owned()));
         }
         if stages.len() != orders.len() {
-            return Err(bad(format!("`{STAGE}` has {}, but `{ORDER}` has {}", count(stages.len(), "number"), orders.len())));
+            return Err(bad(format!(
+                "`{STAGE}` has {}, but `{ORDER}` has {}",
+                count(stages.len(), "number"),
+                orders.len()
+            )));
         }
         if stages.len() > MAX_STATEMENTS || stages.iter().any(|&stage| stage > MAX_STAGE) {
             let message = format!("a pipeline has at most {MAX_STATEMENTS} statements, and stages up to {MAX_STAGE}");
@@ -82,7 +87,8 @@ impl Schedule {
         }
 
         let (allocs, stmts) = statements(node, stages.len(), span)?;
-        if let Some(buffer) = allocs.iter().find(|own| own.layout().any(|part| uses_var(part, |var| *var == node.var))) {
+        if let Some(buffer) = allocs.iter().find(|own| own.layout().any(|part| uses_var(part, |var| *var == node.var)))
+        {
             return Err(not_pipelined(span, &format!("the size of `{}` differs between its iterations", buffer.name)));
         }
         let is_split = stmts.len() != stages.len();
@@ -121,7 +127,9 @@ fn statements(node: &For, wanted: usize, span: Span) -> Result<(Vec<Buffer>, Vec
     };
     if let Some(binder) = stmts.iter().find(|stmt| stmt.is_binder()) {
         let warning = not_pipelined(span, "its statements share a definition").label(binder.span, "this one");
-        return Err(warning.help("allocate with `T.alloc_buffer` in a block, and put a let in the statement that uses it"));
+        return Err(
+            warning.help("allocate with `T.alloc_buffer` in a block, and put a let in the statement that uses it")
+        );
     }
     let (mut all_allocs, mut opened) = (allocs.clone(), Vec::new());
     for stmt in stmts.iter() {
@@ -134,9 +142,11 @@ fn statements(node: &For, wanted: usize, span: Span) -> Result<(Vec<Buffer>, Vec
         }
     }
     let found: usize = opened.iter().map(entries).sum();
-    let fits = |(_, stmts): &(_, Vec<Stmt>)| stmts.len() == wanted || stmts.iter().map(entries).sum::<usize>() == wanted;
+    let fits =
+        |(_, stmts): &(_, Vec<Stmt>)| stmts.len() == wanted || stmts.iter().map(entries).sum::<usize>() == wanted;
     [(all_allocs, opened), (allocs, stmts.to_vec())].into_iter().find(fits).ok_or_else(|| {
-        let message = format!("`{STAGE}` has {}, but this loop has {}", count(wanted, "number"), count(found, "statement"));
+        let message =
+            format!("`{STAGE}` has {}, but this loop has {}", count(wanted, "number"), count(found, "statement"));
         Diagnostic::error(Code::BadArgument, span, message).help(
             "a block of several statements counts as each of them, and a pipelined loop as three: its prologue, its \
             steady part and its epilogue",

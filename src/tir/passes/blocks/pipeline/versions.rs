@@ -42,8 +42,10 @@ pub fn apply(mut schedule: Schedule, counts: &Counts) -> Result<Schedule, Diagno
     }
     match versioner.stray {
         Some(pointer) => {
-            let reason = format!("`{}` needs versions, and its memory is used in a way that has no offset", pointer.name);
-            Err(not_pipelined(schedule.span, &reason).help("pass `T.address_of` an element, or the buffer's `access_ptr`"))
+            let reason =
+                format!("`{}` needs versions, and its memory is used in a way that has no offset", pointer.name);
+            Err(not_pipelined(schedule.span, &reason)
+                .help("pass `T.address_of` an element, or the buffer's `access_ptr`"))
         }
         None => Ok(schedule),
     }
@@ -52,7 +54,9 @@ pub fn apply(mut schedule: Schedule, counts: &Counts) -> Result<Schedule, Diagno
 /// The pointer to tensor-core fragments that a call names, and how many elements each has.
 fn fragment_size(call: &Expr) -> Option<(Var, i128)> {
     let shaped = [Intrinsic::LoadMatrixSync, Intrinsic::StoreMatrixSync, Intrinsic::FillFragment];
-    let [pointer, m, n, k, ..] = shaped.into_iter().find_map(|intrinsic| call.as_call_to(intrinsic))? else { return None };
+    let [pointer, m, n, k, ..] = shaped.into_iter().find_map(|intrinsic| call.as_call_to(intrinsic))? else {
+        return None;
+    };
     let pointer = pointer.as_var()?;
     let [rows, columns] = match pointer.scope() {
         "wmma.matrix_a" => [m, k],

@@ -1,6 +1,6 @@
 //! The functions of C's library, of CUDA's and of LLVM that compute what an intrinsic does.
 
-use super::{Intrinsic, Returns};
+use crate::tir::builtins::{Intrinsic, Returns};
 use crate::tir::ir::{Expr, ExprKind};
 
 /// The intrinsic's call in place of one such as `T.call_pure_extern("float32", "expf", x)`, which LowerIntrin writes.
