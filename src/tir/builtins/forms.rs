@@ -30,7 +30,7 @@ super::table! {
         BufferStore "buffer_store" ["buffer", "value", "indices", "predicate?"] "The same as `buffer[indices] = value`.";
         Prefetch "prefetch" ["buffer", "bounds"] "Asks for a region to be brought into the cache.";
 
-        Serial "serial" ["start", "stop?", "annotations?"] "A loop whose iterations run in order. `range` is the same.";
+        Serial "serial" | "range" ["start", "stop?", "annotations?"] "A loop whose iterations run in order. `range` is the same.";
         Parallel "parallel" ["start", "stop?", "annotations?"] "A loop whose iterations run on several CPU threads.";
         Vectorized "vectorized" ["start", "stop?", "annotations?"] "A loop that becomes vector operations.";
         Unroll "unroll" ["start", "stop?", "annotations?"] "A loop that becomes a copy of its body for each iteration.";

@@ -48,7 +48,7 @@ impl Reader<'_> {
                     self.error(Code::BadArgument, index.span, message)
                 })
             }
-            (Val::Expr(expr), _) if expr.dtype.is_handle() => {
+            (Val::Expr(expr), _) if expr.dtype.is_handle() && self.allocated(expr).is_none() => {
                 let error =
                     Diagnostic::error(Code::TypeMismatch, base.span, "a handle has no shape, so it cannot be indexed");
                 Err(self.report(error.help("make a buffer of it, with `T.match_buffer` for a parameter or `T.decl_buffer(..., data=...)` for a pointer")))

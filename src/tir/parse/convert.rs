@@ -179,8 +179,14 @@ impl Reader<'_> {
     pub(super) fn buffer(&mut self, arg: &Arg) -> Outcome<Buffer> {
         match &arg.val {
             Val::Buffer(buffer) => Ok(buffer.clone()),
+            Val::Expr(pointer) if let Some(buffer) = self.allocated(pointer) => Ok(buffer.clone()),
             _ => Err(self.expected("a buffer", arg)),
         }
+    }
+
+    /// In TVM 0.9, `T.allocate` gave a buffer and not a pointer, so older files index its result.
+    pub(super) fn allocated(&self, pointer: &Expr) -> Option<&Buffer> {
+        self.function.allocations.get(pointer.as_var()?)
     }
 
     /// Converts each item of a list, reporting every one that fails.

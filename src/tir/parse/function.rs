@@ -54,6 +54,8 @@ pub struct State<'t> {
     /// The variables that quoted sizes have made, until a parameter or a declaration names them again.
     pub quoted: FxHashMap<&'t str, Var>,
     pub has_jumps: bool,
+    /// For the pointer of each `T.allocate` and `T.allocate_const`, a buffer of all its memory.
+    pub allocations: FxHashMap<Var, Buffer>,
     /// For each `view.data` by its place, the type of the view. The pointer itself has that of its allocation.
     pub pointee_types: FxHashMap<Span, DType>,
 

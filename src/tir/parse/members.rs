@@ -101,6 +101,7 @@ impl Reader<'_> {
                 return Err(self.report(error.suggest(at, nearest(name, BUFFER_MEMBERS))));
             }
             (Val::Expr(_) | Val::Thread(_) | Val::Region(_), "astype") => method(Method::Astype),
+            (Val::Expr(pointer), "data") if self.allocated(pointer).is_some() => base.val.clone(),
             (Val::Expr(expr), "dtype") => Val::Str(expr.dtype.to_string().into()),
             (Val::IterVar(iter), "var") => Val::Expr(Expr::var(&iter.var, span)),
             (Val::Pending(pending), "ty") if matches!(**pending, Pending::Var { .. }) => base.val.clone(),

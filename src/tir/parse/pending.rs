@@ -105,6 +105,13 @@ pub enum Opened {
 }
 
 impl<'t> Reader<'t> {
+    fn define_allocation(&mut self, binding: Binding<'t>, ty: Type, dtype: DType, extents: &[Expr]) -> Var {
+        let var = self.define(binding, ty);
+        let whole = BufferData::new(var.name.clone(), var.clone(), dtype, extents.to_vec(), var.span);
+        self.function.allocations.insert(var.clone(), whole.into());
+        var
+    }
+
     /// Carries out `pending`, which is written at `span`, and binds what it gives.
     pub(super) fn open(
         &mut self,
@@ -183,16 +190,11 @@ impl<'t> Reader<'t> {
                 kinds.into_iter().for_each(push);
             }
             Pending::Allocate { ty, dtype, extents, condition, annotations } => {
-                push(StmtKind::Allocate(Allocate {
-                    var: self.define(binding, ty),
-                    dtype,
-                    extents,
-                    condition,
-                    annotations,
-                }));
+                let var = self.define_allocation(binding, ty, dtype, &extents);
+                push(StmtKind::Allocate(Allocate { var, dtype, extents, condition, annotations }));
             }
             Pending::AllocateConst { dtype, extents, values, annotations } => {
-                let var = self.define(binding, Type::pointer(dtype, "global"));
+                let var = self.define_allocation(binding, Type::pointer(dtype, "global"), dtype, &extents);
                 push(StmtKind::AllocateConst { var, dtype, extents, values, annotations });
             }
             Pending::Let { value, ty, var: None } => {

@@ -59,6 +59,7 @@ fn decorator(scopes: &Scopes, line: usize) -> Option<Kind> {
         "tir.prim_func" | "tirx.prim_func" => Kind::Function,
         "ir_module" | "ir.ir_module" => Kind::Module,
         "tir.macro" | "tirx.macro" | "tir.inline" | "tirx.inline" => Kind::Macro,
+        "tir" => Kind::Refused("it has the TVMScript of TVM 0.7, whose blocks and types are not supported"),
         "tirx.jit" => Kind::Refused("`T.jit` takes its constants from Python"),
         "relax.function" => Kind::Refused("Relax is not supported"),
         _ => return None,
