@@ -87,7 +87,6 @@ pub(super) fn lower(job: &Job, goal: Goal, placing: &Placing, module: &mut Modul
         let lower = |module: &Module, call: &Call| lower(module, call, &[]);
         found.extend(review.take().into_iter().flat_map(|review| lower_te::run(module, placing, &lower, review)));
     });
-    drop(review);
     notes.extend(checked.into_values().flatten().chain(trials.diagnostics()));
     diagnostic::sort(&mut notes);
     let reported = runner.report(notes);

@@ -53,9 +53,13 @@ pub fn missing(idle: &Invocation, module: &Module) -> Option<Diagnostic> {
     if !give_work(&steps, None) {
         return None;
     }
-    for at in (0..steps.len()).rev() {
-        if give_work(&steps, Some(at)) {
-            steps.remove(at);
+    // A step may be needed only to undo the work of another, so each is tried again once others have gone.
+    let mut count = usize::MAX;
+    while std::mem::replace(&mut count, steps.len()) > steps.len() {
+        for at in (0..steps.len()).rev() {
+            if give_work(&steps, Some(at)) {
+                steps.remove(at);
+            }
         }
     }
     let (name, span) = (idle.pass.name, module.tir.functions.first()?.span);

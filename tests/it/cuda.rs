@@ -29,13 +29,13 @@ pub fn irc_with(folder: &Folder, variables: &[(&str, &str)], args: &[&str]) -> R
     Ran { status: output.status.code().expect("irc was killed"), out: text(output.stdout), err: text(output.stderr) }
 }
 
-fn simulated(check: fn(Environment)) {
+pub fn simulated(check: fn(Environment)) {
     if let Some(folder) = simulator() {
         check(&[("LD_LIBRARY_PATH", folder)]);
     }
 }
 
-fn on_a_gpu(check: fn(Environment)) {
+pub fn on_a_gpu(check: fn(Environment)) {
     match irc(&["devices"]).out.lines().find(|line| line.contains("cuda --device 0") && !line.contains("Simulator")) {
         Some(_) => check(&[]),
         None => crate::support::say_skipped("an NVIDIA GPU"),
@@ -86,7 +86,7 @@ fn programs() -> Vec<(String, &'static [&'static str])> {
 }
 
 #[track_caller]
-fn assert_agrees(source: &str, target: &str, environment: Environment, flags: &[&str]) {
+pub fn assert_agrees(source: &str, target: &str, environment: Environment, flags: &[&str]) {
     let folder = Folder::with(&[("main.tir", source)]);
     let expected = results(&folder, "interp", &[], &[]);
     assert!(results(&folder, target, environment, flags) == expected, "{target} {flags:?}\n{source}");

@@ -16,6 +16,21 @@ fn every_operation_agrees_with_the_interpreter() {
     assert_all_agree("llvm", &[]);
 }
 
+/// LLVM unrolls these wholly, and with AVX-512 its SLP vectorizer then lost some of their terms.
+#[test]
+fn small_products_of_integers_agree_with_the_interpreter() {
+    for (rows, columns, dtype) in [(3, 6, "int64"), (8, 6, "int64"), (3, 12, "int32"), (4, 14, "int32")] {
+        let buffer = |rows, columns| format!("T.Buffer(({rows}, {columns}), \"{dtype}\")");
+        let (a, b, c) = (buffer(rows, 2), buffer(2, columns), buffer(rows, columns));
+        let source = format!(
+            "@T.prim_func\ndef main(A: {a}, B: {b}, C: {c}):\n    S = T.alloc_buffer(({rows}, {columns}), \"{dtype}\")\n    \
+            for i, j, k in T.grid({rows}, {columns}, 2):\n        if k == 0:\n            S[i, j] = 0\n        \
+            S[i, j] += A[i, k] * B[k, j]\n    for i, j in T.grid({rows}, {columns}):\n        C[i, j] = T.max(S[i, j], 0)\n"
+        );
+        assert_agrees(&source, &[]);
+    }
+}
+
 #[test]
 fn it_shares_a_process_with_the_llvm_that_opencl_loads() {
     if lacks("an OpenCL device", irc(&["devices"]).out.contains("opencl --device 0")) {

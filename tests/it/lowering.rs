@@ -4,7 +4,7 @@ use crate::nests::Nests;
 use crate::support::{Folder, ROOT, Ran, assert_has, irc, irc_in};
 use std::path::Path;
 
-fn on(source: &str, args: &[&str]) -> Ran {
+pub fn on(source: &str, args: &[&str]) -> Ran {
     irc_in(Path::new(ROOT), args, source)
 }
 
@@ -14,7 +14,7 @@ pub fn seeds() -> std::ops::Range<u64> {
 
 /// `--validate` warns about what it cannot run, so silence means that every pass was judged.
 #[track_caller]
-fn assert_validated(source: &str, args: &[&str]) -> String {
+pub fn assert_validated(source: &str, args: &[&str]) -> String {
     let ran = on(source, &[args, &["-", "--validate"]].concat());
     assert!(ran.status == 0 && ran.err.is_empty(), "irc {}\n{source}\n{}", args.join(" "), ran.err);
     ran.out

@@ -33,6 +33,8 @@ mod opencl;
 mod operations;
 mod outputs;
 mod own_kernels;
+mod pass_options;
+mod pipelines;
 mod properties;
 mod python;
 mod random;
@@ -45,7 +47,9 @@ mod relay_values;
 mod report;
 mod saved;
 mod snapshots;
+mod stages;
 mod support;
+mod tensor_cores;
 #[cfg(feature = "llvm")]
 mod tvm_ffi;
 mod verdicts;

@@ -129,7 +129,7 @@ impl<'c> Emitter<'c, '_> {
     fn packed_caller(&mut self, kernel: usize) -> Outcome<FunctionValue<'c>> {
         let (params, (_, resume)) = (signature(&self.source.functions[kernel]).params, self.current()?);
         let (pointer, long) = (self.pointer_type(), self.context.i64_type());
-        let cpu = DeviceKind::Cpu.code() as i32;
+        let cpu = DeviceKind::Cpu.code();
         let caller = self.open_task("irc_pack", &vec![pointer; params.len()]);
         let [values, returned] = [params.len(), 2].map(|count| self.reserve(long.array_type(count as u32).into()));
         let (values, returned) = (values?, returned?);

@@ -33,7 +33,7 @@ impl VmOp {
             VmOp::CallLowered => {
                 let (kernel, inputs) = (function(call)?, tensors(call, 1)?);
                 if kernel.result != Type::unit() || inputs.len() > kernel.params.len() {
-                    return Err(call.needs(0, &format!("a TIR function that takes {}", count(inputs.len(), "input"))));
+                    return Err(call.needs(0, format!("a TIR function that takes {}", count(inputs.len(), "input"))));
                 }
                 fit(call, kernel, inputs.iter().map(|&ty| (1, ty)))?;
                 Ok(match &kernel.params[inputs.len()..] {

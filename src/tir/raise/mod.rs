@@ -10,8 +10,8 @@ mod workspaces;
 pub use arguments::has_ffi_arguments;
 
 use super::builtins::Intrinsic;
-use super::library::library_call;
 use super::ir::*;
+use super::library::library_call;
 use super::rewrite::{BufferVersions, Rewrite, rewrite_expr, rewrite_function};
 use super::visit::{for_each_expr, uses_var};
 use crate::base::dtype::Class;

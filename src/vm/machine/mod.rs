@@ -17,6 +17,9 @@ use indexmap::IndexMap;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+/// By a kernel's name and the place of its call, how often it ran and for how long.
+type Timings<'e> = IndexMap<(&'e str, Span), (usize, Duration)>;
+
 pub struct Machine<'e> {
     executable: &'e Executable,
     constants: Vec<Value>,
@@ -25,8 +28,8 @@ pub struct Machine<'e> {
     /// The last launch since the devices were waited for.
     running: Option<Span>,
     copies: usize,
-    /// By a kernel's name and the place of its call, while a run is profiled.
-    profile: Option<IndexMap<(&'e str, Span), (usize, Duration)>>,
+    /// Kept while a run is profiled.
+    profile: Option<Timings<'e>>,
     places: Places,
     /// For each kernel that is machine code, its address.
     entries: Vec<Option<Entry>>,

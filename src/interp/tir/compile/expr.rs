@@ -9,8 +9,8 @@ use crate::tir::abi;
 use crate::tir::analysis::calls;
 use crate::tir::analysis::signature::is_packed;
 use crate::tir::builtins::Intrinsic;
-use crate::tir::library::library_call;
 use crate::tir::ir::{Access, Callee, Expr, ExprKind, Function};
+use crate::tir::library::library_call;
 
 impl Compiler<'_> {
     pub(super) fn values(&mut self, exprs: &[Expr]) -> Vec<Value> {
