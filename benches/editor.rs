@@ -18,19 +18,22 @@ fn memory(editor: &Editor) -> String {
     kilobytes.map_or("unknown".to_owned(), |kilobytes| format!("{:.0} MB", kilobytes / 1e3))
 }
 
-/// Types and deletes a letter at the start of `line`, and waits for the diagnostics each time.
+/// Spoils the value that `line` assigns and mends it again, and waits for the diagnostics each time. The mended line has a
+/// new comment, so no version of the text comes twice.
 fn measure(name: &str, text: &str, line: usize, edits: usize) {
     let mut editor = Editor::start(serde_json::json!({"capabilities": {}})).0;
     editor.open(name, text);
     assert_eq!(editor.diagnostics(), serde_json::json!([]));
-    let column = text.lines().nth(line).map_or(0, |line| line.find(char::is_alphabetic).unwrap_or(0));
-    let (mut times, mut sizes) = (Vec::<Duration>::new(), Vec::new());
+    let written = text.lines().nth(line).unwrap_or_default();
+    let column = written.find("= ").map_or(0, |at| at + 2);
+    let (mut times, mut sizes, comment) =
+        (Vec::<Duration>::new(), Vec::new(), if name.ends_with("tir") { "#" } else { "//" });
     for edit in 1..=edits {
         let (start, breaks) = (Instant::now(), edit % 2 == 1);
         if breaks {
             editor.edit(line, column..column, "q")
         } else {
-            editor.edit(line, column..column + 1, "")
+            editor.edit(line, column..usize::from(u16::MAX), &format!("{}  {comment} {edit}", &written[column..]))
         }
         assert_eq!(editor.diagnostics() != serde_json::json!([]), breaks);
         times.push(start.elapsed());
@@ -49,13 +52,21 @@ fn measure(name: &str, text: &str, line: usize, edits: usize) {
 
 fn main() {
     let edits = std::env::args().skip(1).find_map(|arg| arg.parse::<usize>().ok()).map(|edits| edits.max(5));
-    let kernel = include_str!("kernel.tir");
-    let copies = (0..LINES.div_ceil(kernel.lines().count()))
-        .map(|number| kernel.replace("def kernel", &format!("def kernel_{number}")));
-    let kernels: String = copies.collect();
-    measure("kernels.tir", &kernels, 9, edits.unwrap_or(10_000));
+    let copies = |kernel: &str, lines: usize| {
+        let renamed = |number| kernel.replace("def kernel", &format!("def kernel_{number}"));
+        String::from_iter((0..lines.div_ceil(kernel.lines().count())).map(renamed))
+    };
+    let small = copies(include_str!("small_kernel.tir"), 10 * LINES);
+    measure("small.tir", &small, 5 * LINES + 7, edits.unwrap_or(10_000));
+    let matmuls = copies(include_str!("kernel.tir"), LINES);
+    measure("matmuls.tir", &matmuls, LINES / 2 + 9, edits.unwrap_or(1_000));
     // After an edit outside the functions, all of them are checked again.
-    measure("decorator.tir", &kernels, 0, edits.unwrap_or(1_000));
+    measure(
+        "constant.tir",
+        &format!("N = 4\nM = N\n{}", copies(include_str!("small_kernel.tir"), LINES)),
+        1,
+        edits.unwrap_or(200),
+    );
 
     let layer = |n: usize| {
         format!(

@@ -38,7 +38,8 @@ class Work:
 
 WORK = [
     Work("Split 1 kernel", ["examples/vector_add.tir"], 1),
-    Work("Split 400 kernels", ["benches/kernel.tir"], 400),
+    Work("Split 400 small kernels", ["benches/small_kernel.tir"], 400),
+    Work("Split 400 tiled matmuls", ["benches/kernel.tir"], 400),
     Work("Lower 40 CPU kernels", CPU_KERNELS, 10, "llvm"),
     Work("Lower 40 GPU kernels", GPU_KERNELS, 20, "cuda"),
 ]

@@ -2,7 +2,10 @@
 
 use super::documents::guarded;
 use super::server::{Server, refusal};
+use crate::base::text::listed;
 use crate::driver::Pass;
+use crate::driver::emit::Emit;
+use crate::ide::View;
 use serde_json::{Value, json};
 use std::sync::{Mutex, PoisonError};
 use tower_lsp::jsonrpc::{Error, Result};
@@ -10,6 +13,15 @@ use tower_lsp::lsp_types::*;
 
 pub const SHOW_PASSES: &str = "irc.showPasses";
 pub const ALL: [&str; 3] = ["irc.listPasses", "irc.runPasses", SHOW_PASSES];
+
+/// The kinds of generated code that a view can show, with the extension of each.
+const CODE: [(&str, Emit, &str); 5] = [
+    ("cuda", Emit::Cuda, "cu"),
+    ("opencl", Emit::Opencl, "cl"),
+    ("asm", Emit::Asm, "s"),
+    ("llvm-ir", Emit::LlvmIr, "ll"),
+    ("ptx", Emit::Ptx, "ptx"),
+];
 
 /// Where results go for an editor that can only open files. It is removed at shutdown.
 #[derive(Default)]
@@ -48,7 +60,10 @@ pub async fn execute(server: &Server, params: ExecuteCommandParams) -> Result<Va
         let state = server.shared.lock();
         let document =
             state.open.get(&uri).ok_or_else(|| refusal("that file is not open".to_owned()))?.document.clone();
-        let passes = argument["passes"].as_str().unwrap_or(state.passes(document.language)).to_owned();
+        let passes = argument["passes"]
+            .as_str()
+            .map(str::to_owned)
+            .or(state.passes(document.language).filter(|_| argument["emit"].is_null()));
         (document, passes)
     };
     let (language, name) = (document.language, document.file.name.clone());
@@ -59,18 +74,26 @@ pub async fn execute(server: &Server, params: ExecuteCommandParams) -> Result<Va
             .collect());
     }
     let (entry, line) = (argument["entry"].as_str().map(str::to_owned), argument["line"].as_u64());
+    let code = argument["emit"].as_str().map(|name| {
+        let unknown = || Error::invalid_params(format!("`emit` takes {}", listed(CODE.map(|(name, ..)| name), "or")));
+        CODE.into_iter().find(|(known, ..)| *known == name).ok_or_else(unknown)
+    });
+    let code = code.transpose()?;
+    let (emit, extension) =
+        (code.map(|(_, emit, _)| emit), code.map_or(language.extension(), |(.., extension)| extension));
     let run = move || {
         let entry = entry.or_else(|| Some(document.entry_at(line? as usize)?.to_owned()));
-        document.run_passes(&passes, entry.as_deref()).map(|text| (text, entry))
+        let passes = passes.unwrap_or_else(|| if emit.is_some() { String::new() } else { document.usual_passes().0 });
+        document.view(&passes, emit, entry.as_deref()).map(|view| (view, entry))
     };
-    let (text, entry) = guarded(run).await?.map_err(refusal)?;
+    let (View { text, links }, entry) = guarded(run).await?.map_err(refusal)?;
     if params.command == SHOW_PASSES {
         let stem = name.rsplit_once('.').map_or(&*name, |(stem, _)| stem);
         let path = server
             .results
-            .save(&format!("{stem}.passes.{}", language.extension()), &text)
+            .save(&format!("{stem}.passes.{extension}"), &text)
             .map_err(|error| refusal(format!("cannot save the result: {error}")))?;
-        let (client, can_show) = (server.client.clone(), server.shared.lock().can_show_documents);
+        let (client, can_show) = (server.client.clone(), server.shared.lock().abilities.shows_documents);
         // Not awaited, since the editor may not answer until this request has been.
         tokio::spawn(async move {
             let request = Url::from_file_path(&path).ok().filter(|_| can_show).map(|uri| ShowDocumentParams {
@@ -86,7 +109,7 @@ pub async fn execute(server: &Server, params: ExecuteCommandParams) -> Result<Va
             }
         });
     }
-    Ok(with_entry(json!({"text": text, "language": language.extension()}), entry.as_deref()))
+    Ok(with_entry(json!({"text": text, "language": extension, "links": links}), entry.as_deref()))
 }
 
 pub fn with_entry(mut object: Value, entry: Option<&str>) -> Value {

@@ -63,11 +63,6 @@ impl Lines<'_> {
     }
 
     pub fn diagnostic(self, uri: &Url, found: &base::Diagnostic) -> Diagnostic {
-        let remarks = found
-            .notes
-            .iter()
-            .map(|note| format!("\nnote: {note}"))
-            .chain(found.help.iter().map(|help| format!("\nhelp: {help}")));
         let related = |(span, message): &(base::Span, String)| DiagnosticRelatedInformation {
             location: Location::new(uri.clone(), self.range(span.range())),
             message: message.clone(),
@@ -81,7 +76,7 @@ impl Lines<'_> {
             }),
             code: Some(NumberOrString::String(found.code.name().to_owned())),
             source: Some("irc".to_owned()),
-            message: std::iter::once(found.message.clone()).chain(remarks).collect(),
+            message: base::annotations::full_message(found),
             related_information: Some(found.labels.iter().map(related).collect()),
             ..Diagnostic::default()
         }
@@ -118,12 +113,7 @@ impl Lines<'_> {
     }
 
     pub fn symbol(self, item: Item) -> DocumentSymbol {
-        let kind = match item.sort {
-            Sort::Function => SymbolKind::FUNCTION,
-            Sort::Type => SymbolKind::ENUM,
-            Sort::Constructor => SymbolKind::ENUM_MEMBER,
-            _ => SymbolKind::NAMESPACE,
-        };
+        let kind = symbol_kind(item.sort);
         let (range, selection_range) = (self.range(item.whole), self.range(item.selection));
         let children = Some(item.children.into_iter().map(|child| self.symbol(child)).collect());
         #[allow(deprecated, reason = "the field must be given")]
@@ -168,6 +158,15 @@ impl Lines<'_> {
     }
 }
 
+pub fn symbol_kind(sort: Sort) -> SymbolKind {
+    match sort {
+        Sort::Function => SymbolKind::FUNCTION,
+        Sort::Type => SymbolKind::ENUM,
+        Sort::Constructor => SymbolKind::ENUM_MEMBER,
+        _ => SymbolKind::NAMESPACE,
+    }
+}
+
 pub fn completion_kind(sort: Sort) -> CompletionItemKind {
     match sort {
         Sort::Variable | Sort::Parameter | Sort::Buffer => CompletionItemKind::VARIABLE,
@@ -176,14 +175,11 @@ pub fn completion_kind(sort: Sort) -> CompletionItemKind {
         Sort::Constructor => CompletionItemKind::CONSTRUCTOR,
         Sort::Namespace | Sort::Block => CompletionItemKind::MODULE,
         Sort::Keyword => CompletionItemKind::PROPERTY,
+        Sort::Reserved => CompletionItemKind::KEYWORD,
         Sort::Choice => CompletionItemKind::ENUM_MEMBER,
     }
 }
 
 pub fn workspace_edit(uri: Url, edits: Vec<TextEdit>) -> WorkspaceEdit {
     WorkspaceEdit::new([(uri, edits)].into())
-}
-
-pub fn markdown(value: String) -> MarkupContent {
-    MarkupContent { kind: MarkupKind::Markdown, value }
 }

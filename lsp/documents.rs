@@ -1,17 +1,21 @@
 //! The open files and the settings, and the publishing of diagnostics.
 
+use super::abilities::Abilities;
 use super::convert::Lines;
 use crate::base::{SourceFile, Sources, Target};
+use crate::check::Config;
 use crate::driver::Language;
+use crate::files::settings::Settings;
 use crate::ide::Document;
 use serde_json::Value;
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tower_lsp::Client;
 use tower_lsp::jsonrpc::{Error, ErrorCode};
 use tower_lsp::lsp_types::*;
 
-/// More than this many would only slow the editor down.
+/// More than this many would only slow the editor down. Errors are the last to be left out.
 const MAX_DIAGNOSTICS: usize = 500;
 
 pub const OUT_OF_STEP: &str = "irc could not read a change to this file: save it, or open it again";
@@ -19,9 +23,13 @@ pub const OUT_OF_STEP: &str = "irc could not read a change to this file: save it
 #[derive(Default)]
 pub struct State {
     pub open: HashMap<Url, Open>,
-    pub in_bytes: bool,
-    pub can_show_documents: bool,
+    pub is_initialized: bool,
+    pub abilities: Abilities,
+    pub folders: Vec<PathBuf>,
+    /// The editor's own setting, which comes before a settings file's.
     target: Option<Target>,
+    /// The settings files that cannot be used, each with why. One that has been mended stays until that is published.
+    broken: HashMap<Url, Vec<Diagnostic>>,
     /// The passes of the code lens, for TIR and for Relay.
     passes: [Option<String>; 2],
 }
@@ -33,6 +41,8 @@ pub struct Open {
     pub is_in_step: bool,
     /// Whether a task is working on its diagnostics.
     is_being_checked: bool,
+    /// Whether the settings exclude it, so that it gets no diagnostics.
+    is_excluded: bool,
 }
 
 /// Handlers change this before their first `await`, and never hold it across one.
@@ -50,41 +60,67 @@ pub async fn guarded<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stati
 }
 
 impl State {
-    /// Takes the settings that are given, with or without an `irc` section around them.
-    pub fn configure(&mut self, settings: &Value) -> Result<(), String> {
-        let setting = |name: &str| settings.get("irc").unwrap_or(settings)[name].as_str().map(str::trim);
-        for (passes, name) in self.passes.iter_mut().zip(["tirPasses", "relayPasses"]) {
-            if let Some(given) = setting(name) {
-                *passes = (!given.is_empty()).then(|| given.to_owned());
-            }
-        }
-        let Some(target) = setting("target") else { return Ok(()) };
-        self.target = (!target.is_empty())
-            .then(|| Target::parse(target))
-            .transpose()
-            .map_err(|why| format!("The setting `irc.target` is wrong: {why}"))?;
-        for Open { document, .. } in self.open.values_mut() {
-            *document = Arc::new(Document::new(
-                &document.file.name,
-                document.file.text.clone(),
-                document.language,
-                self.target.clone(),
-            ));
-        }
-        Ok(())
+    /// Takes the editor's settings, with or without an `irc` section around them. One that is left out has its default.
+    /// It says whether there were any.
+    pub fn configure(&mut self, settings: &Value) -> Result<bool, String> {
+        const NAMES: [&str; 3] = ["tirPasses", "relayPasses", "target"];
+        let is_bare = NAMES.iter().any(|name| settings.get(name).is_some());
+        let Some(own) = settings.get("irc").filter(|own| own.is_object()).or(is_bare.then_some(settings)) else {
+            return Ok(false);
+        };
+        let [tir, relay, target] =
+            NAMES.map(|name| own[name].as_str().map(str::trim).filter(|given| !given.is_empty()));
+        self.passes = [tir, relay].map(|given| given.map(str::to_owned));
+        self.target =
+            target.map(Target::parse).transpose().map_err(|why| format!("The setting `irc.target` is wrong: {why}"))?;
+        Ok(true)
     }
 
-    pub fn passes(&self, language: Language) -> &str {
-        match language {
-            Language::Tir => {
-                self.passes[0].as_deref().unwrap_or("AnnotateDeviceRegions,SplitHostDevice,LowerDeviceKernelLaunch")
+    /// The settings for a file, and whether they exclude it.
+    fn settings(&mut self, uri: &Url) -> (Config, bool) {
+        let path = uri.to_file_path().ok().or_else(|| Some(self.folders.first()?.join("untitled")));
+        let settings = path.as_deref().map_or(Ok(Settings::default()), Settings::of).unwrap_or_else(|broken| {
+            if let (Ok(uri), Some(file)) = (Url::from_file_path(&broken.path), broken.sources.first()) {
+                let error = Lines { file, in_bytes: self.abilities.in_bytes }.diagnostic(&uri, &broken.error);
+                self.broken.insert(uri, vec![error]);
             }
-            Language::Relay => self.passes[1].as_deref().unwrap_or("FoldConstant"),
-        }
+            Settings::default()
+        });
+        let is_excluded = path.is_some_and(|path| settings.excludes(&path));
+        (Config { target: self.target.clone().or(settings.config.target), ..settings.config }, is_excluded)
+    }
+
+    /// Reads the settings of each open file again, and gives those for which they have changed.
+    pub fn reload(&mut self) -> Vec<Url> {
+        self.broken.values_mut().for_each(Vec::clear);
+        let mut changed = Vec::from_iter(self.open.keys().cloned());
+        changed.retain(|uri| {
+            let (config, is_excluded) = self.settings(uri);
+            let is_stale = |open: &&mut Open| (&open.document.config, open.is_excluded) != (&config, is_excluded);
+            let Some(open) = self.open.get_mut(uri).filter(is_stale) else { return false };
+            let Document { file, language, .. } = &*open.document;
+            (open.document, open.is_excluded) =
+                (Arc::new(Document::new(&file.name, file.text.clone(), *language, config)), is_excluded);
+            true
+        });
+        changed
+    }
+
+    /// The diagnostics to publish for the settings files.
+    pub fn of_settings_files(&mut self) -> HashMap<Url, Vec<Diagnostic>> {
+        let all = self.broken.clone();
+        self.broken.retain(|_, errors| !errors.is_empty());
+        all
+    }
+
+    /// The passes that the settings name for the code lens.
+    pub fn passes(&self, language: Language) -> Option<String> {
+        self.passes[usize::from(language == Language::Relay)].clone()
     }
 
     pub fn open(&mut self, item: TextDocumentItem) {
-        let name = item.uri.path().rsplit('/').next().unwrap_or_default();
+        let decoded = item.uri.to_file_path().ok().and_then(|path| Some(path.file_name()?.to_str()?.to_owned()));
+        let name = decoded.as_deref().or(item.uri.path().rsplit('/').next()).unwrap_or_default();
         let by_extension = name.rsplit_once('.').and_then(|(_, extension)| Language::of_extension(extension));
         // A script or an unsaved buffer may be Python by its ID alone.
         let is_python = by_extension.is_none() && item.language_id == "python";
@@ -93,8 +129,9 @@ impl State {
         let by_id = || Language::of_extension(item.language_id.trim_start_matches("tvm-"));
         let language =
             by_extension.or_else(by_id).unwrap_or_else(|| Language::of(&Sources::default().add(name, &*item.text)));
-        let document = Arc::new(Document::new(name, item.text, language, self.target.clone()));
-        self.open.insert(item.uri, Open { document, version: item.version, is_in_step: true, is_being_checked: false });
+        let ((config, is_excluded), version) = (self.settings(&item.uri), item.version);
+        let document = Arc::new(Document::new(name, item.text, language, config));
+        self.open.insert(item.uri, Open { document, version, is_in_step: true, is_being_checked: false, is_excluded });
     }
 
     pub fn change(&mut self, id: &VersionedTextDocumentIdentifier, changes: Vec<TextDocumentContentChangeEvent>) {
@@ -102,9 +139,9 @@ impl State {
         for change in changes {
             *is_in_step |= change.range.is_none();
             let old = &document.file.text;
-            let replaced = change
-                .range
-                .map_or(0..old.len(), |range| Lines { file: &document.file, in_bytes: self.in_bytes }.bytes(range));
+            let replaced = change.range.map_or(0..old.len(), |range| {
+                Lines { file: &document.file, in_bytes: self.abilities.in_bytes }.bytes(range)
+            });
             let text = [&old[..replaced.start], &change.text, &old[replaced.end..]].concat();
             *document = Arc::new(document.revised(text));
         }
@@ -146,11 +183,16 @@ impl Shared {
         }
         let (shared, client) = (self.clone(), client.clone());
         let newest = move |state: &State, uri: &Url| {
-            state.open.get(uri).map(|open| (open.document.clone(), open.version, open.is_in_step, state.in_bytes))
+            state.open.get(uri).map(|open| {
+                (open.document.clone(), open.version, [open.is_in_step, open.is_excluded, state.abilities.in_bytes])
+            })
         };
         tokio::spawn(async move {
             loop {
-                let Some((document, version, is_in_step, in_bytes)) = newest(&shared.lock(), &uri) else { return };
+                let Some((document, version, [is_in_step, is_excluded, in_bytes])) = newest(&shared.lock(), &uri)
+                else {
+                    return;
+                };
                 let (checked, own_uri) = (document.clone(), uri.clone());
                 let found = guarded(move || {
                     if !is_in_step {
@@ -158,12 +200,11 @@ impl Shared {
                         return vec![Diagnostic { severity: Some(DiagnosticSeverity::WARNING), ..warning }];
                     }
                     let lines = Lines { file: &checked.file, in_bytes };
-                    checked
-                        .diagnostics()
-                        .iter()
-                        .take(MAX_DIAGNOSTICS)
-                        .map(|found| lines.diagnostic(&own_uri, found))
-                        .collect()
+                    let mut shown = if is_excluded { Vec::new() } else { Vec::from_iter(checked.diagnostics()) };
+                    if shown.len() > MAX_DIAGNOSTICS {
+                        shown.sort_by_key(|found| found.severity as u8);
+                    }
+                    shown.into_iter().take(MAX_DIAGNOSTICS).map(|found| lines.diagnostic(&own_uri, found)).collect()
                 });
                 let found = found
                     .await

@@ -1,9 +1,11 @@
 //! The language server: the protocol, over what `ide` answers.
 
+mod abilities;
 mod commands;
 mod convert;
 mod documents;
 mod server;
+mod symbols;
 mod transport;
 
 use std::process::ExitCode;

@@ -1,8 +1,10 @@
 //! The handler of each message.
 
+use super::abilities::Abilities;
 use super::commands::{self, Results, SHOW_PASSES};
-use super::convert::{Lines, TOKEN_TYPES, completion_kind, markdown, workspace_edit};
+use super::convert::{Lines, TOKEN_TYPES, completion_kind, workspace_edit};
 use super::documents::{OUT_OF_STEP, Shared, guarded};
+use super::symbols;
 use crate::ide::{self, Document};
 use serde_json::{Value, json};
 use tower_lsp::jsonrpc::{Error, ErrorCode, Result};
@@ -34,7 +36,10 @@ impl Server {
     ) -> Result<Option<T>> {
         let (document, in_bytes) = {
             let state = self.shared.lock();
-            (state.open.get(&id.uri).filter(|open| open.is_in_step).map(|open| open.document.clone()), state.in_bytes)
+            (
+                state.open.get(&id.uri).filter(|open| open.is_in_step).map(|open| open.document.clone()),
+                state.abilities.in_bytes,
+            )
         };
         let Some(document) = document else { return Ok(None) };
         guarded(move || answer(&document, Lines { file: &document.file, in_bytes }, id.uri)).await
@@ -78,17 +83,58 @@ impl Server {
         if is_lost { Err(refusal(OUT_OF_STEP.to_owned())) } else { Ok(()) }
     }
 
-    async fn configure(&self, settings: &Value) {
+    fn abilities(&self) -> Abilities {
+        self.shared.lock().abilities
+    }
+
+    /// Takes the editor's settings, and says whether there were any.
+    async fn configure(&self, settings: &Value) -> bool {
         let outcome = self.shared.lock().configure(settings);
-        let open: Vec<Url> = self.shared.lock().open.keys().cloned().collect();
-        open.into_iter().for_each(|uri| self.shared.check(&self.client, uri));
-        if let Err(message) = outcome {
+        if let Err(message) = &outcome {
             self.client.show_message(MessageType::ERROR, message).await;
         }
+        outcome.unwrap_or(true)
+    }
+
+    /// Applies the settings anew. If the editor's own have changed, all that it shows is sent again.
+    async fn reload(&self, is_everything: bool) {
+        let mut changed = self.shared.lock().reload();
+        if is_everything {
+            changed = self.shared.lock().open.keys().cloned().collect();
+        }
+        let (client, abilities, is_stale) = (self.client.clone(), self.abilities(), !changed.is_empty());
+        changed.into_iter().for_each(|uri| self.shared.check(&self.client, uri));
+        // Not awaited, since an editor need not answer soon.
+        tokio::spawn(async move {
+            let lenses = async { is_stale && abilities.refreshes_lenses && client.code_lens_refresh().await.is_ok() };
+            let hints = async { is_stale && abilities.refreshes_hints && client.inlay_hint_refresh().await.is_ok() };
+            futures::future::join(lenses, hints).await
+        });
+        self.publish_settings_files().await;
+    }
+
+    async fn publish_settings_files(&self) {
+        let all = self.shared.lock().of_settings_files();
+        for (uri, errors) in all {
+            self.client.publish_diagnostics(uri, errors, None).await;
+        }
+    }
+
+    /// Asks for the settings, as an editor expects that only says that they have changed.
+    fn pull_settings(&self) {
+        let server = Server { client: self.client.clone(), shared: self.shared.clone(), results: Results::default() };
+        let section = ConfigurationItem { scope_uri: None, section: Some("irc".to_owned()) };
+        tokio::spawn(async move {
+            if let Ok([own]) = server.client.configuration(vec![section]).await.as_deref()
+                && server.configure(&json!({"irc": own})).await
+            {
+                server.reload(true).await;
+            }
+        });
     }
 }
 
-fn capabilities(in_bytes: bool) -> ServerCapabilities {
+fn capabilities(Abilities { in_bytes, prepares_renames, .. }: Abilities) -> ServerCapabilities {
     let characters = |all: &str| Some(all.chars().map(String::from).collect());
     let legend = SemanticTokensLegend {
         token_types: TOKEN_TYPES.into(),
@@ -108,16 +154,20 @@ fn capabilities(in_bytes: bool) -> ServerCapabilities {
         hover_provider: Some(true.into()),
         completion_provider: Some(CompletionOptions { trigger_characters: characters(".%@\"'"), ..Default::default() }),
         signature_help_provider: Some(SignatureHelpOptions {
-            trigger_characters: characters("(,="),
+            trigger_characters: characters("([,="),
             ..Default::default()
         }),
         definition_provider: Some(OneOf::Left(true)),
         references_provider: Some(OneOf::Left(true)),
         document_highlight_provider: Some(OneOf::Left(true)),
-        rename_provider: Some(OneOf::Right(RenameOptions {
-            prepare_provider: Some(true),
-            work_done_progress_options: Default::default(),
-        })),
+        rename_provider: Some(match prepares_renames {
+            true => OneOf::Right(RenameOptions {
+                prepare_provider: Some(true),
+                work_done_progress_options: Default::default(),
+            }),
+            false => OneOf::Left(true),
+        }),
+        workspace_symbol_provider: Some(OneOf::Left(true)),
         document_symbol_provider: Some(OneOf::Left(true)),
         folding_range_provider: Some(true.into()),
         semantic_tokens_provider: Some(
@@ -141,17 +191,25 @@ fn capabilities(in_bytes: bool) -> ServerCapabilities {
 #[tower_lsp::async_trait]
 impl LanguageServer for Server {
     async fn initialize(&self, params: InitializeParams) -> Result<InitializeResult> {
-        let ClientCapabilities { general, window, .. } = params.capabilities;
-        let in_bytes = general
-            .and_then(|general| general.position_encodings)
-            .is_some_and(|known| known.contains(&PositionEncodingKind::UTF8));
-        self.shared.lock().in_bytes = in_bytes;
-        self.shared.lock().can_show_documents =
-            window.and_then(|window| window.show_document).is_some_and(|show| show.support);
         self.configure(&params.initialization_options.unwrap_or_default()).await;
         let server_info =
             Some(ServerInfo { name: "irc-lsp".to_owned(), version: Some(env!("CARGO_PKG_VERSION").to_owned()) });
-        Ok(InitializeResult { capabilities: capabilities(in_bytes), server_info })
+        Ok(InitializeResult { capabilities: capabilities(self.abilities()), server_info })
+    }
+
+    async fn initialized(&self, _: InitializedParams) {
+        if self.abilities().watches_files {
+            let watchers = crate::files::settings::NAMES.map(|name| json!({"globPattern": format!("**/{name}")}));
+            let (id, method) = ("settings".to_owned(), "workspace/didChangeWatchedFiles".to_owned());
+            let (client, register_options) = (self.client.clone(), Some(json!({"watchers": watchers})));
+            tokio::spawn(async move {
+                client.register_capability(vec![Registration { id, method, register_options }]).await
+            });
+        }
+    }
+
+    async fn did_change_watched_files(&self, _: DidChangeWatchedFilesParams) {
+        self.reload(false).await;
     }
 
     async fn shutdown(&self) -> Result<()> {
@@ -160,13 +218,17 @@ impl LanguageServer for Server {
     }
 
     async fn did_change_configuration(&self, params: DidChangeConfigurationParams) {
-        self.configure(&params.settings).await;
+        if !self.configure(&params.settings).await && self.abilities().gives_settings {
+            self.pull_settings();
+        }
+        self.reload(true).await;
     }
 
     async fn did_open(&self, params: DidOpenTextDocumentParams) {
         let uri = params.text_document.uri.clone();
         self.shared.lock().open(params.text_document);
         self.shared.check(&self.client, uri);
+        self.publish_settings_files().await;
     }
 
     async fn did_change(&self, params: DidChangeTextDocumentParams) {
@@ -179,6 +241,8 @@ impl LanguageServer for Server {
         if params.text.is_some_and(|text| self.shared.lock().save(&uri, text)) {
             self.shared.check(&self.client, uri);
         }
+        // Not every editor watches files.
+        self.reload(false).await;
     }
 
     async fn did_close(&self, params: DidCloseTextDocumentParams) {
@@ -187,9 +251,10 @@ impl LanguageServer for Server {
     }
 
     async fn hover(&self, params: HoverParams) -> Result<Option<Hover>> {
-        self.ask_at(params.text_document_position_params, |document, lines, _, offset| {
+        let format = self.abilities().hover_format;
+        self.ask_at(params.text_document_position_params, move |document, lines, _, offset| {
             let (bytes, text) = document.hover(offset)?;
-            Some(Hover { contents: HoverContents::Markup(markdown(text)), range: Some(lines.range(bytes)) })
+            Some(Hover { contents: HoverContents::Markup(format.of(text)), range: Some(lines.range(bytes)) })
         })
         .await
     }
@@ -198,8 +263,8 @@ impl LanguageServer for Server {
         self.ask(params.text_document, move |document, lines, _| {
             let hint = |(offset, label): (usize, String)| InlayHint {
                 position: lines.position(offset),
+                kind: label.starts_with(':').then_some(InlayHintKind::TYPE),
                 label: label.into(),
-                kind: Some(InlayHintKind::TYPE),
                 text_edits: None,
                 tooltip: None,
                 padding_left: None,
@@ -212,7 +277,8 @@ impl LanguageServer for Server {
     }
 
     async fn completion(&self, params: CompletionParams) -> Result<Option<CompletionResponse>> {
-        self.ask_at(params.text_document_position, |document, lines, _, offset| {
+        let format = self.abilities().completion_format;
+        self.ask_at(params.text_document_position, move |document, lines, _, offset| {
             let (replaced, found) = document.completions(offset);
             let range = lines.range(replaced);
             let item = |(position, ide::Completion { label, sort, detail, doc })| CompletionItem {
@@ -222,7 +288,7 @@ impl LanguageServer for Server {
                 detail: Some(detail).filter(|detail: &String| !detail.is_empty()),
                 documentation: Some(doc)
                     .filter(|doc: &String| !doc.is_empty())
-                    .map(|doc| Documentation::MarkupContent(markdown(doc))),
+                    .map(|doc| Documentation::MarkupContent(format.of(doc))),
                 label,
                 ..Default::default()
             };
@@ -232,17 +298,24 @@ impl LanguageServer for Server {
     }
 
     async fn signature_help(&self, params: SignatureHelpParams) -> Result<Option<SignatureHelp>> {
-        self.ask_at(params.text_document_position_params, |document, lines, _, offset| {
+        let Abilities { signature_format, has_label_offsets, .. } = self.abilities();
+        self.ask_at(params.text_document_position_params, move |document, lines, _, offset| {
             let ide::Signature { label, doc, params, active } = document.signature(offset)?;
             let param = |bytes: &std::ops::Range<usize>| ParameterInformation {
-                label: ParameterLabel::LabelOffsets([bytes.start, bytes.end].map(|end| lines.width(&label[..end]))),
+                label: match has_label_offsets {
+                    true => {
+                        ParameterLabel::LabelOffsets([bytes.start, bytes.end].map(|end| lines.width(&label[..end])))
+                    }
+                    false => ParameterLabel::Simple(label[bytes.clone()].to_owned()),
+                },
                 documentation: None,
             };
+            // The protocol takes any other index for the first parameter, so with none active none is listed.
             let (parameters, active_parameter) =
-                (Some(params.iter().map(param).collect()), Some(active.unwrap_or(params.len()) as u32));
+                (active.map(|_| params.iter().map(param).collect()), active.map(|at| at as u32));
             let signature = SignatureInformation {
                 label,
-                documentation: Some(Documentation::MarkupContent(markdown(doc))),
+                documentation: Some(Documentation::MarkupContent(signature_format.of(doc))),
                 parameters,
                 active_parameter,
             };
@@ -300,12 +373,23 @@ impl LanguageServer for Server {
     }
 
     async fn document_symbol(&self, params: DocumentSymbolParams) -> Result<Option<DocumentSymbolResponse>> {
-        self.ask_own(params.text_document, |document, lines, _| {
-            Some(DocumentSymbolResponse::Nested(
-                document.outline().into_iter().map(|item| lines.symbol(item)).collect(),
-            ))
+        let is_nested = self.abilities().has_nested_symbols;
+        self.ask_own(params.text_document, move |document, lines, uri| {
+            Some(match is_nested {
+                true => Vec::from_iter(document.outline().into_iter().map(|item| lines.symbol(item))).into(),
+                false => symbols::flat(document.outline(), None, lines, &uri).into(),
+            })
         })
         .await
+    }
+
+    async fn symbol(&self, params: WorkspaceSymbolParams) -> Result<Option<Vec<SymbolInformation>>> {
+        let (open, folders, in_bytes) = {
+            let state = self.shared.lock();
+            let open = state.open.iter().map(|(uri, open)| (uri.clone(), open.document.clone()));
+            (open.collect(), state.folders.clone(), state.abilities.in_bytes)
+        };
+        guarded(move || Some(symbols::search(&params.query, open, &folders, in_bytes))).await
     }
 
     async fn folding_range(&self, params: FoldingRangeParams) -> Result<Option<Vec<FoldingRange>>> {
@@ -341,10 +425,16 @@ impl LanguageServer for Server {
     async fn code_lens(&self, params: CodeLensParams) -> Result<Option<Vec<CodeLens>>> {
         let shared = self.shared.clone();
         self.ask(params.text_document, move |document, lines, uri| {
-            let passes = shared.lock().passes(document.language).to_owned();
+            let given = shared.lock().passes(document.language);
+            let (passes, lowers) = given.map_or_else(|| document.usual_passes(), |passes| (passes, false));
+            let title = if lowers {
+                "Lower and split".to_owned()
+            } else {
+                format!("Run {}", passes.replace(",", ", ").replace(",  ", ", "))
+            };
             let lens = |(bytes, entry)| {
                 let command = Command::new(
-                    format!("Run {}", passes.replace(",", ", ").replace(",  ", ", ")),
+                    title.clone(),
                     SHOW_PASSES.to_owned(),
                     Some(vec![commands::with_entry(json!({"uri": uri, "passes": passes}), entry)]),
                 );

@@ -3,13 +3,17 @@
 //! tower-lsp's own loop ends at the first malformed message, refuses `"params": null`, and waits for
 //! more input after `exit`.
 
+use super::abilities::{Abilities, folders};
+use super::documents::Shared;
 use super::server::Server;
 use futures::{SinkExt, StreamExt};
-use serde_json::Value;
+use serde_json::{Value, json};
+use std::collections::BTreeMap;
 use std::io::{BufRead, Read, Write};
+use std::sync::Mutex;
 use tower_lsp::LspService;
 use tower_lsp::jsonrpc::{Error, Id, Request, Response};
-use tower_lsp::lsp_types::{DidChangeTextDocumentParams, DidOpenTextDocumentParams};
+use tower_lsp::lsp_types::{DidChangeTextDocumentParams, DidOpenTextDocumentParams, Url};
 use tower_service::Service;
 
 /// Whether text that could not be read may have been a change to a file.
@@ -48,9 +52,35 @@ fn read_frame(input: &mut impl BufRead, stray: impl Fn(Vec<u8>)) -> Option<Vec<u
     }
 }
 
+/// For each URI that parsing changes, such as `file://localhost/a`, its JSON then and as it was sent. An editor knows
+/// its files only by its own spelling.
+static SPELLINGS: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
+
+fn note_spelling(request: &Request) -> Option<()> {
+    let sent = request.params().filter(|_| request.method() == "textDocument/didOpen")?.pointer("/textDocument/uri")?;
+    let (ours, mut all) = (Value::from(Url::parse(sent.as_str()?).ok()?.as_str()), SPELLINGS.lock().ok()?);
+    if ours == *sent { all.remove(&ours.to_string()) } else { all.insert(ours.to_string(), sent.to_string()) }.map(drop)
+}
+
+/// Takes what the server needs from `initialize`, and leaves nothing in it that tower-lsp could refuse.
+fn initialize(request: Request, shared: &Shared) -> Request {
+    let (method, id, params) = request.into_parts();
+    let (params, mut state) = (params.unwrap_or_default(), shared.lock());
+    if !std::mem::replace(&mut state.is_initialized, true) {
+        (state.abilities, state.folders) = (Abilities::of(&params["capabilities"]), folders(&params));
+    }
+    let request = Request::build(method)
+        .params(json!({"capabilities": {}, "initializationOptions": params["initializationOptions"]}));
+    id.into_iter().fold(request, |request, id| request.id(id)).finish()
+}
+
 /// If the editor has gone, its end of the input closes too, and that ends the server.
 fn send(message: &impl serde::Serialize) {
     let body = serde_json::to_string(message).unwrap_or_default();
+    let body = SPELLINGS
+        .lock()
+        .into_iter()
+        .fold(body, |body, all| all.iter().fold(body, |body, (ours, theirs)| body.replace(ours, theirs)));
     let mut output = std::io::stdout().lock();
     _ = write!(output, "Content-Length: {}\r\n\r\n{body}", body.len()).and_then(|()| output.flush());
 }
@@ -118,7 +148,14 @@ pub async fn serve() -> bool {
             Err(refusal) => send(&Response::from_error(refusal.0, refusal.1)),
             Ok(Message::Response(answer)) => _ = answers.send(answer).await,
             Ok(Message::Request(request)) if request.method() == "exit" => break,
-            Ok(Message::Request(request)) => {
+            Ok(Message::Request(request)) if request.method().starts_with("$/") && request.id().is_some() => {
+                send(&Response::from_error(request.id().cloned().unwrap_or(Id::Null), Error::method_not_found()))
+            }
+            Ok(Message::Request(mut request)) => {
+                note_spelling(&request);
+                if request.method() == "initialize" {
+                    request = initialize(request, &service.inner().shared);
+                }
                 let is_shutdown = request.method() == "shutdown";
                 if futures::future::poll_fn(|context| service.poll_ready(context)).await.is_err() {
                     break;

@@ -55,7 +55,7 @@ fn load(name: &str, text: &str) -> Result<(Arc<Sources>, Arc<SourceFile>), Vec<D
 pub fn check(name: &str, text: &str) -> Vec<Diagnostic> {
     load(name, text).map_or_else(
         |refusal| refusal,
-        |(sources, file)| wrap(driver::Module::check(&file, Language::of(&file), None), &sources),
+        |(sources, file)| wrap(driver::Module::check(&file, Language::of(&file), &Default::default()), &sources),
     )
 }
 

@@ -36,6 +36,10 @@ codes! {
     DataRace "data-race" "Two threads touch one element, one of them writing, with no barrier between.";
     DivergentBarrier "divergent-barrier" "Only some threads of a block reach a barrier.";
     UninitializedRead "uninitialized-read" "A result depends on memory that was never written.";
+    InvalidBlock "invalid-block" "A block does something other than what its axes and regions declare.";
+    Unused "unused" "Nothing reads a buffer or a variable.";
+    LostAssignment "lost-assignment" "A stored value is replaced before anything reads it.";
+    Misspelling "misspelling" "A key or a scope is one letter or two from one that TVM knows.";
     UnboundHostAccess "unbound-host-access" "Code that runs on the host touches GPU memory.";
     GpuLimit "gpu-limit" "A kernel asks for more threads or shared memory than its device has.";
     InvalidLaunch "invalid-launch" "A kernel's launch sizes cannot be determined.";

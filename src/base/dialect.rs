@@ -25,9 +25,9 @@ fn next_code(text: &str) -> &str {
     }
 }
 
-/// `text` without its comments and with its strings empty.
-fn only_code(text: &str) -> String {
-    let (mut code, mut from) = (String::new(), 0);
+/// Whether `text` has a newer form outside its comments and its strings.
+fn code_has_newer_form(text: &str) -> bool {
+    let (mut code, mut from, mut next_look) = (String::new(), 0, 1 << 10);
     for (token, range) in tokens(text) {
         let instead = match token {
             Token::Comment => "",
@@ -37,8 +37,15 @@ fn only_code(text: &str) -> String {
         code += &text[from..range.start as usize];
         code += instead;
         from = range.end as usize;
+        // The first function nearly always shows it, so a long file need not be read to its end.
+        if code.len() > next_look {
+            next_look = 2 * code.len();
+            if has_newer_form(&code) {
+                return true;
+            }
+        }
     }
-    code + &text[from..]
+    has_newer_form(&(code + &text[from..]))
 }
 
 /// Whether `word` is somewhere in `text`, with what `fits` before and after it.
@@ -72,8 +79,7 @@ impl Dialect {
                 || after.starts_with('.') && before.ends_with(['"', '\'', '@'])
         };
         let is_newer = has(text, "tirx", is_package)
-            || has_newer_form(text)
-                && (text.contains("# with T.sblock(\"root\"):") || has_newer_form(&only_code(text)));
+            || has_newer_form(text) && (text.contains("# with T.sblock(\"root\"):") || code_has_newer_form(text));
         if is_newer { Dialect::Tirx } else { Dialect::Tir }
     }
 

@@ -1,9 +1,11 @@
 //! What both languages share: places in files, diagnostics, data types, targets and arithmetic.
 
+pub mod annotations;
 pub mod diagnostic;
 mod dialect;
 pub mod dtype;
 pub mod index;
+pub mod links;
 pub mod memory;
 pub mod names;
 pub mod ndarray;

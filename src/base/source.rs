@@ -100,7 +100,9 @@ impl SourceFile {
             let bytes = self.text.as_bytes();
             let ends_line = |&at: &usize| bytes[at] == b'\n' || bytes[at] == b'\r' && bytes.get(at + 1) != Some(&b'\n');
             let first = if self.text.starts_with('\u{FEFF}') { 3 } else { 0 };
-            std::iter::once(first).chain((0..bytes.len()).filter(ends_line).map(|at| at + 1)).collect()
+            std::iter::once(first)
+                .chain(memchr::memchr2_iter(b'\n', b'\r', bytes).filter(ends_line).map(|at| at + 1))
+                .collect()
         })
     }
 

@@ -9,7 +9,7 @@ use crate::tir::context::{Context, Fact};
 use crate::tir::ir::{Expr, Var};
 use crate::tir::visit::uses_var;
 
-const HELP: &str = "move the barrier out of the condition or the loop, so that every thread reaches it";
+pub(super) const HELP: &str = "move the barrier out of the condition or the loop, so that every thread reaches it";
 
 /// What decides whether a thread takes this step, if threads might differ on it.
 pub(super) fn guard(step: &PathEntry) -> Option<Expr> {

@@ -4,10 +4,11 @@
 //! lets. The body keeps its text, and is only indented further.
 
 use super::bound_lines::Lines;
+use super::gpu_limit;
 use super::written_bounds::{self, WrittenRange};
-use super::{Placed, gpu_limit};
 use crate::base::names::NameSupply;
 use crate::base::{Diagnostic, Dialect, Edit, Fix, SourceFile, Span};
+use crate::tir::analysis::device::Placed;
 use crate::tir::analysis::independence::Independence;
 use crate::tir::analysis::unbound::{BIND_BY_HAND, Nest, Unbound};
 use crate::tir::builtins::Effect;
@@ -197,13 +198,12 @@ impl<'f> Binder<'f> {
             .get(&header.start)
             .and_then(|inner| self.indent_at(inner.first()?.start as usize)?.strip_prefix(margin));
         let step = step.unwrap_or(if margin.contains('\t') { "\t" } else { "    " });
-        let decorator = &source[source[..function.span.start as usize].rfind('@')? + 1..];
         let mut lines = Lines {
             text: String::new(),
             indent: margin.to_owned(),
             step,
             newline: self.file.newline(),
-            tir: decorator.lines().next()?.split_once(".prim_func")?.0,
+            tir: super::race_fix::namespace(source, function)?,
             has_locals: self.text.dialect == Dialect::Tirx,
             source,
             written: &self.text.bounds,

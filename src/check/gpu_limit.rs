@@ -1,10 +1,9 @@
 //! `gpu-limit` and `invalid-launch`: a kernel that its device cannot launch.
 
-use super::Placed;
 use crate::base::target::DeviceKind;
 use crate::base::text::{listed, nearest};
 use crate::base::{Code, Diagnostic, Span, Target};
-use crate::tir::analysis::device::{enters_device, marked_target, threads};
+use crate::tir::analysis::device::{Placed, enters_device, marked_target, threads};
 use crate::tir::ir::*;
 use crate::tir::passes::lower_device_kernel_launch::two_extents;
 use crate::tir::visit::{Visit, walk_expr, walk_stmt};

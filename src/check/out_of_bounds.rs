@@ -67,7 +67,7 @@ impl Walker<'_> {
     }
 
     /// A quick test that settles nearly every access.
-    fn is_within(&self, index: &Expr, size: &Expr) -> bool {
+    pub(super) fn is_within(&self, index: &Expr, size: &Expr) -> bool {
         let Some(size) = size.as_int() else { return false };
         let bounds = self.analyzer.rough_bounds(index);
         bounds.min >= 0 && bounds.max < size

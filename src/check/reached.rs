@@ -1,6 +1,7 @@
 //! Walks a function with the path to each place, for the checks that depend on values.
 
 use super::barrier;
+use super::blocks::Declared;
 use super::witness::{Choice, PathEntry, Reach, Trial, loops_behind};
 use crate::base::{Code, Diagnostic, Span};
 use crate::tir::analysis::device::launched;
@@ -16,9 +17,10 @@ use crate::tir::visit::{Visit, walk_expr, walk_function, walk_given, walk_stmt};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// How many steps of paths it may follow in one function, which bounds the time that a keystroke costs.
-const ALLOWANCE: usize = 20_000;
+pub(super) const ALLOWANCE: usize = 20_000;
 
-pub fn check(function: &Function, diagnostics: &mut Vec<Diagnostic>) {
+/// With `checks_blocks` it also holds each block to its axes and regions.
+pub fn check(function: &Function, checks_blocks: bool, diagnostics: &mut Vec<Diagnostic>) {
     let mut walker = Walker {
         analyzer: Analyzer::default(),
         path: Vec::new(),
@@ -37,6 +39,7 @@ pub fn check(function: &Function, diagnostics: &mut Vec<Diagnostic>) {
         realized: FxHashMap::default(),
         early_return: early_return(&function.body),
         asserts: false,
+        declared: checks_blocks.then(Declared::default),
         allowance: ALLOWANCE,
         has_given_up: false,
         diagnostics,
@@ -79,8 +82,9 @@ pub(super) struct Walker<'d> {
     early_return: Option<Span>,
     /// Whether the next condition to be learned is an assertion's.
     asserts: bool,
-    allowance: usize,
-    has_given_up: bool,
+    pub declared: Option<Declared>,
+    pub allowance: usize,
+    pub has_given_up: bool,
     pub diagnostics: &'d mut Vec<Diagnostic>,
 }
 
@@ -164,7 +168,7 @@ impl Walker<'_> {
     }
 
     /// An axis is followed to its value: the range that the block declares is not taken on trust.
-    fn block(&mut self, block: &Block) {
+    fn block(&mut self, block: &Block, span: Span) {
         Context::enter(self);
         for axis in &block.axes {
             self.expr(&axis.value);
@@ -174,11 +178,13 @@ impl Walker<'_> {
             self.expr(predicate);
             self.learn(Fact::Holds(predicate));
         }
+        let outer = self.begin_block(block, span);
         self.sized.extend(block.allocs.iter().map(|buffer| (buffer.data.clone(), buffer.clone())));
         if let Some(init) = &block.init {
             walk_given(self, Fact::Holds(&crate::tir::build::is_first_step(block, Span::NONE)), |this| this.body(init));
         }
         self.body(&block.body);
+        self.end_block(outer);
         Context::leave(self);
     }
 }
@@ -218,7 +224,7 @@ impl Context for Walker<'_> {
 impl Visit for Walker<'_> {
     fn stmt(&mut self, stmt: &Stmt) {
         match &stmt.kind {
-            StmtKind::Block(block) => return self.block(block),
+            StmtKind::Block(block) => return self.block(block, stmt.span),
             StmtKind::Assert { condition, .. } => {
                 self.expr(condition);
                 self.asserts = true;
@@ -226,7 +232,10 @@ impl Visit for Walker<'_> {
                 self.asserts = false;
                 return;
             }
-            StmtKind::Store { access, target, .. } => self.check_bounds(access, *target),
+            StmtKind::Store { access, target, value } => {
+                self.check_bounds(access, *target);
+                self.check_declared(access, *target, Some(value));
+            }
             StmtKind::Realize { region, .. } if self.unallocated.remove(&region.buffer.data) => {
                 if region.ranges.iter().all(|range| can_move(&range.min) && can_move(&range.extent)) {
                     self.realized.insert(region.buffer.clone(), region.clone());
@@ -287,7 +296,10 @@ impl Visit for Walker<'_> {
             }
             kind => {
                 match kind {
-                    ExprKind::Load(access) => self.check_bounds(access, expr.span),
+                    ExprKind::Load(access) => {
+                        self.check_bounds(access, expr.span);
+                        self.check_declared(access, expr.span, None);
+                    }
                     ExprKind::Binary(op, _, divisor) if op.divides() => self.check_divisor(divisor, expr.span),
                     _ => self.check_float_function(expr),
                 }

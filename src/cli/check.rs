@@ -1,10 +1,11 @@
 //! `irc check`.
 
-use super::console::{Format, Style};
+use super::console::Style;
 use super::{Console, Failure, Outcome, Verdict};
 use crate::base::diagnostic::apply_safe_fixes;
 use crate::base::text::count;
 use crate::base::{Code, Diagnostic, Severity, Sources, Target};
+use crate::check::Config;
 use crate::driver::Module;
 use crate::files::{self, Encoding, guard};
 use crate::tir::parse::host::{has_scripts, is_set_aside};
@@ -18,6 +19,12 @@ pub struct Args {
     /// The target of the functions that name none, such as cuda
     #[arg(long, value_parser = Target::parse)]
     target: Option<Target>,
+    /// Count only the barriers that are in the program, and assume none for shared memory
+    #[arg(long)]
+    as_written: bool,
+    /// Leave out what the settings exclude, even a file that is named here
+    #[arg(long)]
+    force_exclude: bool,
     /// Apply the fixes that are safe. With standard input, the result goes to standard output
     #[arg(long)]
     fix: bool,
@@ -39,7 +46,9 @@ struct Checked {
     text: Option<(String, Encoding)>,
 }
 
-fn check_file(path: &Path, args: &Args, style: Style) -> Result<Checked, Failure> {
+fn check_file(path: &Path, config: &Config, args: &Args, style: Style) -> Result<Checked, Failure> {
+    let (target, as_written) = (args.target.clone().or(config.target.clone()), args.as_written || config.as_written);
+    let config = Config { target, as_written, ..config.clone() };
     let mut sources = Sources::default();
     style.apply_to(&mut sources);
     let input = files::read(path, &mut sources)?;
@@ -58,13 +67,13 @@ fn check_file(path: &Path, args: &Args, style: Style) -> Result<Checked, Failure
         });
     }
     let (language, mut file, mut fixes) = (style.language(&input), input.file, 0);
-    let mut diagnostics = Module::check(&file, language, args.target.as_ref());
+    let mut diagnostics = Module::check(&file, language, &config);
     for _ in 0..if args.fix { MAX_FIX_ROUNDS } else { 0 } {
         let (text, applied @ 1..) = apply_safe_fixes(&file.text, &diagnostics) else { break };
         let mut new_sources = Sources::default();
         style.apply_to(&mut new_sources);
         let new_file = new_sources.add(&*file.name, text);
-        let remaining = Module::check(&new_file, language, args.target.as_ref());
+        let remaining = Module::check(&new_file, language, &config);
         let others = |all: &[Diagnostic]| {
             all.iter().filter(|each| each.is_error() && each.code != Code::UnboundHostAccess).count()
         };
@@ -89,15 +98,15 @@ fn check_file(path: &Path, args: &Args, style: Style) -> Result<Checked, Failure
 }
 
 pub fn run(args: Args, console: &mut Console) -> Outcome {
-    let paths = files::expand(&args.paths.iter().map(|path| console.resolve(path)).collect::<Vec<_>>(), true)?;
+    let paths = console.programs(&args.paths, true, args.force_exclude)?;
     // No file is fixed before all are known not to be the output.
-    paths.iter().try_for_each(|path| guard::reads(path))?;
-    let results = console.for_each("checking", &paths, |path| check_file(path, &args, console.style));
+    paths.iter().try_for_each(|(path, _)| guard::reads(path))?;
+    let results = console.for_each("checking", &paths, |path, own| check_file(path, &own.config, &args, console.style));
 
     let (mut report, mut failures) = (String::new(), Vec::new());
     let (mut errors, mut warnings, mut notes, mut fixes, mut printed_text) = (0, 0, 0, 0, false);
     let (mut set_aside, mut plain) = (0, 0);
-    for (path, result) in paths.iter().zip(results) {
+    for ((path, _), result) in paths.iter().zip(results) {
         let saved = result.and_then(|checked| {
             match &checked.text {
                 Some((text, _)) if files::is_stdin(path) || console.capture.is_some() => {
@@ -122,7 +131,8 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
         plain += usize::from(!checked.has_program);
         set_aside += checked.diagnostics.iter().filter(|each| checked.has_program && is_set_aside(each)).count();
     }
-    if args.output.is_some() || console.style.format == Format::Json && !printed_text {
+    report += &console.document();
+    if args.output.is_some() || console.style.format.is_for_tools() && !printed_text {
         console.result(&report, args.output.as_deref())?;
     } else {
         console.log(&report);

@@ -3,13 +3,16 @@
 use super::progress::Progress;
 use super::{Failure, Outcome, Verdict};
 use crate::base::text::count;
-use crate::base::{Diagnostic, Dialect, SourceFile, Sources, diagnostic, render};
+use crate::base::{Diagnostic, Dialect, Severity, SourceFile, Sources, annotations, diagnostic, render};
+use crate::check::Config;
 use crate::driver::execute::Saved;
 use crate::driver::{Inputs, Language, Module, Purpose, python};
+use crate::files::settings::Settings;
 use crate::files::{self, Input};
 use crate::harness::snapshot::Capture;
 use clap::{ColorChoice, ValueEnum};
 use rayon::prelude::*;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -27,6 +30,9 @@ pub struct Style {
     /// How diagnostics look
     #[arg(long, global = true, value_enum, default_value_t)]
     pub format: Format,
+    /// Fail on these too, as on errors
+    #[arg(long, global = true, value_enum, value_name = "WHAT")]
+    deny: Option<Denied>,
     /// When to use colour
     #[arg(long, global = true, value_name = "WHEN", default_value_t)]
     color: ColorChoice,
@@ -50,6 +56,22 @@ pub enum Format {
     Short,
     /// One JSON object a line
     Json,
+    /// One SARIF 2.1.0 document, for code scanning
+    Sarif,
+    /// Annotations for GitHub Actions
+    Github,
+}
+
+impl Format {
+    /// Whether it is for programs, which get every diagnostic.
+    pub fn is_for_tools(self) -> bool {
+        !matches!(self, Format::Human | Format::Short)
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Denied {
+    Warnings,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -97,6 +119,8 @@ pub struct Loaded {
     pub file: Arc<SourceFile>,
     /// The function to call, if one was named.
     pub entry: Option<String>,
+    /// From the settings file.
+    pub config: Config,
 }
 
 pub struct Console {
@@ -109,13 +133,61 @@ pub struct Console {
     shown: usize,
     hidden: usize,
     has_shown_error: bool,
+    has_warned: bool,
+    /// The results of the SARIF document, until that is written.
+    sarif: Option<Vec<serde_json::Value>>,
 }
 
 impl Console {
     /// Without a capture, it is the terminal.
     pub fn new(style: Style, capture: Option<Capture>) -> Console {
         let progress = if capture.is_some() { Progress::default() } else { Progress::start() };
-        Console { style, progress, capture, nothing_compared: None, shown: 0, hidden: 0, has_shown_error: false }
+        let (nothing_compared, shown, hidden, has_shown_error, has_warned) = Default::default();
+        let sarif = (style.format == Format::Sarif && capture.is_none()).then(Vec::new);
+        Console { style, progress, capture, nothing_compared, shown, hidden, has_shown_error, has_warned, sarif }
+    }
+
+    /// Whether there has been a warning, and `--deny` makes that a failure.
+    pub fn has_denied(&self) -> bool {
+        self.has_warned && self.style.deny.is_some()
+    }
+
+    /// The SARIF document of all that has been rendered, if that is the format. It is given once.
+    pub fn document(&mut self) -> String {
+        self.sarif.take().map(annotations::sarif_log).unwrap_or_default()
+    }
+
+    /// The settings for the program at `path`. A settings file with a mistake is shown, and ends the command.
+    pub fn settings(&mut self, path: &Path) -> Result<Settings, Failure> {
+        Settings::of(path).map_err(|broken| {
+            self.report(&broken.sources, std::slice::from_ref(&broken.error));
+            Failure::usage(format!("the settings in `{}` cannot be used", broken.path.display()))
+        })
+    }
+
+    /// The programs at `paths`, each with its settings. What those exclude is left out of folders, and with `is_forced`
+    /// out of the files that are named too.
+    pub fn programs(
+        &mut self,
+        paths: &[PathBuf],
+        with_python: bool,
+        is_forced: bool,
+    ) -> Result<Vec<(PathBuf, Arc<Settings>)>, Failure> {
+        let named = Vec::from_iter(paths.iter().map(|path| self.resolve(path)));
+        let (mut programs, mut of_folders) = (Vec::new(), FxHashMap::default());
+        let is_named: FxHashSet<&PathBuf> = named.iter().filter(|_| !is_forced).collect();
+        for path in files::expand(&named, with_python)? {
+            let folder = path.parent().map(Path::to_owned);
+            if !of_folders.contains_key(&folder) {
+                of_folders.insert(folder.clone(), Arc::new(self.settings(&path)?));
+            }
+            let settings = of_folders[&folder].clone();
+            programs.extend((is_named.contains(&path) || !settings.excludes(&path)).then_some((path, settings)));
+        }
+        if programs.is_empty() {
+            self.remark("note: the settings exclude every file, so none was read");
+        }
+        Ok(programs)
     }
 
     /// Whether the command is a part of a snapshot test.
@@ -200,6 +272,7 @@ impl Console {
 
     /// The text of `diagnostics` in the chosen format. A snapshot test keeps them instead.
     pub fn render(&mut self, sources: &Sources, diagnostics: &[Diagnostic]) -> String {
+        self.has_warned |= diagnostics.iter().any(|each| each.severity == Severity::Warning);
         if let Some(capture) = &mut self.capture {
             for diagnostic in diagnostics {
                 let (file, start, _) = render::place(sources, diagnostic.span);
@@ -212,8 +285,16 @@ impl Console {
             }
             return String::new();
         }
-        if self.style.format == Format::Json {
-            return diagnostics.iter().map(|diagnostic| render::json(sources, diagnostic)).collect();
+        match self.style.format {
+            Format::Json => return diagnostics.iter().map(|each| render::json(sources, each)).collect(),
+            Format::Github => return diagnostics.iter().map(|each| annotations::github(sources, each)).collect(),
+            Format::Sarif => {
+                self.sarif
+                    .get_or_insert_default()
+                    .extend(diagnostics.iter().map(|each| annotations::sarif_result(sources, each)));
+                return String::new();
+            }
+            Format::Human | Format::Short => {}
         }
         // Warnings give way to errors, since those are why the command fails.
         let room = MAX_SHOWN.min(MAX_SHOWN_IN_ALL.saturating_sub(self.shown));
@@ -236,21 +317,28 @@ impl Console {
         text
     }
 
-    /// Says how many diagnostics have been left out, if any have.
+    /// Writes what is held back until the end: the SARIF document, or how many diagnostics were left out.
     pub fn finish(&mut self) {
+        let document = self.document();
+        self.log(&document);
         if let hidden @ 1.. = std::mem::take(&mut self.hidden) {
             self.log(&format!("... and {} not shown; `--format json` gives them all\n", count(hidden, "diagnostic")));
         }
     }
 
     /// Does `work` on each file, in parallel. `doing` is a word such as "checking".
-    pub fn for_each<T: Send>(&self, doing: &str, paths: &[PathBuf], work: impl Fn(&Path) -> T + Sync) -> Vec<T> {
-        let one = |path: &PathBuf| {
+    pub fn for_each<T: Send, S: Sync>(
+        &self,
+        doing: &str,
+        files: &[(PathBuf, S)],
+        work: impl Fn(&Path, &S) -> T + Sync,
+    ) -> Vec<T> {
+        let one = |(path, settings): &(PathBuf, S)| {
             self.progress.say(|| format!("{doing} {}", path.display()));
-            work(path)
+            work(path, settings)
         };
         // Starting threads would take longer than one file does.
-        if let [path] = paths { vec![one(path)] } else { paths.par_iter().map(one).collect() }
+        if let [file] = files { vec![one(file)] } else { files.par_iter().map(one).collect() }
     }
 
     /// The outcome of a command that went on past `failures`.
@@ -313,7 +401,9 @@ impl Console {
             let (module, diagnostics) = Module::read(&input.file, self.style.language(&input), purpose);
             (module, entry.map(str::to_owned), diagnostics)
         };
-        self.require(sources, &diagnostics).map(|()| Loaded { module, file: input.file, entry })
+        let config = self.settings(&self.resolve(path))?.config;
+        self.require(sources, &config.gather(&input.file, diagnostics, Vec::new()))?;
+        Ok(Loaded { module, file: input.file, entry, config })
     }
 
     /// The executable at `path`, unless that is a program's text.

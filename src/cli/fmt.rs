@@ -19,6 +19,9 @@ pub struct Args {
     /// Write nothing: show what would change, and fail if anything would
     #[arg(long)]
     check: bool,
+    /// Leave out what the settings exclude, even a file that is named here
+    #[arg(long)]
+    force_exclude: bool,
 }
 
 struct Formatted {
@@ -44,11 +47,11 @@ fn format_file(path: &Path, style: Style) -> Result<Formatted, Failure> {
 }
 
 pub fn run(args: Args, console: &mut Console) -> Outcome {
-    let paths = files::expand(&args.paths.iter().map(|path| console.resolve(path)).collect::<Vec<_>>(), false)?;
-    let results = console.for_each("formatting", &paths, |path| format_file(path, console.style));
+    let paths = console.programs(&args.paths, false, args.force_exclude)?;
+    let results = console.for_each("formatting", &paths, |path, _| format_file(path, console.style));
 
     let (mut changed, mut broken, mut failures) = (0, 0, Vec::new());
-    for (path, result) in paths.iter().zip(results) {
+    for ((path, _), result) in paths.iter().zip(results) {
         let delivered = result.and_then(|Formatted { sources, file, encoding, text }| {
             match text {
                 Err(diagnostics) => {

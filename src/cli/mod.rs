@@ -137,6 +137,7 @@ impl Command {
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.run(console)));
         match outcome {
             Ok(Err(Failure::Rejected)) => Ok(Verdict::Bad),
+            Ok(Ok(_)) if console.has_denied() => Ok(Verdict::Bad),
             Ok(outcome) => outcome,
             Err(panic) => Err(Failure::of_panic(crate::base::text::panic_message(&*panic))),
         }

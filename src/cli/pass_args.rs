@@ -129,7 +129,12 @@ impl PassArgs {
     /// The job for a program that has been read, with the tensors of `--params`.
     pub fn job(&self, loaded: &Loaded, choices: Choices, console: &Console) -> Result<Job, Failure> {
         let params = (!self.params.is_empty()).then(|| console.tensors(&self.params)).transpose()?;
-        Ok(Job { entry: loaded.entry.clone(), params, ..Job::new(loaded.file.clone(), choices) })
+        Ok(Job {
+            entry: loaded.entry.clone(),
+            params,
+            config: loaded.config.clone(),
+            ..Job::new(loaded.file.clone(), choices)
+        })
     }
 }
 

@@ -1,9 +1,10 @@
 //! `irc reduce`.
 
-use super::console::Entry;
+use super::console::{Entry, Loaded};
 use super::{Console, Failure, Outcome, Verdict};
 use crate::base::Sources;
 use crate::base::text::count;
+use crate::check::Config;
 use crate::driver::Purpose;
 use crate::files::{self, guard};
 use crate::harness::judge::Judge;
@@ -45,7 +46,7 @@ pub struct Args {
 
 impl Args {
     /// The words of the irc command, with `{}` for the file.
-    fn own_command(&self) -> Result<Vec<String>, Failure> {
+    fn own_command(&self, config: &Config) -> Result<Vec<String>, Failure> {
         let usual = match self.validate {
             _ if !self.passes.is_empty() => "run-pass",
             true => "lower",
@@ -57,6 +58,12 @@ impl Args {
         words.insert(1, "{}".to_owned());
         words.extend(self.passes.iter().map(|pass| format!("--pass={pass}")));
         words.extend(self.target.iter().map(|target| format!("--target={target}")));
+        // The candidates are in a temporary folder, where no settings file reaches them.
+        if text == "check" {
+            let target = config.target.iter().filter(|_| self.target.is_none());
+            words.extend(target.map(|target| format!("--target={}", target.to_json())));
+            words.extend(config.as_written.then(|| "--as-written".to_owned()));
+        }
         words.extend(self.validate.then(|| "--validate".to_owned()));
         Ok(words)
     }
@@ -67,12 +74,12 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
     if let Err(Failure::Rejected) = loaded {
         console.remark("note: `irc reduce` works on the IR, so it needs a program that can be read");
     }
-    let program = loaded?.module;
+    let Loaded { module: program, config, .. } = loaded?;
     let extension = program.language().extension();
     let beside = (!files::is_stdin(&args.file)).then(|| args.file.with_extension(format!("reduced.{extension}")));
     let output = args.output.clone().or(beside).filter(|path| !files::is_stdin(path));
     let is_irc = args.command.is_empty();
-    let words = if is_irc { args.own_command()? } else { args.command.clone() };
+    let words = if is_irc { args.own_command(&config)? } else { args.command.clone() };
     // The command runs in another process, and may read any file that it names, as in `--input x=FILE`.
     let named = words.iter().flat_map(|word| [word, word.rsplit('=').next().unwrap_or(word)]);
     named.filter(|word| *word != "-").try_for_each(|word| guard::reads(word.as_ref()))?;

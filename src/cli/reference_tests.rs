@@ -77,8 +77,10 @@ fn the_examples_in_explanations_do_what_they_say() {
             for example in explanation(code).split(heading).skip(1) {
                 let text = example.split_once('\n').unwrap().1.split("```").next().unwrap();
                 let file = Sources::default().add("example", text);
-                let mut found: Vec<Code> =
-                    Module::check(&file, Language::of(&file), None).iter().map(|each| each.code).collect();
+                let mut found: Vec<Code> = Module::check(&file, Language::of(&file), &Default::default())
+                    .iter()
+                    .map(|each| each.code)
+                    .collect();
                 found.dedup();
                 assert_eq!(found, expected.as_slice(), "{text}");
                 tried += 1;

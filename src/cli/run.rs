@@ -34,7 +34,8 @@ pub struct Args {
     /// Run it this many times, and report the times taken
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     repeat: Option<u32>,
-    /// Report the time of each kernel, with its share and its line
+    /// Report the time of each kernel, with its share and its line. In the interpreter, the memory transactions and bank
+    /// conflicts of each access
     #[arg(long)]
     profile: bool,
     /// Look for races, divergent barriers and reads of memory never written. It is for TIR
@@ -114,17 +115,16 @@ impl Run<'_> {
 
     fn program(&mut self, console: &mut Console) -> Outcome {
         let args = self.args;
-        match args.execute.target() {
-            Some(_) if args.sanitize => return Err(Failure::usage("`--sanitize` needs `--target interp`")),
-            None if args.profile => {
-                return Err(Failure::usage(
-                    "`--profile` times kernels, so it needs `--target llvm`, `opencl` or `cuda`",
-                ));
-            }
-            _ => {}
+        if args.execute.target().is_some() && args.sanitize {
+            return Err(Failure::usage("`--sanitize` needs `--target interp`"));
         }
         let (job, subject) =
             args.execute.load(&args.file, (&args.options, &args.passes), &mut self.sources, console)?;
+        if args.profile && job.target.is_none() && subject.module.has_graph() {
+            return Err(Failure::usage(
+                "a graph has kernels only once it is compiled, so `--profile` needs `--target llvm`, `opencl` or `cuda`",
+            ));
+        }
         // A snapshot holds every element, so it needs small sizes, and values that no change to irc will move.
         let usual = if console.is_test() { MadeUp::Small } else { MadeUp::Varied };
         let sample = match args.random_inputs.map(|kind| kind.unwrap_or(usual)) {

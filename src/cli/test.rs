@@ -23,13 +23,13 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
     let orphans = orphans(&args.paths)?;
     let paths = files::expand(&args.paths, true)
         .or_else(|failure| if orphans.is_empty() { Err(failure) } else { Ok(Vec::new()) })?;
-    let color = console.has_color();
-    let endings = console.for_each("testing", &paths, |path| run_test(path, &COMMANDS, args.bless, color));
+    let (color, paths) = (console.has_color(), Vec::from_iter(paths.into_iter().map(|path| (path, ()))));
+    let endings = console.for_each("testing", &paths, |path, ()| run_test(path, &COMMANDS, args.bless, color));
     let endings = endings.into_iter().collect::<Result<Vec<Ending>, _>>()?;
 
     let mut report = String::new();
     let (mut passed, mut failed, mut blessed, mut skipped) = (0, 0, 0, 0);
-    for (path, ending) in paths.iter().zip(endings) {
+    for ((path, ()), ending) in paths.iter().zip(endings) {
         let (counter, line) = match ending {
             Ending::Passed(warnings) => (
                 &mut passed,

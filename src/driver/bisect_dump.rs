@@ -6,6 +6,7 @@ use super::table::{BIND_TARGET, THREAD_SYNC};
 use super::{Language, Module, Purpose, Runner, Validator};
 use crate::base::text::count;
 use crate::base::{Code, Diagnostic, SourceFile, Sources};
+use crate::check::{Config, Scope};
 use crate::tir::analysis::device::is_kernel;
 use crate::tir::analysis::signature::is_lowered;
 use crate::tir::ir::{Function, Name};
@@ -167,7 +168,7 @@ impl Search<'_> {
             return Ok(Outcome::Empty);
         }
         let ((names, params), mut notes) = (identity(&program), Vec::new());
-        let mut unbound = program.problems(&stage.file, None);
+        let mut unbound = program.problems(&stage.file, &Config { scope: Scope::Interpreting, ..Config::default() });
         unbound.retain(|problem| problem.is_error() && problem.code == Code::UnboundHostAccess);
         let outcome = match self.tracks.iter_mut().rev().find(|track| track.has(&program, &names, &params)) {
             None if !unbound.is_empty() => {

@@ -5,6 +5,7 @@ use super::table::{DEFAULT_GPU_SCHEDULE, LOWER_TE};
 use super::{Choices, Error, Goal, Input, Inputs, Invocation, Language, Module, OwnKernels, Planned, Request, Result};
 use super::{Runner, kernels};
 use crate::base::{Code, SourceFile, Target};
+use crate::check::{Config, Scope};
 use crate::relay::ir::{Kind, Node};
 use crate::relay::passes::bind_params;
 use crate::relay::placement::{Place, Placing};
@@ -34,6 +35,10 @@ pub struct Job {
     pub own_kernels: Arc<OwnKernels>,
     /// The tensors that become constants of a graph.
     pub params: Option<Inputs>,
+    /// What the settings file says: the target where nothing else gives one, and how findings are weighed.
+    pub config: Config,
+    /// Whether generated source and assembly have marks that link their lines to the program.
+    pub is_linked: bool,
 }
 
 /// A module that has been through every pass.
@@ -50,8 +55,8 @@ pub(super) fn running(steps: Vec<Planned>) -> Vec<Invocation> {
 
 impl Job {
     pub fn new(file: Arc<SourceFile>, choices: Choices) -> Job {
-        let (entry, first, target, map, own_kernels, params) = Default::default();
-        Job { file, entry, choices, first, target, device: 0, map, own_kernels, params }
+        let (entry, first, target, map, own_kernels, params, config) = Default::default();
+        Job { file, entry, choices, first, target, device: 0, map, own_kernels, params, config, is_linked: false }
     }
 
     /// Binds the parameters, and runs the passes `first` alone.
@@ -60,9 +65,22 @@ impl Job {
         runner.run(module, &self.first)
     }
 
+    /// Gives the target of the settings to the TIR functions that name none.
+    pub fn bind_default_target(&self, module: &mut Module, runner: &mut Runner) -> Result<()> {
+        let is_needed = !module.has_graph() && module.tir.functions.iter().any(|function| function.target().is_none());
+        let Some(target) = self.config.target.as_ref().filter(|_| is_needed).map(hosted) else { return Ok(()) };
+        let mut steps = running(self.request(Language::Tir, Goal::Listing, &target).plan()?);
+        steps.retain(|step| step.pass.is(&super::table::BIND_TARGET));
+        runner.run_pipeline(module, &steps)
+    }
+
+    pub(super) fn checks(&self, scope: Scope, target: Option<&Target>) -> Config {
+        Config { target: target.cloned(), scope, as_written: false, ..self.config.clone() }
+    }
+
     /// Fails at the errors that `irc check` finds. `target` is for the functions that name none.
     pub(super) fn check(&self, module: &Module, target: Option<&Target>, runner: &mut Runner) -> Result<()> {
-        let mut problems = module.problems(&self.file, target);
+        let mut problems = module.problems(&self.file, &self.checks(Scope::Compiling, target));
         if self.choices.required.contains(&DEFAULT_GPU_SCHEDULE.name) {
             problems.retain(|problem| problem.code != Code::UnboundHostAccess);
         }
@@ -97,7 +115,11 @@ impl Job {
     /// The target of what the module does not place, with its host.
     pub fn default_target(&self, module: &Module) -> Target {
         let own = || retarget::own_target(&module.tir);
-        self.target.as_ref().map(hosted).or_else(own).unwrap_or_else(|| hosted(&Target::llvm()))
+        self.target
+            .as_ref()
+            .map(hosted)
+            .or_else(own)
+            .unwrap_or_else(|| hosted(&self.config.target.clone().unwrap_or_else(Target::llvm)))
     }
 
     pub(super) fn request<'r>(&'r self, language: Language, goal: Goal, target: &'r Target) -> Request<'r> {

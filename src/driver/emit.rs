@@ -67,7 +67,7 @@ impl Emit {
 impl Job {
     /// What to write. What is `asked` and the job's target each follow from the other, or else from the module.
     pub fn choose(&mut self, asked: Option<Emit>, module: &Module) -> Result<Emit> {
-        let own = retarget::own_target(&module.tir);
+        let own = retarget::own_target(&module.tir).or(self.config.target.clone());
         let Some(emit) = asked else {
             return self.target.as_ref().or(own.as_ref()).map_or(Ok(Emit::LlvmIr), Emit::usual);
         };
@@ -107,6 +107,7 @@ impl Job {
             _ => {
                 let format = match emit {
                     Emit::LlvmIr => native::Format::Ir,
+                    Emit::Asm if self.is_linked => native::Format::LinkedAssembly,
                     Emit::Asm => native::Format::Assembly,
                     _ => native::Format::Object,
                 };
@@ -117,10 +118,12 @@ impl Job {
                 return Ok(Emitted { bytes, header, libraries });
             }
         };
-        let source = c::emit(&functions, dialect, has_checks).map_err(|mut errors| {
-            diagnostic::sort(&mut errors);
-            crate::vm::Error::Program(errors)
-        });
+        let source = c::emit_marked(&functions, dialect, has_checks, self.is_linked && emit != Emit::Ptx).map_err(
+            |mut errors| {
+                diagnostic::sort(&mut errors);
+                crate::vm::Error::Program(errors)
+            },
+        );
         let source = runner.accept(source)?;
         if source.kernels.is_empty() {
             let help = match has_graph {

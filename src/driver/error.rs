@@ -34,6 +34,16 @@ impl Error {
     }
 }
 
+impl std::fmt::Display for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Error::Rejected => write!(f, "the program has an error"),
+            Error::Usage { message, .. } | Error::Limit(message) => write!(f, "{message}"),
+            Error::Fault(what) => write!(f, "a fault in irc: {what}"),
+        }
+    }
+}
+
 /// A message about what was asked for.
 impl From<String> for Error {
     fn from(message: String) -> Error {

@@ -60,7 +60,7 @@ impl Job {
         timer: &mut Timer,
         runner: &mut Runner,
     ) -> Result<Outputs> {
-        runner.report(module.problems(&self.file, None))?;
+        runner.report(module.problems(&self.file, &self.checks(crate::check::Scope::Interpreting, None)))?;
         let declared = interface::of(&module, &entry_name(&module, self.entry.as_deref())?);
         self.transform(&mut module, runner)?;
         runner.observer.progress("running");
@@ -82,6 +82,12 @@ impl Job {
             let options =
                 tir::Options { sanitize: sanitize.is_some(), as_written: sanitize.unwrap_or_default(), fuel: u64::MAX };
             let (buffers, findings) = timer.repeat(|| tir::run(&module.tir, position, &signature, &given, options));
+            if timer.is_profiling && !diagnostic::has_errors(&findings) {
+                let mut laid_out = module.clone();
+                super::laid_out::lay_out(&mut laid_out, function.target().or(self.config.target.as_ref()), runner)?;
+                let costs = tir::profile(&laid_out.tir, laid_out.tir.positions()[&entry], &signature, &given);
+                timer.traffic = Some(runner.accept(costs.map_err(|error| vm::Error::Program(vec![error])))?);
+            }
             (buffers.into_iter().map(|(name, tensor): (_, Tensor)| (name, Value::Tensor(tensor))).collect(), findings)
         };
         diagnostic::sort(&mut findings);

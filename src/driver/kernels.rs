@@ -135,7 +135,8 @@ fn check_own(job: &Job, used: &Use, target: &Target) -> Vec<Diagnostic> {
     let custom @ Custom { function, .. } = &job.own_kernels.all[used.custom];
     let mut module = tir::ir::Module { functions: vec![function.clone()], ..Default::default() };
     retarget::run(&mut module, target);
-    let mut found = check::tir(&module, &job.own_kernels.files[used.custom], Some(target));
+    let mut found = Module::from(module)
+        .problems(&job.own_kernels.files[used.custom], &job.checks(check::Scope::Compiling, Some(target)));
     if job.choices.required.contains(&DEFAULT_GPU_SCHEDULE.name) {
         found.retain(|problem| problem.code != Code::UnboundHostAccess);
     }

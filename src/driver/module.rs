@@ -1,7 +1,8 @@
 //! Reads, checks, prints and compares a module, in whichever language it is written.
 
-use super::{Module, python};
-use crate::base::{Code, Diagnostic, SourceFile, Sources, Span, Target, diagnostic};
+use super::{Module, laid_out, python};
+use crate::base::{Code, Diagnostic, SourceFile, Sources, Span};
+use crate::check::{Config, Scope};
 use crate::{check, relay, tir};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,10 +65,21 @@ impl Language {
 /// Why a program is being read.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
-    /// To print, compare or check it as it is.
+    /// To print or compare it as it is.
     Inspect,
+    /// To say all that is wrong with it.
+    Check,
     /// To run passes on it.
     Transform,
+}
+
+/// What the checks find in TIR that was read from `file`, before [`Config::gather`].
+pub fn tir_findings(module: &tir::ir::Module, file: &SourceFile, config: &Config) -> Vec<Diagnostic> {
+    let mut found = check::tir(module, file, config);
+    if config.scope == Scope::Everything {
+        found.extend(laid_out::shared_memory_limits(module, config.target.as_ref()));
+    }
+    found
 }
 
 impl Module {
@@ -84,28 +96,37 @@ impl Module {
                 let (functions, diagnostics) = tir::parse::read(file, purpose == Purpose::Transform);
                 (functions.into(), diagnostics)
             }
-            Language::Relay => relay::parse::read(file),
+            Language::Relay => {
+                let (module, mut diagnostics) = relay::parse::read(file);
+                // Only the reader sees bindings, but these are matters for a check.
+                diagnostics.retain(|each| {
+                    purpose == Purpose::Check || !matches!(each.code, Code::Unused | Code::LostAssignment)
+                });
+                (module, diagnostics)
+            }
         }
     }
 
-    /// Every problem in a file. `target` is for the functions that name none.
-    pub fn check(file: &SourceFile, language: Language, target: Option<&Target>) -> Vec<Diagnostic> {
+    /// Every problem in a file.
+    pub fn check(file: &SourceFile, language: Language, config: &Config) -> Vec<Diagnostic> {
         if file.is_python {
-            return python::check(file, target);
+            return python::check(file, config);
         }
-        let (module, mut diagnostics) = Module::read(file, language, Purpose::Inspect);
-        diagnostics.extend(module.problems(file, target));
-        diagnostic::sort(&mut diagnostics);
-        diagnostics
+        let (module, read) = Module::read(file, language, Purpose::Check);
+        config.gather(file, read, module.findings(file, config))
     }
 
     /// What is wrong with a module as it was read from `file`, beyond what reading it finds.
-    pub fn problems(&self, file: &SourceFile, target: Option<&Target>) -> Vec<Diagnostic> {
-        let mut problems = check::relay(self, file);
+    pub fn problems(&self, file: &SourceFile, config: &Config) -> Vec<Diagnostic> {
+        config.gather(file, Vec::new(), self.findings(file, config))
+    }
+
+    fn findings(&self, file: &SourceFile, config: &Config) -> Vec<Diagnostic> {
+        let mut found = check::relay(self, file);
         if !self.tir.functions.is_empty() {
-            problems.extend(check::tir(&self.tir, file, target));
+            found.extend(tir_findings(&self.tir, file, config));
         }
-        problems
+        found
     }
 
     /// The one that it is printed in. Relay's text has a section for TIR functions.
@@ -116,6 +137,15 @@ impl Module {
     /// `inline_constants` is for Relay: see [`relay::print::module`].
     pub fn print(&self, inline_constants: bool) -> String {
         if self.has_graph() { relay::print::module(self, inline_constants) } else { tir::print::module(&self.tir) }
+    }
+
+    /// The text for an editor, with marks that link its lines to the source.
+    pub fn print_linked(&self) -> String {
+        if self.has_graph() {
+            relay::print::with_marks(self, true, true)
+        } else {
+            tir::print::with_marks(&self.tir, true)
+        }
     }
 
     /// Types what a pass has added, and gives what is wrong with its result.

@@ -68,6 +68,11 @@ pub struct Choices {
 }
 
 impl Choices {
+    /// The usual passes of a level.
+    pub fn at_level(level: u8) -> Choices {
+        Choices { level, settings: Settings::at_level(level), required: Vec::new(), disabled: Vec::new(), cut: None }
+    }
+
     /// Whether native code checks what is not proved.
     pub fn has_checks(&self) -> bool {
         !self.disabled.contains(&INSERT_CHECKS.name)

@@ -2,7 +2,7 @@
 //!
 //! It tries them on a copy, so what it says is so of this program, and a new pass needs no entry here.
 
-use super::{Choices, Invocation, Language, Module, Planned, Settings};
+use super::{Choices, Invocation, Language, Module, Planned};
 use crate::base::text::listed;
 use crate::base::{Code, Diagnostic, Target};
 use crate::tir::analysis::device::threads;
@@ -28,8 +28,7 @@ fn earlier_steps(idle: &Invocation, module: &Module) -> Option<Vec<Planned>> {
     let has_threads = module.tir.functions.iter().any(|own| own.body.contains(&mut |stmt| threads(stmt).is_some()));
     let usual = || Target::parse(if has_threads { "cuda" } else { "llvm" }).ok().map(|target| hosted(&target));
     let target = own_target(&module.tir).or_else(usual)?;
-    let (required, disabled, cut) = Default::default();
-    let choices = Choices { level: 0, settings: Settings::at_level(0), required, disabled, cut };
+    let choices = Choices::at_level(0);
     let mut steps = choices.request(Language::Tir, Some(&target)).plan().ok()?;
     let position = steps.iter().position(|step| step.invocation.pass.is(idle.pass))?;
     if !steps[position].is_needed && idle.pass.needs.is_empty() {

@@ -1,21 +1,30 @@
 //! TVMScript in a Python file, which may hold any number of programs.
 
-use super::Purpose;
+use super::{Purpose, tir_findings};
 use crate::base::text::{listed, nearest};
-use crate::base::{Diagnostic, Severity, SourceFile, Span, Target, diagnostic};
+use crate::base::{Diagnostic, Severity, SourceFile, Span};
+use crate::check::Config;
 use crate::tir::analysis::calls::callees;
 use crate::tir::ir::{ExprKind, Module, Name};
-use crate::tir::parse::host::{self, Script, Scripts, is_set_aside};
+use crate::tir::parse::host::{self, Fate, Script, Scripts, is_set_aside};
 use crate::tir::visit::for_each_expr;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// Every problem in the TVMScript. `target` is for the functions that name none.
-pub fn check(file: &SourceFile, target: Option<&Target>) -> Vec<Diagnostic> {
-    let Scripts { all, mut diagnostics, .. } = host::read(file, false, None);
-    diagnostics.extend(all.iter().flat_map(|script| script.diagnostics.iter().cloned()));
-    diagnostics.extend(crate::check::modules(all.iter().map(|script| &script.module), file, target));
-    diagnostic::sort(&mut diagnostics);
-    diagnostics
+/// Every problem in the TVMScript.
+pub fn check(file: &SourceFile, config: &Config) -> Vec<Diagnostic> {
+    let Scripts { all, diagnostics: mut read, .. } = host::read(file, false, None);
+    let mut found = Vec::new();
+    for script in all {
+        let target = match script.fate {
+            Fate::Unknown => config.target.clone(),
+            Fate::Built(target) => Some(target),
+            // Its loops are bound later, so it is not yet a function for any device.
+            Fate::Scheduled => None,
+        };
+        found.extend(tir_findings(&script.module, file, &Config { target, ..config.clone() }));
+        read.extend(script.diagnostics);
+    }
+    config.gather(file, read, found)
 }
 
 /// One program from a Python file. It is well formed unless there is an error among the diagnostics.

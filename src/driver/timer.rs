@@ -1,9 +1,11 @@
 //! The times that `irc run --repeat` and `--profile` report.
 
 use crate::base::text::{count, printable};
-use crate::base::{Diagnostic, Sources, diagnostic, render};
+use crate::base::{Diagnostic, Sources, Span, diagnostic, render};
+use crate::tir::analysis::traffic::{Cost, Count, Space};
 use crate::vm::{Timing, Usage};
 use indexmap::IndexMap;
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 pub struct Timer {
@@ -17,6 +19,8 @@ pub struct Timer {
     /// Whether as many runs again are to time each kernel. They come after the others, since they wait for each one.
     pub is_profiling: bool,
     pub(super) profiles: Vec<Vec<Timing>>,
+    /// What the interpreter counted in place of those times.
+    pub(super) traffic: Option<BTreeMap<Span, Cost>>,
 }
 
 fn median(mut times: Vec<Duration>) -> f64 {
@@ -24,10 +28,28 @@ fn median(mut times: Vec<Duration>) -> f64 {
     times.get(times.len() / 2).map_or(0.0, |time| time.as_secs_f64() * 1e3)
 }
 
+/// A row for each access, from the one that wastes the most down.
+fn traffic_table(costs: &BTreeMap<Span, Cost>, sources: &Sources) -> String {
+    let mut rows = Vec::from_iter(costs);
+    rows.sort_by_key(|(_, cost)| std::cmp::Reverse(cost.total.taken - cost.total.ideal));
+    let lines = rows.into_iter().map(|(span, cost)| {
+        let (Count { taken, ideal }, (file, start, _)) = (cost.total, render::place(sources, *span));
+        let space = if cost.space == Space::Global { "global" } else { "shared" };
+        let place = printable(&format!("{file}:{}:{}", start.line, start.column));
+        format!("{:10}  {taken:12}  {ideal:10}  {space}  {place}: {}\n", cost.requests, cost.describe())
+    });
+    match costs.is_empty() {
+        true => "no kernel touched global or shared memory, so there is nothing to count\n".to_owned(),
+        false => {
+            format!("{:>10}  transactions  {:>10}  memory  access\n{}", "requests", "ideal", String::from_iter(lines))
+        }
+    }
+}
+
 impl Timer {
     pub fn start(runs: u32) -> Timer {
-        let (prepared, times, usage, is_profiling, profiles) = Default::default();
-        Timer { start: Instant::now(), prepared, runs: runs as usize, times, usage, is_profiling, profiles }
+        let (prepared, times, usage, is_profiling, profiles, traffic) = Default::default();
+        Timer { start: Instant::now(), prepared, runs: runs as usize, times, usage, is_profiling, profiles, traffic }
     }
 
     /// Times one run.
@@ -69,6 +91,9 @@ impl Timer {
 
     /// A row for each kernel at each place that calls it, from the slowest down.
     pub fn profile(&self, sources: &Sources) -> String {
+        if let Some(costs) = &self.traffic {
+            return traffic_table(costs, sources);
+        }
         let mut sites = IndexMap::<_, (usize, Vec<Duration>)>::new();
         for Timing { kernel, span, calls, time } in self.profiles.iter().flatten() {
             sites.entry((kernel, *span)).or_insert((*calls, Vec::new())).1.push(*time);

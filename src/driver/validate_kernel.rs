@@ -32,7 +32,7 @@ impl<'v> KernelValidator<'v> {
 
     /// The diagnostic says that the user's kernel is wrong, or that the group cannot be run.
     pub fn run(&self, kernel: &Kernel) -> Result<Option<Diagnostic>, Error> {
-        let sizes = if self.call.args.iter().all(is_static) { &OPEN_SIZES[..1] } else { &OPEN_SIZES };
+        let sizes = if self.call.args.iter().all(is_static) { OPEN_SIZES[..1].to_vec() } else { self.open_sizes() };
         let mut tried = sizes.iter().map(|&size| self.evaluate(Spread::Small, size).map(|evaluated| (evaluated, size)));
         let first = tried.next().expect("there is a size to try");
         let (usual, size) = match first.or_else(|why| tried.find_map(Result::ok).ok_or(why)) {
@@ -46,6 +46,14 @@ impl<'v> KernelValidator<'v> {
         let wide = is_exact.then(|| self.evaluate(Spread::Wide, size).ok()).flatten();
         let mut outcomes = std::iter::once(usual).chain(wide).map(|evaluated| self.compare(kernel, evaluated));
         outcomes.find_map(Result::transpose).transpose()
+    }
+
+    /// The usual sizes, and then those that the group has, since an operator may need an open size to equal one.
+    fn open_sizes(&self) -> Vec<usize> {
+        let alone = self.call.alone(self.module);
+        let dims = alone.graph.nodes().iter().filter_map(|node| node.ty.as_tensor()).flat_map(|ty| ty.shape.iter());
+        let own = dims.filter_map(|dim| dim.known()).map(|size| size as usize);
+        indexmap::IndexSet::<usize>::from_iter(OPEN_SIZES.into_iter().chain(own)).into_iter().take(16).collect()
     }
 
     fn compare(&self, kernel: &Kernel, (args, expected): Evaluated) -> Result<Option<Diagnostic>, Error> {

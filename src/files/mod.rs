@@ -6,6 +6,7 @@ mod find;
 pub mod guard;
 mod link;
 mod read;
+pub mod settings;
 mod write;
 
 pub use encoding::Encoding;

@@ -90,7 +90,7 @@ fn alone(name: &str, text: &str, language: Language) -> bool {
     let file = sources.add(name, text);
     let (program, mut diagnostics) = Module::read(&file, language, Purpose::Inspect);
     let is_accepted = !has_errors(&diagnostics);
-    diagnostics.extend(program.problems(&file, None));
+    diagnostics.extend(program.problems(&file, &Default::default()));
     assert_located(&sources, &file, &diagnostics);
     let program = is_accepted.then_some(program);
     program.iter().for_each(|program| assert_prints(program, text));
@@ -101,7 +101,7 @@ fn alone(name: &str, text: &str, language: Language) -> bool {
 fn python(text: &str) -> bool {
     let mut sources = Sources::default();
     let file = sources.add("input.py", text);
-    assert_located(&sources, &file, &Module::check(&file, Language::Tir, None));
+    assert_located(&sources, &file, &Module::check(&file, Language::Tir, &Default::default()));
     let scripts = host::read(&file, false, None).all.into_iter();
     let whole: Vec<_> = scripts.filter(|script| script.diagnostics.is_empty()).collect();
     whole.iter().for_each(|script| assert_prints(&script.module.clone().into(), text));

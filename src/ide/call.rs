@@ -36,6 +36,8 @@ pub struct Context<'t> {
     /// Where the contents of the open string start.
     pub string: Option<usize>,
     pub in_comment: bool,
+    /// Where the open brackets are, outermost first.
+    pub open: Vec<usize>,
 }
 
 /// The parts of `text` between the commas that are in no bracket or string.
@@ -60,7 +62,7 @@ impl Document {
         let (mut context, mut open, mut quote) = (Context::default(), Vec::new(), ' ');
         for (at, c) in text[start..offset].char_indices().map(|(at, c)| (start + at, c)) {
             match c {
-                '\n' => (context.string, context.in_comment) = (None, false),
+                '\n' | '\r' => (context.string, context.in_comment) = (None, false),
                 _ if context.in_comment => {}
                 _ if context.string.is_some() => {
                     context.string = context.string.filter(|_| c != quote || text[..at].ends_with('\\'))
@@ -72,11 +74,11 @@ impl Document {
             }
         }
         let callee = |at: usize| &text[text[..at].trim_end_matches(|c| is_word(c) || ".@%".contains(c)).len()..at];
-        let call = open.into_iter().rev().find(|&at| text[at..].starts_with('(') && !callee(at).is_empty());
+        let call = open.iter().copied().rev().find(|&at| text[at..].starts_with('(') && !callee(at).is_empty());
         context.call = call.map(|at| {
             (callee(at), split_list(&text[at + 1..offset]).into_iter().map(|part| &text[at + 1..][part]).collect())
         });
-        context
+        Context { open, ..context }
     }
 
     fn callee(&self, name: &str) -> Option<Description> {
@@ -107,8 +109,37 @@ impl Document {
         })
     }
 
+    /// The shape of the buffer whose index starts at the bracket at `open`, as its signature.
+    fn shape(&self, open: usize, offset: usize) -> Option<Signature> {
+        let (text, Names::Tir(_, index)) = (&self.file.text, self.names()) else { return None };
+        let name = &text[text[..open].trim_end_matches(is_word).len()..open];
+        // The line may not parse yet, so the name means what it last meant.
+        let earlier =
+            index.occurrences.iter().filter(|(span, _)| span.end as usize <= open && text[span.range()] == *name);
+        let Meaning::Buffer(buffer) = &index.symbols[earlier.max_by_key(|(span, _)| span.start)?.1].meaning else {
+            return None;
+        };
+        let (mut label, mut params) = (format!("{name}["), Vec::new());
+        for size in &buffer.shape {
+            label += if params.is_empty() { "" } else { ", " };
+            let start = label.len();
+            label += &size.as_int().map_or_else(|| crate::tir::print::expr(size), |size| size.to_string());
+            params.push(start..label.len());
+        }
+        let active = Some(split_list(&text[open + 1..offset]).len() - 1).filter(|active| *active < params.len());
+        let doc = format!("Its shape, in `{}` memory.", buffer.scope());
+        Some(Signature { label: format!("{label}]: {}", buffer.dtype), doc, params, active })
+    }
+
     pub fn signature(&self, offset: usize) -> Option<Signature> {
-        let (name, args) = self.context(offset).call?;
+        let Context { call, open, .. } = self.context(offset);
+        let is_plain =
+            |at: &&usize| self.file.text[**at..].starts_with('(') && !self.file.text[..**at].ends_with(is_word);
+        let innermost = open.iter().rev().find(|at| !is_plain(at)).filter(|&&at| self.file.text[at..].starts_with('['));
+        if let Some(shape) = innermost.and_then(|&at| self.shape(at, offset)) {
+            return Some(shape);
+        }
+        let (name, args) = call?;
         let Description { detail: label, doc, .. } = self.callee(name)?;
         let (open, close) = (
             label.find('(')? + 1,

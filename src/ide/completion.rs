@@ -1,5 +1,6 @@
 //! Completion. To learn what is in scope, it puts a dummy name at the cursor and reads the file again.
 
+use super::call::Context;
 use super::describe::{self, Description};
 use super::{Document, Names, Sort, is_word};
 use crate::base::{DType, Dialect};
@@ -9,7 +10,12 @@ use crate::relay::parse::{FORMS, Meaning as RelayMeaning};
 use crate::tir::builtins::{Builtin, Form};
 use crate::tir::ir::THREAD_TAGS;
 use crate::tir::parse::{Meaning, members};
+use crate::tir::vocabulary::*;
 use std::ops::Range;
+
+const TIR_KEYWORDS: &[&str] =
+    &["and", "as", "assert", "def", "elif", "else", "for", "if", "in", "not", "or", "return", "while", "with"];
+const RELAY_KEYWORDS: &[&str] = &["def", "else", "fn", "if", "let", "match", "type"];
 
 pub struct Completion {
     pub label: String,
@@ -29,14 +35,17 @@ impl Completion {
 }
 
 /// The strings that a parameter of this name takes.
-fn choices(param: &str) -> Vec<&'static str> {
+fn choices(param: &str, language: Language) -> Vec<&'static str> {
     match param {
         // `T.thread_binding(n, "threadIdx.x")` gives the tag in the place of `stop`.
         "thread" | "thread_tag" | "stop" => {
             THREAD_TAGS.into_iter().chain(["vthread.x", "vthread.y", "vthread.z"]).collect()
         }
         "dtype" | "out_dtype" => DType::COMMON_NAMES.to_vec(),
-        "scope" | "storage_scope" => vec!["global", "shared", "shared.dyn", "local", "warp"],
+        "scope" | "storage_scope" => MEMORY_SCOPES.to_vec(),
+        "kernel_layout" => vec!["OIHW", "HWIO", "HWOI", "OHWI", "IOHW", "OIW", "OIDHW"],
+        _ if param.ends_with("layout") && language == Language::Tir => vec!["row_major", "col_major"],
+        _ if param.ends_with("layout") => vec!["NCHW", "NHWC", "NCHW8c", "NCHW16c", "NCW", "NWC", "NCDHW", "NDHWC"],
         "target" | "host" => vec!["llvm", "c", "cuda", "opencl", "vulkan", "metal", "rocm"],
         _ if param.ends_with("virtual_device") => vec!["cpu", "cuda", "opencl"],
         _ => Vec::new(),
@@ -57,6 +66,47 @@ fn is_spelled_in(meaning: &Meaning, dialect: Dialect) -> bool {
 }
 
 impl Document {
+    /// What the string that starts at `start` may be, if it is the key of an attribute or the scope of a barrier.
+    fn keys(&self, context: &Context, start: usize) -> Option<Vec<&'static str>> {
+        let (text, (callee, args)) = (&self.file.text, context.call.as_ref()?);
+        let is_key =
+            text[*context.open.last()?..].starts_with('{') && text[..start - 1].trim_end().ends_with(['{', ',']);
+        let known = match callee.rsplit('.').next()? {
+            "tvm_storage_sync" => BARRIER_SCOPES,
+            "attr" if is_key || args.len() == 2 => STATEMENT_KEYS,
+            "func_attr" if is_key => FUNCTION_KEYS,
+            name if is_key && (name.ends_with("block_attr") || args.last()?.starts_with("annotations")) => {
+                ANNOTATION_KEYS
+            }
+            _ => return None,
+        };
+        Some(known.to_vec())
+    }
+
+    /// What is in scope at the start of `replaced`.
+    fn names_at(&self, replaced: &Range<usize>, context: &Context) -> Names {
+        let with = |replaced: Range<usize>, text: &str| {
+            Names::of(
+                &self.edited(std::slice::from_ref(&replaced), text).file,
+                self.language,
+                Some(replaced.start as u32),
+            )
+        };
+        match with(replaced.clone(), if self.language == Language::Tir { "dummy" } else { "%dummy" }) {
+            // A definition that is still being typed has no end yet.
+            Names::Relay(_, index) if index.visible.is_empty() => {
+                let closer = |&at: &usize| match self.file.text.as_bytes()[at] {
+                    b'(' => ')',
+                    b'[' => ']',
+                    _ => '}',
+                };
+                let closers = String::from_iter(context.open.iter().rev().map(closer));
+                with(replaced.start..self.file.text.len(), &format!("%dummy{closers}"))
+            }
+            names => names,
+        }
+    }
+
     /// The text that a completion replaces, and the completions.
     pub fn completions(&self, offset: usize) -> (Range<usize>, Vec<Completion>) {
         let (text, context, signature) = (&self.file.text, self.context(offset), self.signature(offset));
@@ -65,12 +115,12 @@ impl Document {
         }
         if let Some(start) = context.string {
             let param = signature.as_ref().and_then(|signature| Some(signature.name_of(signature.active?)));
+            let known = self.keys(&context, start).unwrap_or_else(|| choices(param.unwrap_or_default(), self.language));
+            let is_newer = self.language == Language::Tir && self.file.dialect() == Dialect::Tirx;
+            let spelled = |choice: &str| if is_newer { choice.replace("tir.", "tirx.") } else { choice.to_owned() };
             return (
                 start..offset,
-                choices(param.unwrap_or_default())
-                    .into_iter()
-                    .map(|choice| Completion::plain(choice, Sort::Choice))
-                    .collect(),
+                known.into_iter().map(|choice| Completion::plain(spelled(choice), Sort::Choice)).collect(),
             );
         }
         let path = &text[text[..offset].trim_end_matches(|c| is_word(c) || c == '.').len()..offset];
@@ -81,9 +131,7 @@ impl Document {
         let word = if self.language == Language::Tir { path.rsplit('.').next().unwrap_or(path) } else { path };
         let replaced = offset - word.len() - usize::from(sigil.is_some())..offset;
 
-        let dummy = self
-            .edited(std::slice::from_ref(&replaced), if self.language == Language::Tir { "dummy" } else { "%dummy" });
-        let mut found = match Names::of(&dummy.file, self.language, Some(replaced.start as u32)) {
+        let mut found = match self.names_at(&replaced, &context) {
             Names::Tir(module, index) => {
                 let functions = module.functions.iter().map(|function| &function.name);
                 let known = match path.split('.').collect::<Vec<_>>()[..] {
@@ -125,6 +173,10 @@ impl Document {
             }
         };
         found.sort_by(|a, b| a.label.cmp(&b.label));
+        if word == path && sigil.is_none() && context.call.is_none() {
+            let keywords = if self.language == Language::Tir { TIR_KEYWORDS } else { RELAY_KEYWORDS };
+            found.extend(keywords.iter().map(|keyword| Completion::plain(*keyword, Sort::Reserved)));
+        }
 
         // A keyword can come only at the start of an argument.
         let args = context

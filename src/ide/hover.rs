@@ -100,14 +100,15 @@ impl Document {
     /// The values of the name at `span`, and where its line runs.
     fn about_tir(&self, module: &Module, meaning: &Meaning, span: Span) -> Vec<String> {
         let mut path = Vec::new();
-        let mut functions = device::place(module, self.target.as_ref());
+        let mut functions = device::place(module, self.config.target.as_ref());
         let found = functions.find(|placed| path_to(&placed.function.body, span.start as usize, &mut path));
         let Some(placed) = found else { return Vec::new() };
         let values = match meaning {
             Meaning::Var(var) => path.iter().rev().find_map(|stmt| values_of(var, stmt)),
             _ => None,
         };
-        values.into_iter().chain(place(&placed, &path)).collect()
+        let access = self.about_access(module, placed.function, span.start);
+        values.into_iter().chain(access).chain(place(&placed, &path)).collect()
     }
 
     /// What the call that starts at `span` gives, and the device of that or of the variable there.
@@ -128,7 +129,7 @@ impl Document {
         result.into_iter().chain(device).collect()
     }
 
-    /// The types that the text leaves out, each with the offset at which it would be written.
+    /// The types that the text leaves out and the costs of wasteful accesses, each with the offset to show it at.
     pub fn hints(&self, within: Bytes<usize>) -> Vec<(usize, String)> {
         let (names, text) = (self.names(), &self.file.text);
         let defined = names.occurrences().iter().filter(|(span, symbol)| {
@@ -160,6 +161,9 @@ impl Document {
         };
         // A macro's names are noted once for each call.
         let mut hints: Vec<_> = defined.filter_map(hint).collect();
+        if let Names::Tir(module, _) = names {
+            hints.extend(self.cost_hints(module, &within));
+        }
         hints.sort_by_key(|(offset, _)| *offset);
         hints.dedup_by_key(|(offset, _)| *offset);
         hints

@@ -2,6 +2,7 @@
 
 mod call;
 mod completion;
+mod costs;
 mod describe;
 mod hover;
 mod navigation;
@@ -9,16 +10,21 @@ mod outline;
 mod python;
 mod recheck;
 mod rename;
+mod view;
 
 pub use call::Signature;
 pub use completion::Completion;
 pub use outline::{Item, folds};
+pub use view::View;
 
-use crate::base::{Diagnostic, Index, SourceFile, Sources, Span, Target, render};
-use crate::driver::{Error, Invocation, Language, Module, Purpose, Runner, Settings};
+use crate::base::{Diagnostic, Index, SourceFile, Sources, Span, Target};
+use crate::check::Config;
+use crate::driver::{Language, Module};
 use crate::relay::placement::{Placements, Plan};
+use crate::tir::analysis::traffic::Cost;
 use crate::{relay, tir};
 use recheck::Settled;
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
@@ -26,8 +32,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 pub struct Document {
     pub file: Arc<SourceFile>,
     pub language: Language,
-    /// For the functions that name none.
-    pub target: Option<Target>,
+    pub config: Config,
     sources: Sources,
     /// Shared with the file's other versions.
     settled: Arc<Mutex<Settled>>,
@@ -35,6 +40,8 @@ pub struct Document {
     names: OnceLock<Names>,
     plan: OnceLock<Option<Plan>>,
     layout: OnceLock<python::Layout>,
+    /// By the place of the function.
+    costs: Mutex<BTreeMap<Span, Arc<BTreeMap<Span, Cost>>>>,
 }
 
 /// As much of the program as can be read, and what its names stand for.
@@ -58,6 +65,8 @@ pub enum Sort {
     Block,
     /// The name of a keyword argument.
     Keyword,
+    /// A word of the language, such as `for`.
+    Reserved,
     /// A string that is one of a few, such as a thread's tag.
     Choice,
 }
@@ -99,25 +108,26 @@ impl Names {
 }
 
 impl Document {
-    pub fn new(name: &str, text: String, language: Language, target: Option<Target>) -> Document {
+    pub fn new(name: &str, text: String, language: Language, config: Config) -> Document {
         let mut sources = Sources::default();
         let file = sources.add(name, text);
         Document {
             file,
             language,
-            target,
+            config,
             sources,
             settled: Arc::default(),
             diagnostics: OnceLock::new(),
             names: OnceLock::new(),
             plan: OnceLock::new(),
             layout: OnceLock::new(),
+            costs: Mutex::default(),
         }
     }
 
     /// The next version of this document.
     pub fn revised(&self, text: String) -> Document {
-        let next = Document::new(&self.file.name, text, self.language, self.target.clone());
+        let next = Document::new(&self.file.name, text, self.language, self.config.clone());
         Document { settled: self.settled.clone(), ..next }
     }
 
@@ -128,19 +138,19 @@ impl Document {
             new.extend([&old[copied..range.start], text]);
             copied = range.end;
         }
-        Document::new(&self.file.name, new + &old[copied..], self.language, self.target.clone())
+        Document::new(&self.file.name, new + &old[copied..], self.language, self.config.clone())
     }
 
     /// The same as `irc check` gives.
     pub fn diagnostics(&self) -> &[Diagnostic] {
         self.diagnostics.get_or_init(|| {
             if self.language != Language::Tir || self.file.is_python {
-                return Module::check(&self.file, self.language, self.target.as_ref());
+                return Module::check(&self.file, self.language, &self.config);
             }
             // Taken out, so that no request waits for another, and a panic leaves nothing half done.
             let shared = || self.settled.lock().unwrap_or_else(PoisonError::into_inner);
             let mut settled = std::mem::take(&mut *shared());
-            let diagnostics = settled.check(&self.file, self.target.as_ref());
+            let diagnostics = settled.check(&self.file, &self.config);
             *shared() = settled;
             diagnostics
         })
@@ -155,7 +165,7 @@ impl Document {
         let Names::Relay(module, _) = self.names() else { return None };
         let plan = || {
             let placements = Some(Placements::of(module)).filter(|placements| placements.conflicts.is_empty())?;
-            placements.guess(module, &self.target.clone().unwrap_or_else(Target::llvm)).ok()
+            placements.guess(module, &self.config.target.clone().unwrap_or_else(Target::llvm)).ok()
         };
         self.plan.get_or_init(plan).as_ref()
     }
@@ -187,43 +197,6 @@ impl Document {
             (old_done, new_done) = (from.end, to.end);
         }
         Some(edits)
-    }
-
-    /// The text after `passes`, which are written as for `--pass`; or else why there is none. `entry` is for a
-    /// Python file.
-    pub fn run_passes(&self, passes: &str, entry: Option<&str>) -> Result<String, String> {
-        let invocations = Invocation::parse_list(passes, &Settings::default())?;
-        let (mut program, mut diagnostics) = if self.file.is_python {
-            let picked = crate::driver::python::pick(&self.file, entry, Purpose::Transform);
-            picked.map(|picked| (picked.module.into(), picked.diagnostics)).map_err(|failure| failure.message)?
-        } else {
-            Module::read(&self.file, self.language, Purpose::Transform)
-        };
-        let outcome = match diagnostics.iter().any(Diagnostic::is_error) {
-            true => Err(Error::Rejected),
-            false => Runner::new(&mut diagnostics).run(&mut program, &invocations),
-        };
-        let shown = |diagnostic: &Diagnostic| render::short(&self.sources, diagnostic);
-        let comment = if self.language == Language::Tir { "#" } else { "//" };
-        match outcome {
-            // A pass that only warns would otherwise seem to have done nothing for no reason.
-            Ok(()) => Ok(diagnostics
-                .iter()
-                .take(20)
-                .map(|warning| format!("{comment} {}", shown(warning)))
-                .chain([program.print(true)])
-                .collect()),
-            Err(Error::Rejected) => Err(diagnostics
-                .iter()
-                .filter(|each| each.is_error())
-                .take(5)
-                .map(shown)
-                .collect::<String>()
-                .trim_end()
-                .to_owned()),
-            Err(Error::Usage { message, .. } | Error::Limit(message)) => Err(message),
-            Err(Error::Fault(what)) => Err(format!("a fault in irc: {what}")),
-        }
     }
 }
 

@@ -23,3 +23,4 @@ pub mod raise;
 pub mod rewrite;
 pub mod substitute;
 pub mod visit;
+pub mod vocabulary;

@@ -16,6 +16,7 @@ pub struct Object {
 pub enum Format {
     Ir,
     Assembly,
+    LinkedAssembly,
     Object,
 }
 

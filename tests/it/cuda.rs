@@ -145,7 +145,8 @@ fn on_a_real_gpu_operations_agree_with_the_interpreter() {
 #[test]
 fn the_simulator_shows_a_missing_wait() {
     simulated(|environment| {
-        let folder = Folder::with(&[("main.tir", &FEATURES.replace("T.ptx_wait_group(0)", "T.ptx_wait_group(1)"))]);
+        let text = FEATURES.replace("T.ptx_wait_group(0)", "T.ptx_wait_group(1)");
+        let folder = Folder::with(&[("main.tir", &text), ("irc.toml", "severity.data-race = \"off\"")]);
         assert!(results(&folder, "cuda", environment, ASYNC) != results(&folder, "interp", &[], &[]));
     });
 }

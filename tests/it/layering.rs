@@ -24,6 +24,7 @@ const LAYERS: &[&[&str]] = &[
         "tir::jumps",
         "tir::library",
         "tir::parallel",
+        "tir::vocabulary",
     ],
     &["tir::arith", "tir::conditions", "tir::extents", "tir::dialect", "tir::equal", "tir::print"],
     &["tir::analysis"],

@@ -26,7 +26,16 @@ def @main(%x: Tensor[(4), float32]) {
 "#;
 
 pub fn editor() -> Editor {
-    Editor::start(json!({"capabilities": {}})).0
+    let markdown = json!(["markdown"]);
+    let signatures = json!({"documentationFormat": markdown, "parameterInformation": {"labelOffsetSupport": true}});
+    let abilities = json!({
+        "hover": {"contentFormat": markdown},
+        "completion": {"completionItem": {"documentationFormat": markdown}},
+        "signatureHelp": {"signatureInformation": signatures},
+        "documentSymbol": {"hierarchicalDocumentSymbolSupport": true},
+        "rename": {"prepareSupport": true},
+    });
+    Editor::start(json!({"capabilities": {"textDocument": abilities}})).0
 }
 
 pub fn editing(name: &str, text: &str) -> Editor {
@@ -131,8 +140,14 @@ fn the_target_setting_is_for_functions_that_name_none() {
 fn hovers() {
     let mut editor = editor();
     let device = "This line runs on the **device** (cuda), launched with `threadIdx.x` = `64`.";
+    let access =
+        "This access stays within `A[0:64]`.\n\nIt takes up to 4 transactions for each warp, which is the least.";
     for (text, marked, expected) in [
-        (TIR, "|A[vi] =", format!("```python\nA: T.Buffer((64,), \"float32\", scope=\"global\")\n```\n\n{device}")),
+        (
+            TIR,
+            "|A[vi] =",
+            format!("```python\nA: T.Buffer((64,), \"float32\", scope=\"global\")\n```\n\n{access}\n\n{device}"),
+        ),
         (
             TIR,
             "(64, |i)",
@@ -274,7 +289,10 @@ fn passes_run_on_the_unsaved_text() {
     editor.open("a.tir", &example("vector_add.tir"));
     let lens = ask_whole(&mut editor, "codeLens")[0]["command"].take();
     let result = editor.request("workspace/executeCommand", lens.clone());
-    assert_eq!(result["result"], json!({"text": example("vector_add.tir.out"), "language": "tir"}));
+    assert_eq!(
+        (&result["result"]["text"], &result["result"]["language"]),
+        (&json!(example("vector_add.tir.out")), &json!("tir"))
+    );
     let shown = editor.wait_for(|message| message["method"] == "window/showDocument")["params"]["uri"]
         .as_str()
         .unwrap()
@@ -304,7 +322,7 @@ fn a_request_after_a_burst_of_edits_sees_them_all() {
         json!({"textDocument": {"uri": editor.uri}, "position": {"line": 8, "character": 5}}),
     );
     assert_has(&hover.to_string(), "total: T.int32");
-    assert_eq!(editor.diagnostics(), json!([]));
+    assert_eq!(each(&editor.diagnostics(), "/code"), json!(["unused"]));
     let earlier: Vec<i64> =
         editor.unread.drain(..).map(|message| message["params"]["version"].as_i64().unwrap()).collect();
     assert!(earlier.is_sorted() && earlier.last() < Some(&editor.version), "{earlier:?}");

@@ -125,7 +125,7 @@ fn oclgrind_finds_the_race_that_the_sanitizer_finds() {
 @T.prim_func
 def main(A: T.Buffer((9,), "int32")):
     x = T.launch_thread("threadIdx.x", 8)
-    A[x] = A[x + 1] + 1
+    A[x] = A[x + 1] + 1  # irc: ignore[data-race]
 "#;
     let sanitized = Folder::with(&[("main.tir", RACY)]).irc(&["run", "main.tir", "--random-inputs", "--sanitize"]);
     assert_has(&sanitized.err, "data-race");

@@ -7,10 +7,11 @@ fn long_kernel(faulty: usize, fault: &str) -> String {
     let mut text =
         "@T.prim_func\ndef main(A: T.Buffer((8, 32), 'float32'), B: T.Buffer((8, 32), 'float32')):\n".to_owned();
     text += "    T.func_attr({'target': T.target('cuda', host='llvm')})\n";
-    (0..50).for_each(|stage| text += &format!("    S{stage} = T.alloc_buffer((8, 32))\n"));
+    (0..49).for_each(|stage| text += &format!("    S{stage} = T.alloc_buffer((8, 32))\n"));
     for stage in 0..50 {
         let from = if stage == 0 { "A".to_owned() } else { format!("S{}", stage - 1) };
         let usual = format!("S{stage}[vi, vj] = T.max({from}[vi, vj] * 0.5, A[vi, 31 - vj]) + {stage}.0");
+        let usual = usual.replace("S49[", "B[");
         let statement = if stage == faulty { fault } else { &usual };
         text += &format!(
             "    for i in T.thread_binding(8, thread='blockIdx.x'):\n        for j in T.thread_binding(32, thread='threadIdx.x'):\n            \
@@ -41,7 +42,7 @@ fn a_long_kernel_shrinks_to_its_diagnostic_and_is_left_as_it_was() {
 
 #[test]
 fn another_command_says_what_to_keep() {
-    let folder = Folder::with(&[("main.tir", &long_kernel(2, "S2[vi, vj // 2] = A[vi, vj]"))]);
+    let folder = Folder::with(&[("main.tir", &long_kernel(2, "S2[vi, T.Cast('int32', A[vi, vj] > 0.0)] = A[vi, vj]"))]);
     let ran = folder.irc(&["reduce", "main.tir"]);
     assert_eq!(ran.status, 2);
     assert_has(&ran.err, "finds nothing");

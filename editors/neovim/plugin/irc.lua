@@ -15,6 +15,20 @@ end, {
   end,
 })
 
+vim.api.nvim_create_user_command("IrcCode", function(command)
+  require("irc.passes").show(vim.api.nvim_get_current_buf(), "", { emit = command.args, line = vim.fn.line(".") - 1 })
+end, {
+  desc = "Show the code that is generated for this file",
+  nargs = 1,
+  complete = function(lead)
+    return vim.tbl_filter(function(name)
+      return vim.startswith(name, lead)
+    end, { "asm", "cuda", "llvm-ir", "opencl", "ptx" })
+  end,
+})
+
+vim.api.nvim_set_hl(0, "IrcLinked", { default = true, link = "Visual" })
+
 -- Neovim itself only logs a missing server.
 vim.api.nvim_create_autocmd("FileType", {
   group = vim.api.nvim_create_augroup("irc", {}),

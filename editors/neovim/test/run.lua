@@ -100,6 +100,53 @@ local function shows_passes()
   vim.bo.modified = false
 end
 
+--- The lines of a buffer that are lit as linked.
+---@param buffer integer
+---@return string
+local function lit(buffer)
+  local marks = vim.api.nvim_buf_get_extmarks(buffer, vim.api.nvim_create_namespace("irc.links"), 0, -1, {})
+  local lines = vim.tbl_map(function(mark)
+    return vim.api.nvim_buf_get_lines(buffer, mark[2], mark[2] + 1, true)[1]
+  end, marks)
+  return table.concat(lines, "\n")
+end
+
+---@param text string
+local function move_to(text)
+  assert(vim.fn.search("\\V" .. text, "w") > 0, text)
+  -- A script gives Neovim no pause in which to send this itself.
+  vim.api.nvim_exec_autocmds("CursorMoved", { buffer = vim.api.nvim_get_current_buf() })
+end
+
+local function fixes_a_race_and_links_its_code()
+  open("reverse_race.tir", vim.fn.readfile("examples/reverse_race.tir"))
+  expect("the race is reported with its witness", function()
+    local found = vim.diagnostic.get(0)[1]
+    return found and found.code == "data-race" and found.message:find("threads 63 and 0 both touch `A[0]`", 1, true)
+  end)
+  local race = vim.diagnostic.get(0)[1]
+  vim.api.nvim_win_set_cursor(0, { race.lnum + 1, race.col })
+  vim.lsp.buf.code_action({ apply = true })
+  expect("the fix adds a barrier, and the race goes", function()
+    return text_of(0):find("T.tvm_storage_sync", 1, true) and #vim.diagnostic.get(0) == 0
+  end)
+
+  local source = vim.api.nvim_get_current_buf()
+  vim.cmd.IrcCode("cuda")
+  expect(":IrcCode shows the kernel", function()
+    return view_has("__syncthreads();")
+  end)
+  local view = vim.fn.winbufnr(2)
+  move_to("T.tvm_storage_sync")
+  assert(vim.trim(lit(view)) == "__syncthreads();", lit(view))
+  vim.cmd.wincmd("w")
+  move_to("float mirrored")
+  assert(lit(source):find("mirrored = A[", 1, true), lit(source))
+  vim.cmd.wincmd("c")
+  assert(lit(source) == "", "closing the view puts the light out")
+  vim.bo.modified = false
+end
+
 local function runs_the_lens_on_relay()
   local lines = { '#[version = "0.0.5"]', "def @main() {", "  add(40, 2) /* a /* b */ note */", "}" }
   open("sum.rly", lines)
@@ -147,6 +194,7 @@ end
 local ok, message = xpcall(function()
   fixes_the_unbound_example()
   shows_passes()
+  fixes_a_race_and_links_its_code()
   runs_the_lens_on_relay()
   checks_python()
   sends_settings()

@@ -1,15 +1,18 @@
 import { posix } from "node:path";
 import * as vscode from "vscode";
+import { type Link, linked } from "./links";
 import { messageOf, type PassRequest, type PassResult } from "./server";
 
 const SCHEME = "irc-passes";
 /** How long typing must pause before the passes run again. */
 const PAUSE_MS = 200;
+/** What starts a comment, by extension, where that is not `//`. */
+const COMMENTS: Record<string, string> = { ".tir": "#", ".s": "#", ".ll": ";" };
 
 /** A view's address holds its whole request, so the view outlives a reload of the window. */
-function addressOf({ uri, passes }: PassRequest, { language, entry }: PassResult): vscode.Uri {
+function addressOf({ uri, passes, emit }: PassRequest, { language, entry }: PassResult): vscode.Uri {
   const stem = posix.parse(vscode.Uri.parse(uri).path).name;
-  const query = JSON.stringify({ uri, passes, entry });
+  const query = JSON.stringify({ uri, passes, emit, entry });
   return vscode.Uri.from({ scheme: SCHEME, path: `/${stem}.after.${language}`, query });
 }
 
@@ -17,12 +20,19 @@ function requestOf(view: vscode.Uri): PassRequest {
   return JSON.parse(view.query) as PassRequest;
 }
 
-/** Read-only documents that show a source after some passes, and follow its edits. */
+/** Read-only documents that show a source after some passes or as generated code, and follow its edits and its cursor. */
 export class PassViews implements vscode.TextDocumentContentProvider, vscode.Disposable {
   private readonly changed = new vscode.EventEmitter<vscode.Uri>();
   readonly onDidChange = this.changed.event;
   /** Each view's last good text, which stays up while the source is half typed. */
   private readonly lastGood = new Map<string, string>();
+  /** Each view's links, unless it is out of date. */
+  private readonly links = new Map<string, Link[]>();
+  private readonly light = vscode.window.createTextEditorDecorationType({
+    isWholeLine: true,
+    backgroundColor: new vscode.ThemeColor("editor.wordHighlightStrongBackground"),
+    overviewRulerColor: new vscode.ThemeColor("editorOverviewRuler.wordHighlightStrongForeground"),
+  });
   private readonly timers = new Map<string, NodeJS.Timeout>();
   private readonly subscriptions: vscode.Disposable;
 
@@ -30,12 +40,24 @@ export class PassViews implements vscode.TextDocumentContentProvider, vscode.Dis
     this.subscriptions = vscode.Disposable.from(
       this.changed,
       vscode.workspace.registerTextDocumentContentProvider(SCHEME, this),
+      this.light,
       vscode.workspace.onDidChangeTextDocument(({ document, contentChanges }) => {
-        if (contentChanges.length > 0) {
+        if (document.uri.scheme === SCHEME) {
+          this.follow(vscode.window.activeTextEditor);
+        } else if (contentChanges.length > 0) {
           this.refresh(document.uri);
         }
       }),
-      vscode.workspace.onDidCloseTextDocument(({ uri }) => this.lastGood.delete(uri.toString())),
+      vscode.window.onDidChangeTextEditorSelection(({ textEditor }) => {
+        this.follow(textEditor);
+      }),
+      vscode.window.onDidChangeVisibleTextEditors(() => {
+        this.follow(vscode.window.activeTextEditor);
+      }),
+      vscode.workspace.onDidCloseTextDocument(({ uri }) => {
+        this.lastGood.delete(uri.toString());
+        this.links.delete(uri.toString());
+      }),
     );
   }
 
@@ -49,6 +71,29 @@ export class PassViews implements vscode.TextDocumentContentProvider, vscode.Dis
       });
     } catch (error) {
       void vscode.window.showErrorMessage(messageOf(error));
+    }
+  }
+
+  /** Lights the lines that belong with the cursor of `active`, and scrolls the other side to them. */
+  private follow(active: vscode.TextEditor | undefined): void {
+    if (active === undefined || active !== vscode.window.activeTextEditor) {
+      return;
+    }
+    const lit = new Map<string, number[]>();
+    const editors = vscode.window.visibleTextEditors;
+    for (const { uri } of editors.map(({ document }) => document).filter(({ uri }) => uri.scheme === SCHEME)) {
+      const [view, source, own] = [uri.toString(), requestOf(uri).uri, active.document.uri.toString()];
+      if (own === view || own === source) {
+        const lines = linked(this.links.get(view) ?? [], own === view ? "view" : "source", active.selection.active.line);
+        lit.set(view, lines.view).set(source, [...(lit.get(source) ?? []), ...lines.source]);
+      }
+    }
+    for (const editor of editors) {
+      const ranges = (lit.get(editor.document.uri.toString()) ?? []).map((line) => new vscode.Range(line, 0, line, 0));
+      editor.setDecorations(this.light, ranges);
+      if (editor !== active && ranges[0] !== undefined) {
+        editor.revealRange(ranges[0], vscode.TextEditorRevealType.InCenterIfOutsideViewport);
+      }
     }
   }
 
@@ -69,15 +114,19 @@ export class PassViews implements vscode.TextDocumentContentProvider, vscode.Dis
 
   async provideTextDocumentContent(view: vscode.Uri): Promise<string> {
     const request = requestOf(view);
-    const marker = view.path.endsWith(".tir") ? "# " : "// ";
+    const marker = `${COMMENTS[posix.extname(view.path)] ?? "//"} `;
     const comment = (text: string): string => `${text.trimEnd().replace(/^/gm, marker)}\n`;
     try {
       // After a reload, the source may not be open yet.
       await vscode.workspace.openTextDocument(vscode.Uri.parse(request.uri));
-      const { text } = await this.run(request);
+      const { text, links } = await this.run(request);
+      const heading = comment(request.emit === undefined ? `After ${request.passes}` : `Generated ${request.emit}`);
+      const shift = heading.split("\n").length - 1;
       this.lastGood.set(view.toString(), text);
-      return comment(`After ${request.passes}`) + text;
+      this.links.set(view.toString(), links.map(([own, source]) => [own + shift, source]));
+      return heading + text;
     } catch (error) {
+      this.links.delete(view.toString());
       return comment(`Out of date: ${messageOf(error)}`) + (this.lastGood.get(view.toString()) ?? "");
     }
   }

@@ -36,3 +36,15 @@ export async function pickPasses(passes: Pass[], usual: string): Promise<string 
     }
   }
 }
+
+/** Asks which code to generate, and gives its name for `--emit`. */
+export async function pickCode(): Promise<string | undefined> {
+  const items = [
+    { label: "CUDA", emit: "cuda" },
+    { label: "OpenCL", emit: "opencl" },
+    { label: "Assembly", emit: "asm" },
+    { label: "LLVM IR", emit: "llvm-ir" },
+    { label: "PTX", emit: "ptx" },
+  ];
+  return (await vscode.window.showQuickPick(items, { title: "Show generated code" }))?.emit;
+}

@@ -1,6 +1,7 @@
 import { homedir } from "node:os";
 import * as vscode from "vscode";
 import {
+  CodeLensRequest,
   DidChangeConfigurationNotification,
   DocumentFormattingRequest,
   DocumentHighlightRequest,
@@ -12,12 +13,15 @@ import {
   RenameRequest,
   SemanticTokensRegistrationType,
 } from "vscode-languageclient/node";
+import type { Link } from "./links";
 import { locate } from "./locate";
 
 /** A file, and the passes to run on it in `--pass` syntax. */
 export interface PassRequest {
   uri: string;
   passes: string;
+  /** The code to generate after the passes, as `--emit` names it. */
+  emit?: string | undefined;
   /** In a Python file, the program as `--entry` names it. */
   entry?: string | undefined;
   /** In a Python file, the program at this line, if `entry` is not given. */
@@ -31,7 +35,9 @@ export interface Pass {
 
 export interface PassResult {
   text: string;
-  language: "tir" | "relay";
+  /** The extension that a file with this text would have. */
+  language: string;
+  links: Link[];
   entry?: string;
 }
 
@@ -65,7 +71,7 @@ function leavePythonAlone(client: LanguageClient): void {
   }
 }
 
-export function settings(): Settings {
+function settings(): Settings {
   const config = vscode.workspace.getConfiguration("irc");
   return {
     target: config.get("target", ""),
@@ -129,6 +135,13 @@ export class Server {
 
   listPasses(uri: string): Promise<Pass[]> {
     return this.execute("irc.listPasses", { uri });
+  }
+
+  /** The passes that the code lens would run. Only the server knows their defaults. */
+  async usualPasses(uri: string): Promise<string> {
+    await this.settled;
+    const lenses = await this.client?.sendRequest(CodeLensRequest.type, { textDocument: { uri } });
+    return (lenses?.[0]?.command?.arguments?.[0] as PassRequest | undefined)?.passes ?? "";
   }
 
   runPasses(request: PassRequest): Promise<PassResult> {

@@ -29,6 +29,8 @@ impl Layout {
         let deeper = indent > std::mem::replace(&mut self.previous_indent, indent);
         // The first line sets the margin, so a snippet may be indented as a whole.
         if self.levels.is_empty() || deeper && opener.is_some() {
+            // A line that is rightly indented so ends the run of those that were not.
+            self.levels.last_mut().into_iter().for_each(|outer| _ = outer.tolerated.take_if(|wrong| *wrong == indent));
             self.levels.push(Level { indent, tolerated: None, owner: opener });
         } else {
             report_missing_body(stmts, opener, errors);

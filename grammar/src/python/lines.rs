@@ -55,23 +55,36 @@ impl<'s> Lines<'s> {
         self.starts.last().copied().unwrap_or_default()
     }
 
-    /// Explains why the current line failed, and moves to where the next one most likely begins.
-    pub fn recover(&mut self, error: ParseError<u32, Token, &'static str>) -> BrokenLine {
-        let mut line = errors::Scan::default();
-        self.ended = true;
+    /// Reads the current line again, to its end or else to the end of its first row. It also says whether the rows that
+    /// an open bracket took in look like a body, and not like the rest of the line.
+    fn scan(&mut self, is_one_row: bool) -> (errors::Scan, bool) {
+        let (mut line, mut after_newline, mut has_statement) = (errors::Scan::default(), false, false);
         self.seek(self.start().first.start);
-        let mut after_newline = false;
         while let Some((token, range)) = self.token() {
             match token {
-                Token::Comment => continue,
-                Token::Newline if line.open.is_empty() => break,
+                Token::Comment => {}
+                Token::Newline if line.open.is_empty() || is_one_row => break,
                 Token::Newline => after_newline = true,
-                _ if std::mem::take(&mut after_newline) && self.is_new_line(&line, token, range) => {
+                _ if after_newline && self.is_new_line(&line, token, range) => {
                     self.seek(range.start);
                     break;
                 }
-                _ => line.push(token, range),
+                _ => {
+                    has_statement |= std::mem::take(&mut after_newline) && opens_body(token);
+                    line.push(token, range)
+                }
             }
+        }
+        let is_body = has_statement || line.tokens.last().is_some_and(|&(last, _)| last != Token::Colon);
+        (line, is_body)
+    }
+
+    /// Explains why the current line failed, and moves to where the next one most likely begins.
+    pub fn recover(&mut self, error: ParseError<u32, Token, &'static str>) -> BrokenLine {
+        self.ended = true;
+        let (mut line, has_body) = self.scan(false);
+        if has_body && !line.open.is_empty() && line.tokens.first().is_some_and(|&(first, _)| opens_body(first)) {
+            line = self.scan(true).0;
         }
         let mut names = Vec::new();
         let mut previous = Token::Newline;
@@ -93,6 +106,10 @@ impl<'s> Lines<'s> {
         let dedented = indent_at(self.source, range.start) <= self.start().indent;
         !closes && (dedented || after_colon && !in_dict)
     }
+}
+
+fn opens_body(token: Token) -> bool {
+    matches!(token, Token::For | Token::While | Token::With | Token::If | Token::Elif)
 }
 
 impl Iterator for Lines<'_> {

@@ -236,7 +236,8 @@ impl<'u, 'm> Emitter<'u, 'm> {
     }
 
     pub fn line(&mut self, text: impl std::fmt::Display) {
-        self.out += &format!("{:width$}{text}\n", "", width = 4 * self.depth.min(MAX_INDENT));
+        let mark = if self.unit.is_linked { crate::base::links::mark(self.span) } else { String::new() };
+        self.out += &format!("{:width$}{mark}{text}\n", "", width = 4 * self.depth.min(MAX_INDENT));
     }
 
     /// Does `work` in a scope of its own, in which `fact` is true.

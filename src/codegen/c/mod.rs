@@ -90,7 +90,18 @@ fn refusal(syntax: &dyn Syntax, what: impl std::fmt::Display, span: Span) -> Dia
 
 /// The kernels of a lowered module, and the device functions that they call.
 pub fn emit(module: &Module, dialect: Dialect, has_checks: bool) -> Result<Source, Vec<Diagnostic>> {
+    emit_marked(module, dialect, has_checks, false)
+}
+
+/// With `is_linked`, each line has a [`crate::base::links::mark`].
+pub fn emit_marked(
+    module: &Module,
+    dialect: Dialect,
+    has_checks: bool,
+    is_linked: bool,
+) -> Result<Source, Vec<Diagnostic>> {
     let mut unit = Unit::new(module, dialect.syntax(), has_checks);
+    unit.is_linked = is_linked;
     let (mut kernels, mut prototypes, mut definitions) = (Vec::new(), String::new(), Vec::new());
     // Writing a function adds those that it calls to the list.
     while definitions.len() < unit.instances.len() {

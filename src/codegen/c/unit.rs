@@ -49,6 +49,7 @@ pub struct Unit<'m> {
     pub work: usize,
     /// The least compute capability that has the instructions written so far.
     pub capability: i32,
+    pub is_linked: bool,
 }
 
 impl<'m> Unit<'m> {
@@ -67,6 +68,7 @@ impl<'m> Unit<'m> {
             overlapping: FxHashSet::default(),
             work: 0,
             capability: 0,
+            is_linked: false,
         };
         module.functions.iter().for_each(|function| unit.note_calls(function));
         for (function, at) in functions().filter(|(function, _)| is_kernel(function)) {

@@ -36,6 +36,7 @@ pub struct Emitter<'c, 'm> {
     pub faults: Vec<Diagnostic>,
     pub analyzer: Analyzer,
     pub frame: Frame<'c>,
+    pub lines: Option<super::lines::Lines<'c>>,
 }
 
 /// The function that is being generated.

@@ -76,7 +76,7 @@ pub fn compile(
 ) -> Outcome<Object> {
     let (context, machine) = (start::context(), machine::machine(target, will_run_here)?);
     let module = context.create_module("irc");
-    let mut emitter = machine::generate(&context, &module, source, &machine, (false, has_checks))?;
+    let mut emitter = machine::generate(&context, &module, source, &machine, (false, has_checks), None)?;
     for (position, symbol) in entries {
         emitter.entry(symbol, &emitter.interfaces[*position].clone())?;
     }

@@ -1,6 +1,7 @@
 //! Chooses the CPU, optimises a module for it, and writes the result.
 
 use super::emitter::{Emitter, Frame};
+use super::lines::{Lines, marked};
 use super::tvm_ffi::EntryPoints;
 use super::{Error, Outcome, header, start};
 use crate::base::Target;
@@ -19,6 +20,8 @@ use inkwell::targets::{self, CodeModel, FileType, RelocMode, TargetMachine, Targ
 pub enum Format {
     Ir,
     Assembly,
+    /// With a [`crate::base::links::mark`] on each instruction.
+    LinkedAssembly,
     Object,
 }
 
@@ -85,6 +88,7 @@ pub(super) fn generate<'c, 'm>(
     source: &'m ir::Module,
     machine: &TargetMachine,
     (will_be_linked, has_checks): (bool, bool),
+    lines: Option<Lines<'c>>,
 ) -> Outcome<Emitter<'c, 'm>> {
     module.set_triple(&machine.get_triple());
     module.set_data_layout(&machine.get_target_data().get_data_layout());
@@ -99,6 +103,7 @@ pub(super) fn generate<'c, 'm>(
         faults: Vec::new(),
         analyzer: Analyzer::default(),
         frame: Frame::default(),
+        lines,
     };
     emitter.functions()?;
     Ok(emitter)
@@ -132,8 +137,10 @@ pub fn build(
 ) -> Outcome<Built> {
     let (context, machine) = (start::context(), machine(target, false)?);
     let module = context.create_module("irc");
-    let mut emitter = generate(&context, &module, source, &machine, (true, has_checks))?;
+    let lines = matches!(format, Format::LinkedAssembly).then(|| Lines::new(&context, &module));
+    let mut emitter = generate(&context, &module, source, &machine, (true, has_checks), lines)?;
     let network = network.map(|network| emitter.network(network).map(|interface| (network, interface))).transpose()?;
+    emitter.lines.take().into_iter().for_each(|lines| lines.finish(&module));
     let libraries =
         ["-lm"].into_iter().chain(module.get_function("irc_parallel").map(|_| "-lgomp")).collect::<Vec<_>>();
     let entry_points = EntryPoints::of(&source.functions, &emitter.interfaces);
@@ -151,6 +158,7 @@ pub fn build(
     let mut bytes = match format {
         Format::Ir => module.print_to_string().to_bytes().to_vec(),
         Format::Assembly => written(FileType::Assembly)?,
+        Format::LinkedAssembly => marked(&String::from_utf8_lossy(&written(FileType::Assembly)?)).into_bytes(),
         Format::Object => written(FileType::Object)?,
     };
     if !matches!(format, Format::Object) {

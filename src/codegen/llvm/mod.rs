@@ -14,6 +14,7 @@ mod function;
 mod header;
 mod intrinsics;
 mod jit;
+mod lines;
 mod loader;
 mod machine;
 mod memory;

@@ -23,6 +23,7 @@ impl<'c> Emitter<'c, '_> {
 
     fn stmt(&mut self, stmt: &Stmt) -> Outcome<()> {
         let span = stmt.span;
+        self.lines.iter().for_each(|lines| lines.locate(&self.builder, span));
         match &stmt.kind {
             StmtKind::Let { var, value } => {
                 let computed = self.expr(value)?;

@@ -15,12 +15,14 @@ mod races;
 pub use inputs::complete;
 pub use missing::missing_inputs;
 
-use crate::base::{Diagnostic, Tensor};
+use crate::base::{Diagnostic, Span, Tensor};
 use crate::tir::analysis::signature::is_lowered;
+use crate::tir::analysis::traffic::{Cost, Traffic};
 use crate::tir::ir::{Function, Module, Name, Param};
 use eval::Outcome;
 use inputs::Bound;
 use machine::Machine;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 /// The name of what a function returns, among its results.
@@ -59,6 +61,19 @@ pub fn run(
 ) -> (Vec<(String, Tensor)>, Vec<Diagnostic>) {
     let Ran { results, findings, .. } = run_counted(module, entry, signature, given, options);
     (results, findings)
+}
+
+/// As [`run`], and gives what each access in its kernels has cost.
+pub fn profile(
+    module: &Module,
+    entry: usize,
+    signature: &Function,
+    given: &[Option<Tensor>],
+) -> Outcome<BTreeMap<Span, Cost>> {
+    let mut machine =
+        Machine::new(module, Options { sanitize: false, as_written: AsWritten::default(), fuel: u64::MAX });
+    machine.traffic = Some(Traffic::default());
+    call(&mut machine, entry, signature, given).map(|_| machine.traffic.map(Traffic::costs).unwrap_or_default())
 }
 
 pub(super) struct Ran {

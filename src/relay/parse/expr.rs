@@ -129,6 +129,7 @@ impl<'t> Reader<'t> {
         let mut name = written;
         let mut id = loop {
             if let Some(&id) = self.local.vars.get(&name).or(self.local.shared.get(name)) {
+                self.local.unused.remove(name);
                 break id;
             }
             match name.rsplit_once('.').filter(|(_, field)| field.bytes().all(|byte| byte.is_ascii_digit())) {
@@ -236,7 +237,13 @@ impl<'t> Reader<'t> {
                 Syntax::Graph { name, value } => {
                     let value = self.expr(value);
                     self.note(self.at(name), Meaning::Node(self.def, value), true);
-                    let name = &self.text(name)[1..];
+                    let (span, name) = (self.at(name), &self.text(name)[1..]);
+                    if let Some(first) = self.local.unused.insert(name, span) {
+                        let message = format!("`%{name}` is bound again before anything uses this");
+                        let warning =
+                            Diagnostic::error(Code::LostAssignment, first, message).label(span, "bound again here");
+                        self.diagnostics.push(warning.into_warning());
+                    }
                     if self.local.vars.contains(&name) {
                         self.local.vars.insert(name, value);
                     }

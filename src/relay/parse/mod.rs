@@ -168,6 +168,8 @@ struct Local<'t> {
     vars: ScopedMap<&'t str, Id>,
     /// `%0 = ...` names a node for the rest of the definition, as in TVM, whose dumps rely on that.
     shared: FxHashMap<&'t str, Id>,
+    /// Where each of those names is bound, until something uses it.
+    unused: FxHashMap<&'t str, Span>,
     constants: FxHashMap<usize, Id>,
     type_params: Vec<Name>,
     free_vars: Option<Vec<Id>>,
@@ -319,7 +321,15 @@ impl<'t> Reader<'t> {
                 }
                 _ => ("main", self.span(item).prefix(1), self.bare_expression(item)),
             };
-            let graph = std::mem::take(&mut self.local).graph;
+            let Local { graph, unused, shared, .. } = std::mem::take(&mut self.local);
+            // A write that nothing uses has a warning of its own, and a line with an error may have had the use.
+            let is_plain =
+                |name: &&str| !name.starts_with('_') && !matches!(graph[shared[name]].kind, Kind::WriteRef { .. });
+            let is_whole = !unused.is_empty() && !has_errors(&self.diagnostics);
+            for (name, span) in unused.into_iter().filter(|(name, _)| is_whole && is_plain(name)) {
+                let warning = Diagnostic::error(Code::Unused, span, format!("`%{name}` is never used")).into_warning();
+                self.diagnostics.push(warning.help("it is not computed; delete it, or start its name with `_`"));
+            }
             module.defs.push(Def { name: name.into(), graph, span });
             roots.push(root);
             self.def += 1;

@@ -8,13 +8,18 @@ mod literal;
 use super::ir::*;
 use super::metadata::MetadataWriter;
 use super::ty::{Name, Type};
-use crate::base::with_stack;
+use crate::base::{links, with_stack};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::fmt::Write;
 
 /// With `inline`, devices, symbols and small constants are written in place, not in the metadata.
 pub fn module(module: &Module, inline: bool) -> String {
-    let mut shared = Shared { inline, ..Shared::default() };
+    with_marks(module, inline, false)
+}
+
+/// With `is_linked`, each expression has a [`links::mark`].
+pub fn with_marks(module: &Module, inline: bool, is_linked: bool) -> String {
+    let mut shared = Shared { inline, is_linked, ..Shared::default() };
     shared.reserve_constants(module);
     let mut types: Vec<&DataType> = module.types.iter().collect();
     types.sort_by_key(|data| &data.name);
@@ -41,7 +46,7 @@ pub fn module(module: &Module, inline: bool) -> String {
     parts.extend(module.primfns.iter().map(|primfn| primfn.text.to_string()));
     if !module.tir.functions.is_empty() {
         let class = crate::tir::ir::Module { is_lone_function: false, ..module.tir.clone() };
-        parts.push(format!("#[tir]\n{}", crate::tir::print::module(&class).trim_end()));
+        parts.push(format!("#[tir]\n{}", crate::tir::print::with_marks(&class, is_linked).trim_end()));
     }
     let mut out = format!("#[version = \"0.0.5\"]\n{}\n", parts.join("\n\n"));
     if !shared.metadata.is_empty() {
@@ -61,6 +66,7 @@ pub fn without_metadata(text: &str) -> String {
 #[derive(Default)]
 struct Shared {
     inline: bool,
+    is_linked: bool,
     metadata: MetadataWriter,
     /// The text of each constant that has been printed, by its address.
     constants: FxHashMap<*const Constant, String>,
@@ -175,7 +181,10 @@ impl Printer<'_> {
                     stack.extend(if let Kind::Call { callee, .. } = kind { Some((*callee, false)) } else { None });
                 }
                 Text::Unseen => {
-                    let text = with_stack(|| self.expression(id));
+                    let mut text = with_stack(|| self.expression(id));
+                    if self.shared.is_linked && !kind.is_atom() {
+                        text.insert_str(0, &links::mark(self.graph[id].span));
+                    }
                     self.texts[id] = if kind.is_atom() { Text::Named(text) } else { Text::Ready(text) };
                 }
                 _ => {}

@@ -37,6 +37,11 @@ impl Writes {
         described.collect()
     }
 
+    /// The pointer that stands for all those that may point into the same memory as `pointer`.
+    pub fn origin<'v>(&'v self, pointer: &'v Var) -> &'v Var {
+        self.origins.get(pointer)
+    }
+
     /// Whether two pointers may point into one memory.
     pub fn aliases(&self, a: &Var, b: &Var) -> bool {
         self.origins.get(a) == self.origins.get(b)

@@ -13,9 +13,16 @@ pub struct Module {
     pub is_lone_function: bool,
     /// The one that it was written in, and is to be printed in.
     pub dialect: Dialect,
+    /// Where the functions are of which a statement could not be read, in order.
+    pub incomplete: Vec<Span>,
 }
 
 impl Module {
+    /// Whether all of a function could be read. If not, what it seems to lack may be in the part that is missing.
+    pub fn is_whole(&self, function: &Function) -> bool {
+        self.incomplete.binary_search(&function.span).is_err()
+    }
+
     /// The position of each function, by its name.
     pub fn positions(&self) -> FxHashMap<&Name, usize> {
         self.functions.iter().map(|function| &function.name).zip(0..).collect()

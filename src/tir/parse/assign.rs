@@ -2,7 +2,7 @@
 
 use super::names::Binding;
 use super::pending::Opened;
-use super::val::{Arg, Val};
+use super::val::{Arg, Namespace, Val};
 use super::{Outcome, Reader, Reported};
 use crate::base::text::count;
 use crate::base::{Code, Diagnostic, Span, with_stack};
@@ -85,6 +85,11 @@ impl<'t> Reader<'t> {
                     } else {
                         out.push(Stmt::new(self.let_binding(binding, None, &value)?, span));
                     }
+                }
+                Val::Namespace(Namespace::Tir) => {
+                    let error =
+                        Diagnostic::error(Code::TypeMismatch, value.span, "expected a value, but this is a namespace");
+                    return Err(self.report(error.help("go on with a dot and a name, as in `T.alloc_buffer(...)`")));
                 }
                 other => self.bind(binding, other),
             }

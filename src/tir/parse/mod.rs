@@ -29,6 +29,8 @@ mod noting;
 mod operators;
 mod pasted;
 mod pending;
+mod pieces;
+mod shares;
 mod sizes;
 mod stmt;
 mod tirx;
@@ -39,6 +41,7 @@ use crate::base::{Code, Diagnostic, Dialect, Index, ScopedMap, SourceFile, Span,
 use crate::tir::ir::{Module, Type};
 use irc_grammar::python::{self, ExprId, Tree};
 pub use noting::{Meaning, members};
+pub use pieces::Piece;
 use rustc_hash::{FxHashMap, FxHashSet};
 use val::Val;
 
@@ -48,24 +51,27 @@ use val::Val;
 /// TVM's passes see `global` in a pointer type that names no scope, and so with `for_passes` do ours.
 /// Otherwise it is left out, so that a dump prints as it was.
 pub fn read(file: &SourceFile, for_passes: bool) -> (Module, Vec<Diagnostic>) {
-    read_noting(file, for_passes, None, None)
+    read_pieces(file, &pieces(file), for_passes)
 }
 
-/// Where a function is written, without its decorator.
-#[derive(Clone, Copy)]
-pub struct Extent {
-    pub whole: Span,
-    pub name: Span,
-    pub returns: Option<Span>,
+/// The functions of a file and the text between them. A syntax error in one does not reach into the next.
+pub fn pieces(file: &SourceFile) -> Vec<Piece> {
+    pieces::split(&pasted::program(&file.text))
 }
 
-/// Given a file's functions in order, says of each whether to read it.
-pub type Choose<'c> = &'c mut dyn FnMut(&[Extent]) -> Vec<bool>;
+/// As [`read`], with only some of the file's functions. `pieces` must have all that lies between them.
+pub fn read_pieces(file: &SourceFile, pieces: &[Piece], for_passes: bool) -> (Module, Vec<Diagnostic>) {
+    let text = pasted::program(&file.text);
+    let read = |pieces: &[Piece]| read_noting(file, &text, pieces, for_passes, None);
+    match refusal(file) {
+        Some(refusal) => (Module::default(), vec![refusal]),
+        None => shares::read(&text, pieces, read).unwrap_or_else(|| read(pieces)),
+    }
+}
 
-/// Reads a module as [`read`] does, but leaves out the functions that are not chosen, and does not verify calls to
-/// them.
-pub fn read_chosen(file: &SourceFile, choose: Choose) -> (Module, Vec<Diagnostic>) {
-    read_noting(file, false, None, Some(choose))
+/// Why a file is not read at all.
+fn refusal(file: &SourceFile) -> Option<Diagnostic> {
+    module::other_language(file).or_else(|| Some(Diagnostic::from_syntax(file.id, python::too_long(&file.text)?)))
 }
 
 /// Reads as much of the module as it can, and records what each name in it stands for.
@@ -76,24 +82,24 @@ pub fn index(file: &SourceFile, probe: Option<u32>) -> (Module, Index<Meaning>) 
             host::read(file, false, Some(&mut index)).all.into_iter().flat_map(|each| each.module.functions);
         return (Module { functions: functions.collect(), dialect: file.dialect(), ..Module::default() }, index);
     }
-    (read_noting(file, false, Some(&mut index), None).0, index)
+    let read = || read_noting(file, &pasted::program(&file.text), &pieces(file), false, Some(&mut index)).0;
+    (refusal(file).is_none().then(read).unwrap_or_default(), index)
 }
 
 fn read_noting(
     file: &SourceFile,
+    text: &str,
+    pieces: &[Piece],
     for_passes: bool,
     index: Option<&mut Index<Meaning>>,
-    choose: Option<Choose>,
 ) -> (Module, Vec<Diagnostic>) {
-    if let Some(refusal) = module::other_language(file) {
-        return (Module::default(), vec![refusal]);
-    }
-    let text = pasted::program(&file.text);
-    let (tree, errors) = python::parse(&text);
+    let ranges = Vec::from_iter(pieces.iter().map(|piece| piece.range));
+    let (tree, parts) = python::parse_parts(text, [&ranges[..]].into_iter());
+    let errors = parts.into_iter().flat_map(|part| part.errors);
     let mut reader = Reader::new(file, &tree, for_passes);
     reader.index = index.map(|index| &mut *index);
-    reader.diagnostics.extend(errors.into_iter().map(|error| Diagnostic::from_syntax(file.id, error)));
-    let module = reader.module(tree.top_level(), choose);
+    reader.diagnostics.extend(errors.map(|error| Diagnostic::from_syntax(file.id, error)));
+    let module = reader.module(tree.top_level());
     diagnostic::sort(&mut reader.diagnostics);
     (module, reader.diagnostics)
 }

@@ -5,7 +5,7 @@ use super::function::{Definition, name_after_symbol};
 use super::names::Binding;
 use super::pending::Pending;
 use super::val::{Arg, Namespace, Val};
-use super::{Choose, Extent, Outcome, Reader, Reported};
+use super::{Outcome, Reader, Reported};
 use crate::base::diagnostic::has_errors;
 use crate::base::{Code, Diagnostic, SourceFile, Span};
 use crate::tir::analysis::calls::callees;
@@ -38,7 +38,6 @@ pub fn other_language(file: &SourceFile) -> Option<Diagnostic> {
 struct Found<'t> {
     definitions: Vec<Definition<'t>>,
     names: FxHashMap<&'t str, Span>,
-    extents: Vec<Extent>,
     /// The bodies of lines that could not be read.
     broken: Vec<(List, Suite<'t>, Span)>,
     class: Option<Span>,
@@ -50,7 +49,7 @@ struct Found<'t> {
 }
 
 impl<'t> Reader<'t> {
-    pub(super) fn module(&mut self, suite: Suite<'t>, choose: Option<Choose>) -> Module {
+    pub(super) fn module(&mut self, suite: Suite<'t>) -> Module {
         let mut found = Found::default();
         self.declarations(suite, false, &mut found);
         if let (Some(class), Some(outside)) = (found.class, found.outside) {
@@ -59,9 +58,8 @@ impl<'t> Reader<'t> {
         }
         let mut module =
             Module { attrs: std::mem::take(&mut self.function.attrs), dialect: self.dialect, ..Module::default() };
-        let (mut verifier, mut complete) = (Verifier::default(), Vec::new());
-        let chosen = choose.map_or_else(|| vec![true; found.extents.len()], |choose| choose(&found.extents));
-        for (definition, _) in found.definitions.into_iter().zip(chosen).filter(|(_, is_chosen)| *is_chosen) {
+        let mut verifier = Verifier::default();
+        for definition in found.definitions {
             // A pass may take it for granted that its input is well formed.
             let is_verified =
                 self.for_passes || !found.is_unverified && !found.unverified.contains(definition.name.name);
@@ -72,8 +70,8 @@ impl<'t> Reader<'t> {
             if is_complete && is_verified {
                 verifier.function(&function);
             }
+            module.incomplete.extend((!is_complete).then_some(function.span));
             module.functions.push(function);
-            complete.push(is_complete);
         }
         for (names, body, span) in found.broken {
             self.function.broken_headers += 1;
@@ -82,7 +80,7 @@ impl<'t> Reader<'t> {
                 this.body(body, span);
             });
         }
-        if found.extents.is_empty() && found.class.is_none() && !has_errors(&self.diagnostics) {
+        if module.functions.is_empty() && found.class.is_none() && !has_errors(&self.diagnostics) {
             let error = Diagnostic::error(
                 Code::SyntaxError,
                 Span { file: self.file, start: 0, end: 0 },
@@ -90,10 +88,9 @@ impl<'t> Reader<'t> {
             );
             self.report(error.help("start one with `@T.prim_func` above a `def`"));
         }
-        let verified = module.functions.iter().zip(complete).filter(|(_, is_complete)| *is_complete);
-        self.diagnostics.extend(verifier.finish(verified.map(|(function, _)| function), false));
+        self.diagnostics.extend(verifier.finish(module.functions.iter().filter(|own| module.is_whole(own)), false));
 
-        if let ([function], [_], None) = (&mut module.functions[..], &found.extents[..], found.class) {
+        if let ([function], None) = (&mut module.functions[..], found.class) {
             module.is_lone_function = true;
             if function.global_symbol() != Some(&function.name) && callees(function).is_empty() {
                 name_after_symbol(function);
@@ -124,15 +121,12 @@ impl<'t> Reader<'t> {
                 }
                 py::StmtKind::Def { name, sizes, params, returns } => {
                     let name = Binding { name: name.of(self.tree.source), span: Span::new(self.file, name) };
-                    let last = body.flattened().last().unwrap_or(stmt);
-                    let whole = Span::new(self.file, stmt.range.to(last.range));
                     if self.definition(name, above, [sizes, params], returns, body, found).is_err() {
                         self.names.insert(name.name, Val::Poison);
                         self.functions.entry(name.name).or_default();
                         continue;
                     }
                     found.unverified.extend(is_unverified.then_some(name.name));
-                    found.extents.push(Extent { whole, name: name.span, returns: returns.map(|id| self.span(id)) });
                     if !in_class {
                         found.outside.get_or_insert(name.span);
                     }

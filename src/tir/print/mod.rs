@@ -15,12 +15,18 @@ mod value;
 use crate::base::Dialect;
 use crate::tir::dialect::fitted;
 use crate::tir::ir::*;
+use crate::tir::parallel;
 use scope::{Frame, Names};
 use usage::NameUsage;
 
 /// A lone function as a function, and any other module as a class.
 pub fn module(module: &Module) -> String {
-    let mut printer = Printer::new(module);
+    with_marks(module, false)
+}
+
+/// With `is_linked`, each statement has a [`crate::base::links::mark`].
+pub fn with_marks(module: &Module, is_linked: bool) -> String {
+    let mut printer = Printer { is_linked, ..Printer::new(module) };
     let is_lone = module.functions.len() == 1 && module.is_lone_function && module.attrs.is_empty();
     printer.put(if is_lone { "" } else { "# from tvm.script import ir as I\n" });
     if !module.functions.is_empty() {
@@ -67,6 +73,7 @@ struct Printer {
     callee_prefix: &'static str,
     dialect: Dialect,
     tirx: tirx::State,
+    is_linked: bool,
 }
 
 impl Printer {
@@ -87,6 +94,7 @@ impl Printer {
             callee_prefix: "Module.",
             dialect: module.dialect,
             tirx: if is_tirx { tirx::State::of(module) } else { tirx::State::default() },
+            is_linked: false,
         }
     }
 
@@ -101,14 +109,31 @@ impl Printer {
         }
         let mut functions: Vec<&Function> = module.functions.iter().collect();
         functions.sort_by_key(|function| (&*function.name == "main", &function.name));
-        for (index, function) in functions.into_iter().enumerate() {
-            self.put(if index == 0 { "" } else { "\n" });
-            self.function(function, 1);
+        let is_parallel = parallel::is_worthwhile(functions.iter().copied());
+        let each = if is_parallel { functions.len().div_ceil(2 * rayon::current_num_threads()) } else { usize::MAX };
+        let shares = parallel::map(functions.chunks(each).collect(), is_parallel, |share| {
+            let mut printer = Printer { is_linked: self.is_linked, ..Printer::new(module) };
+            for function in share {
+                printer.function(function, 1);
+                printer.put("\n");
+            }
+            (printer.out, printer.tirx.type_vars)
+        });
+        for (text, type_vars) in shares {
+            self.put(&text);
+            self.tirx.type_vars.extend(type_vars);
         }
+        self.out.truncate(self.out.len() - usize::from(!functions.is_empty()));
     }
 
     fn put(&mut self, text: &str) {
         self.out.push_str(text);
+    }
+
+    fn mark(&mut self, span: crate::base::Span) {
+        if self.is_linked {
+            self.put(&crate::base::links::mark(span));
+        }
     }
 
     fn quoted(&mut self, text: &str) {
@@ -139,6 +164,7 @@ impl Printer {
             (Some(_), false) => "",
         };
         self.put(&format!("{margin}@T.prim_func{options}\n{margin}def {}(", function.name));
+        self.mark(function.span);
         self.frames.push(Frame::new(indent + 1, u32::MAX));
         let matched = self.params(&function.params);
         self.put(")");

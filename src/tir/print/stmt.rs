@@ -86,6 +86,7 @@ impl Printer {
             return;
         }
         let start = self.start_line();
+        self.mark(stmt.span);
         match &stmt.kind {
             StmtKind::Store { access, value, .. } => self.access(access, Some(value)),
             StmtKind::Evaluate(call) if matches!(call.kind, ExprKind::Call { .. }) => self.expr(call),
@@ -217,6 +218,7 @@ impl Printer {
         }
         let fields = declared.map(|(buffer, pointer)| self.new_fields(buffer, pointer, self.frames.len() - 1));
         let start = self.start_line();
+        self.mark(stmt.span);
         let mut defines = None;
         match (&stmt.kind, declared.zip(fields.as_ref())) {
             (kind, Some(((buffer, pointer), fields))) if self.is_tirx() => {

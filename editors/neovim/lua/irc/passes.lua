@@ -1,10 +1,24 @@
--- A read-only window that shows a source after some passes, and follows its edits.
+-- A read-only window that shows a source after some passes or as generated code, and follows its edits.
+local links = require("irc.links")
+
 local M = {}
+
+-- By extension, the file type of a view and what starts a comment in it.
+local KINDS = {
+  tir = { "tvm-tir", "#" },
+  relay = { "tvm-relay", "//" },
+  cu = { "cuda", "//" },
+  cl = { "opencl", "//" },
+  s = { "asm", "#" },
+  ll = { "llvm", ";" },
+  ptx = { "ptx", "//" },
+}
 
 -- How long typing must pause before the passes run again.
 local PAUSE_MS = 200
 
----@class irc.Place Which program of a Python file is meant.
+---@class irc.Place Which program of a Python file is meant, and the code to generate, if any.
+---@field emit string?
 ---@field entry string?
 ---@field line integer?
 
@@ -12,6 +26,9 @@ local PAUSE_MS = 200
 ---@field buffer integer
 ---@field passes string
 ---@field entry string?
+---@field emit string?
+---@field comment string
+---@field links table<integer, integer> From a line of the view to a line of the source, both counted from 0.
 ---@field turn integer Counts edits and requests, so that a late answer can be dropped.
 
 ---@type table<integer, irc.View> By source buffer.
@@ -43,16 +60,26 @@ local function usual_passes(client, source)
   return vim.tbl_get(reply or {}, "result", 1, "command", "arguments", 1, "passes")
 end
 
+--- After an error the last good text stays, as it should while a line is half typed.
+---@param source integer
 ---@param view irc.View
----@param status string
----@param text string? Without it the last good text stays, as it should while a line is half typed.
-local function draw(view, status, text)
-  local lines = text and vim.split(text, "\n", { trimempty = true })
-    or vim.api.nvim_buf_get_lines(view.buffer, 1, -1, false)
-  table.insert(lines, 1, vim.bo[view.buffer].commentstring:format((status:gsub("%s*\n%s*", " "))))
+---@param err lsp.ResponseError?
+---@param result { text: string, links: integer[][] }
+local function draw(source, view, err, result)
+  local status = err and "Out of date: " .. err.message
+    or view.emit and "Generated " .. view.emit
+    or "After " .. view.passes
+  local lines = err and vim.api.nvim_buf_get_lines(view.buffer, 1, -1, false)
+    or vim.split(result.text:gsub("\n$", ""), "\n", {})
+  table.insert(lines, 1, view.comment .. " " .. status:gsub("%s*\n%s*", " "))
   vim.bo[view.buffer].modifiable = true
   vim.api.nvim_buf_set_lines(view.buffer, 0, -1, false, lines)
   vim.bo[view.buffer].modifiable = false
+  view.links = {}
+  for _, link in ipairs(err and {} or result.links) do
+    view.links[link[1] + 1] = link[2]
+  end
+  links.follow(source, view)
 end
 
 ---@param source integer
@@ -68,24 +95,23 @@ local function refresh(source, view)
     if not client then
       return
     end
-    local params = command("irc.runPasses", source, view.passes, { entry = view.entry })
+    local params = command("irc.runPasses", source, view.passes, { entry = view.entry, emit = view.emit })
     client:request("workspace/executeCommand", params, function(err, result)
       if is_current() then
-        draw(view, err and "Out of date: " .. err.message or "After " .. view.passes, not err and result.text or nil)
+        draw(source, view, err, result)
       end
     end, source)
   end, PAUSE_MS)
 end
 
 ---@param source integer
----@param language "tir"|"relay"
 ---@return irc.View
-local function create(source, language)
-  local view = { buffer = vim.api.nvim_create_buf(false, true), passes = "", turn = 0 }
+local function create(source)
+  local view = { buffer = vim.api.nvim_create_buf(false, true), passes = "", comment = "", links = {}, turn = 0 }
   vim.api.nvim_buf_set_name(view.buffer, "irc-passes://" .. vim.api.nvim_buf_get_name(source))
   vim.bo[view.buffer].bufhidden = "wipe"
   vim.bo[view.buffer].undolevels = -1
-  vim.bo[view.buffer].filetype = "tvm-" .. language
+  links.attach(source, view)
   ---@return boolean detach
   local function changed()
     refresh(source, view)
@@ -111,7 +137,7 @@ function M.show(source, passes, place)
     vim.notify("irc-lsp is not attached to this buffer", vim.log.levels.ERROR)
     return
   end
-  local chosen = passes ~= "" and passes or usual_passes(client, source)
+  local chosen = (passes ~= "" or place and place.emit) and passes or usual_passes(client, source)
   if not chosen then
     vim.notify("Name the passes, as in :IrcPasses SplitHostDevice", vim.log.levels.ERROR)
     return
@@ -120,10 +146,11 @@ function M.show(source, passes, place)
     if err then
       vim.notify(err.message, vim.log.levels.ERROR)
     elseif vim.api.nvim_buf_is_loaded(source) then
-      local view = views[source] or create(source, result.language)
+      local view = views[source] or create(source)
       views[source] = view
-      view.passes, view.entry = chosen, result.entry
-      draw(view, "After " .. chosen, result.text)
+      view.passes, view.entry, view.emit = chosen, result.entry, place and place.emit
+      vim.bo[view.buffer].filetype, view.comment = unpack(KINDS[result.language])
+      draw(source, view, nil, result)
       -- The source may have changed while the passes ran.
       refresh(source, view)
       if vim.fn.bufwinid(view.buffer) == -1 then

@@ -6,6 +6,7 @@ use crate::base::{Code, Diagnostic, text};
 use crate::interp::tir::code::{Dimension, Place, Value};
 use crate::interp::tir::eval::{Form, Outcome, int, unsupported};
 use crate::interp::tir::memory::{self, DEFINED, NEVER_WRITTEN, Taint};
+use crate::tir::analysis::traffic::{Space, Touch};
 
 /// An element that has been found.
 #[derive(Clone, Copy)]
@@ -93,7 +94,17 @@ impl Machine<'_> {
             let message = format!("the threads' own copies of `{}` take more than 1 GiB", place.buffer.name);
             return Err(Diagnostic::error(Code::LimitExceeded, place.span, message));
         }
+        if self.traffic.is_some() {
+            self.count(place, Touch { thread, offset: offset as usize, bytes: bytes as usize });
+        }
         Ok(Some(Cell { memory, offset: offset as usize }))
+    }
+
+    #[cold]
+    fn count(&mut self, place: &Place, touch: Touch) {
+        if let (Some(traffic), Some(_), Some(space)) = (&mut self.traffic, &self.kernel, Space::of(&place.buffer)) {
+            traffic.add(place.span, space, false, [touch]);
+        }
     }
 
     /// `held` is how many elements the memory has, if that is what the access passes.

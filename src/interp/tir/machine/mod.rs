@@ -17,6 +17,7 @@ use super::compile::compile;
 use super::memory::{DEFINED, Memory, Taint};
 use crate::base::scalar::Scalar;
 use crate::base::{Code, Diagnostic, Span, Tensor};
+use crate::tir::analysis::traffic::Traffic;
 use crate::tir::ir::Module;
 use access::Cell;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -96,6 +97,8 @@ pub struct Machine<'m> {
     parallel: ordering::ParallelLoops,
     copies: copies::Copies,
     depth: usize,
+    /// What the kernels' accesses have cost, if that is wanted.
+    pub traffic: Option<Traffic>,
     /// Where the stores of one statement wait until every thread has read.
     pending: Vec<(usize, Cell, (Scalar, Taint))>,
 }
@@ -117,6 +120,7 @@ impl<'m> Machine<'m> {
             parallel: Default::default(),
             copies: Default::default(),
             depth: 0,
+            traffic: None,
             pending,
         }
     }

@@ -45,6 +45,7 @@ impl Machine<'_> {
         let left = self.options.fuel.checked_sub(steps as u64);
         self.options.fuel = left.ok_or_else(|| Diagnostic::error(Code::LimitExceeded, span, too_long))?;
         if let Some(kernel) = &mut self.kernel {
+            self.traffic.iter_mut().for_each(|traffic| traffic.end_statement());
             let now = kernel.order.tick();
             if kernel.depth == self.depth {
                 kernel.order.statement = now;

@@ -6,6 +6,7 @@
 
 mod bindings;
 mod constants;
+mod fate;
 mod lines;
 mod scopes;
 mod scripts;
@@ -15,6 +16,7 @@ use super::val::Val;
 use super::{Meaning, Reader};
 use crate::base::{Code, Diagnostic, Index, Severity, SourceFile, Span, diagnostic};
 use crate::tir::ir::Module;
+pub use fate::Fate;
 use irc_grammar::python::{self, Part, Tree};
 use irc_grammar::{ErrorKind, Range};
 use rustc_hash::FxHashMap;
@@ -40,6 +42,7 @@ pub struct Script {
     pub module: Module,
     /// The `unsupported` notes are on the names of what was set aside.
     pub diagnostics: Vec<Diagnostic>,
+    pub fate: Fate,
 }
 
 #[derive(Default)]
@@ -148,6 +151,7 @@ pub fn read(file: &SourceFile, for_passes: bool, index: Option<&mut Index<Meanin
 
     let (mut scripts, mut repeats) = (Scripts::default(), FxHashMap::<String, usize>::default());
     let span = |range: Range| Span::new(file.id, range);
+    let fates = fate::of_names(&scopes.lines, file.id);
     for (script, part) in found.iter().zip(&parts[needed.len()..]) {
         scripts.places.extend(script.parts.iter().copied().map(span));
         reader.diagnostics = syntax_errors(file, &scopes, part);
@@ -158,7 +162,7 @@ pub fn read(file: &SourceFile, for_passes: bool, index: Option<&mut Index<Meanin
         reader.functions.clear();
         let mut module = match script.parts.is_empty() {
             true => Module::default(),
-            false => reader.at_line(script.whole, script.line, |this| this.module(tree.suite(part), None)),
+            false => reader.at_line(script.whole, script.line, |this| this.module(tree.suite(part))),
         };
         let diagnostics = settle(file, script, &mut module, std::mem::take(&mut reader.diagnostics));
 
@@ -173,7 +177,8 @@ pub fn read(file: &SourceFile, for_passes: bool, index: Option<&mut Index<Meanin
         let members = script.members.iter().filter(|member| member.kind != Kind::Macro);
         let members = members.map(|member| span(member.name)).collect();
         let (name, whole) = (span(script.name), span(script.whole));
-        scripts.all.push(Script { title, name, whole, members, module, diagnostics });
+        let fate = fates.get(script.name.of(&file.text)).cloned().unwrap_or_default();
+        scripts.all.push(Script { title, name, whole, members, module, diagnostics, fate });
     }
     scripts
 }

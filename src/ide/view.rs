@@ -1,0 +1,96 @@
+//! The view beside the source: the program after some passes, or the code that is generated for it.
+
+use super::{Document, Names};
+use crate::base::{Diagnostic, Target, links, render};
+use crate::driver::emit::Emit;
+use crate::driver::table::BIND_TARGET;
+use crate::driver::{Choices, Error, Invocation, Job, Language, Module, Purpose, Runner, Settings, python};
+use crate::tir::analysis::device::threads;
+use crate::tir::ir::{ForKind, StmtKind};
+use crate::tir::passes::retarget::{hosted, own_target};
+
+const SPLIT: &str = "AnnotateDeviceRegions,SplitHostDevice,LowerDeviceKernelLaunch";
+
+pub struct View {
+    pub text: String,
+    /// Pairs of a line of `text` and the line of the source that it comes from, both counted from 0.
+    pub links: Vec<(usize, usize)>,
+}
+
+impl Document {
+    /// The passes that the code lens runs if the settings name none, and whether they lower blocks before they split.
+    pub fn usual_passes(&self) -> (String, bool) {
+        let Names::Tir(module, _) = self.names() else { return ("FoldConstant".to_owned(), false) };
+        let any = |test: fn(&crate::tir::ir::Stmt) -> bool| {
+            module.functions.iter().any(|own| own.body.contains(&mut { test }))
+        };
+        let is_scheduled = any(|stmt| match &stmt.kind {
+            StmtKind::For(node) => matches!(node.kind, ForKind::Thread(_)),
+            kind => matches!(kind, StmtKind::Block(_)),
+        });
+        let lowering = || {
+            let default = || self.config.target.clone().or_else(|| Target::parse("cuda").ok()).map(|own| hosted(&own));
+            let (choices, target) = (Choices::at_level(0), own_target(module).or_else(default)?);
+            let steps = choices.request(Language::Tir, Some(&target)).plan().ok()?;
+            // The plan gives the first steps their target as a value, which has no place in a list of names.
+            let rest = steps.into_iter().skip_while(|step| !step.invocation.pass.is(&BIND_TARGET)).skip(1);
+            let first = format!("BindTarget(target={}, host=llvm)", target.kind());
+            Some(rest.filter(|step| step.runs).fold(first, |all, step| all + "," + &step.text))
+        };
+        let lowering = (is_scheduled && any(|stmt| threads(stmt).is_some())).then(lowering).flatten();
+        lowering.map_or((SPLIT.to_owned(), false), |passes| (passes, true))
+    }
+
+    /// The text with its marks.
+    fn transformed(
+        &self,
+        mut module: Module,
+        passes: &str,
+        emit: Option<Emit>,
+        runner: &mut Runner,
+    ) -> Result<String, Error> {
+        let mut job =
+            Job { config: self.config.clone(), is_linked: true, ..Job::new(self.file.clone(), Choices::at_level(2)) };
+        if emit.is_none() || !passes.trim().is_empty() {
+            job.first = Invocation::parse_list(passes, &Settings::default())?;
+        }
+        if emit.is_some() {
+            let emit = job.choose(emit, &module)?;
+            return Ok(String::from_utf8_lossy(&job.emit(module, emit, runner)?.bytes).into_owned());
+        }
+        job.bind_default_target(&mut module, runner)?;
+        job.transform(&mut module, runner).map(|()| module.print_linked())
+    }
+
+    /// The program after `passes`, which are written as for `--pass`, or else the code that `emit` names. `entry` is
+    /// for a Python file. The error says why there is nothing to show.
+    pub fn view(&self, passes: &str, emit: Option<Emit>, entry: Option<&str>) -> Result<View, String> {
+        let (module, mut diagnostics) = if self.file.is_python {
+            let picked = python::pick(&self.file, entry, Purpose::Transform);
+            picked.map(|picked| (picked.module.into(), picked.diagnostics)).map_err(|failure| failure.message)?
+        } else {
+            Module::read(&self.file, self.language, Purpose::Transform)
+        };
+        let outcome = match diagnostics.iter().any(Diagnostic::is_error) {
+            true => Err(Error::Rejected),
+            false => self.transformed(module, passes, emit, &mut Runner::new(&mut diagnostics)),
+        };
+        let shown = |diagnostic: &Diagnostic| render::short(&self.sources, diagnostic);
+        let marked = outcome.map_err(|error| match error {
+            Error::Rejected => String::from_iter(diagnostics.iter().filter(|each| each.is_error()).take(5).map(shown))
+                .trim_end()
+                .to_owned(),
+            other => other.to_string(),
+        })?;
+        let comment = match emit {
+            Some(Emit::LlvmIr) => ";",
+            Some(Emit::Asm) => "#",
+            None if self.language == Language::Tir => "#",
+            _ => "//",
+        };
+        // A pass that only warns would otherwise seem to have done nothing for no reason.
+        let warnings = diagnostics.iter().take(20).map(|warning| format!("{comment} {}", shown(warning)));
+        let (text, links) = links::extract(&String::from_iter(warnings.chain([marked])));
+        Ok(View { text, links: links.into_iter().map(|(line, offset)| (line, self.file.line_index(offset))).collect() })
+    }
+}
