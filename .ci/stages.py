@@ -1,4 +1,7 @@
-"""Dumps the installed TVM's pipeline for thirty kernels. `irc bisect` must blame no pass, and then a spoilt one."""
+"""Dumps the installed TVM's pipeline for thirty kernels.
+
+`irc check` must raise no alarm at any stage. `irc bisect` must blame no pass, and then a spoilt one.
+"""
 
 import argparse
 import random
@@ -16,6 +19,7 @@ from tvm.ir.instrument import DumpIR
 from tvm.s_tir import dlight
 
 TARGETS = {"llvm": "llvm", "cuda": {"kind": "cuda", "arch": "sm_80", "max_shared_memory_per_block": 166912}}
+ALARM = re.compile(r'"code":"(data-race|out-of-bounds|uninitialized-read|divergent-barrier|syntax-error)".*')
 STORE = re.compile(r"^(\s*out\w*\[.*?\] = )(.*)$", re.MULTILINE)
 
 
@@ -55,6 +59,11 @@ def judge(irc: str, folder: Path) -> str | None:
         done = subprocess.run([irc, "bisect", folder], capture_output=True, text=True, timeout=600, check=False)
         return done.stdout + done.stderr
 
+    checked = subprocess.run(
+        [irc, "check", *sorted(folder.iterdir()), "--format=json"], capture_output=True, text=True, check=False
+    )
+    if alarm := ALARM.search(checked.stdout):
+        return f"a false alarm: {alarm.group()}"
     verdict = bisect()
     if not verdict.startswith("No pass is at fault. "):
         return verdict

@@ -310,9 +310,9 @@ impl LanguageServer for Server {
                 },
                 documentation: None,
             };
-            // The protocol takes any other index for the first parameter, so with none active none is listed.
-            let (parameters, active_parameter) =
-                (active.map(|_| params.iter().map(param).collect()), active.map(|at| at as u32));
+            // The protocol takes an index that is out of range for the first, and an argument too many is nearer the last.
+            let active_parameter = active.or(params.len().checked_sub(1)).map(|at| at as u32);
+            let parameters = Some(params.iter().map(param).collect());
             let signature = SignatureInformation {
                 label,
                 documentation: Some(Documentation::MarkupContent(signature_format.of(doc))),

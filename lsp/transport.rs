@@ -131,7 +131,12 @@ pub async fn serve() -> bool {
     });
     let (mut service, socket) = LspService::new(Server::new);
     let (outgoing, mut answers) = socket.split();
-    tokio::spawn(outgoing.for_each(async |message| send(&message)));
+    tokio::spawn(outgoing.for_each(async |message| {
+        // JSON-RPC has no `"params": null`, which tower-lsp writes for a request that takes none.
+        let mut json = json!(message);
+        json.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+        send(&json)
+    }));
 
     let (mut tasks, mut was_shut_down) = (tokio::task::JoinSet::new(), false);
     while let Some(body) = frames.recv().await {

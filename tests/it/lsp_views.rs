@@ -176,7 +176,7 @@ fn an_editor_gets_only_what_it_says_that_it_takes() {
         editor.request("textDocument/signatureHelp", params)["result"].take()
     };
     assert!(help(21)["signatures"][0]["parameters"][0]["label"].is_string());
-    assert_eq!((help(24)["activeParameter"].take(), help(27)["activeParameter"].take()), (json!(1), Value::Null));
+    assert_eq!((help(24)["activeParameter"].take(), help(27)["activeParameter"].take()), (json!(1), json!(1)));
     assert_eq!(editor.request("$/unknown", json!({}))["error"]["code"], -32601);
 
     let item = json!({"uri": "file://localhost/my%20k.tir", "languageId": "", "version": 1, "text": "x"});

@@ -55,7 +55,8 @@ async function problems(languageId: string, text: string): Promise<string[]> {
     await connection.sendNotification(lsp.InitializedNotification.type, {});
     const textDocument = { uri: "untitled:snippet", languageId, version: 1, text };
     await connection.sendNotification(lsp.DidOpenTextDocumentNotification.type, { textDocument });
-    return (await published).diagnostics.map(({ message }) => message);
+    // A snippet defines what the user goes on to use.
+    return (await published).diagnostics.filter(({ code }) => code !== "unused").map(({ message }) => message);
   } finally {
     connection.dispose();
     server.kill();
