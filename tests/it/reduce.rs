@@ -42,7 +42,8 @@ fn a_long_kernel_shrinks_to_its_diagnostic_and_is_left_as_it_was() {
 
 #[test]
 fn another_command_says_what_to_keep() {
-    let folder = Folder::with(&[("main.tir", &long_kernel(2, "S2[vi, T.Cast('int32', A[vi, vj] > 0.0)] = S1[vi, vj]"))]);
+    let folder =
+        Folder::with(&[("main.tir", &long_kernel(2, "S2[vi, T.Cast('int32', A[vi, vj] > 0.0)] = S1[vi, vj]"))]);
     let ran = folder.irc(&["reduce", "main.tir"]);
     assert_eq!(ran.status, 2);
     assert_has(&ran.err, "finds nothing");

@@ -71,16 +71,17 @@ impl Value {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn binary(op: BinOp, dtype: DType, a: Value, b: Value) -> Value {
+        let (Value::Int(a), Value::Int(b)) = (a, b) else { return Value::of_data(op, a, b) };
+        match scalar::binary(op, dtype, Scalar::Int(Value::wide(a, dtype)), Scalar::Int(Value::wide(b, dtype))) {
+            Some(Scalar::Int(result)) => Value::Int(result as i64),
+            _ => Value::Unknown,
+        }
+    }
+
+    fn of_data(op: BinOp, a: Value, b: Value) -> Value {
         match (a, b) {
-            (Value::Int(a), Value::Int(b)) => {
-                let [a, b] = [a, b].map(|value| Scalar::Int(Value::wide(value, dtype)));
-                match scalar::binary(op, dtype, a, b) {
-                    Some(Scalar::Int(result)) => Value::Int(result as i64),
-                    _ => Value::Unknown,
-                }
-            }
             (Value::Int(0), Value::Data(_)) | (Value::Data(_), Value::Int(0)) if op == BinOp::Mul => Value::Int(0),
             _ if matches!(op, BinOp::Add | BinOp::Mul | BinOp::Min | BinOp::Max) && a.hash() > b.hash() => {
                 b.combine(a, op as u64)
@@ -155,6 +156,13 @@ impl Column {
     pub fn zip(&self, other: &Column, active: &[Thread], work: impl Fn(Value, Value) -> Value) -> Column {
         match (self, other) {
             (Column::Same(a), Column::Same(b)) => Column::Same(work(*a, *b)),
+            // These loops are most of the work, and are the quicker for looking nothing up.
+            (Column::Each(all), Column::Same(b)) if all.len() == active.len() => {
+                Column::Each(all.iter().map(|a| work(*a, *b)).collect())
+            }
+            (Column::Same(a), Column::Each(all)) if all.len() == active.len() => {
+                Column::Each(all.iter().map(|b| work(*a, *b)).collect())
+            }
             _ => Column::of(active, |thread| work(self.at(thread), other.at(thread))),
         }
     }

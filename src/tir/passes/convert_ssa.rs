@@ -3,6 +3,7 @@
 use crate::base::ScopedMap;
 use crate::base::pass::{Pass, PassOver};
 use crate::tir::ir::*;
+use crate::tir::parallel;
 use crate::tir::rewrite::{BufferVersions, Rewrite, rewrite_function, rewrite_stmt};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -10,12 +11,21 @@ pub static CONVERT_SSA: PassOver<Module> =
     Pass::new("ConvertSSA", "Gives every definition a variable of its own.", |module, _, _| run(module));
 
 pub fn run(module: &mut Module) {
-    let mut taken = FxHashSet::default();
-    for function in &mut module.functions {
-        let mut renamer = Renamer::new(&taken);
+    let rename = |function: &mut Function, taken: &FxHashSet<Var>| {
+        let mut renamer = Renamer::new(taken);
         rewrite_function(&mut renamer, function);
-        let own = renamer.first;
-        taken.extend(own.into_keys());
+        Vec::from_iter(renamer.first.into_keys())
+    };
+    // Functions seldom share a variable, so each is first renamed as if it shared none.
+    let (mut taken, is_parallel) = (FxHashSet::default(), parallel::is_worthwhile(module.functions.iter()));
+    let each = parallel::map(module.functions.iter_mut().collect(), is_parallel, |function| {
+        (rename(function, &taken), function)
+    });
+    for (own, function) in each {
+        if own.iter().any(|var| taken.contains(var)) {
+            rename(function, &taken);
+        }
+        taken.extend(own);
     }
 }
 
