@@ -17,7 +17,7 @@
 //! # Ok::<(), irc::Error>(())
 //! ```
 //!
-//! The module [`pass`] is for writing passes of your own.
+//! The modules [`pass`] and [`graph`] are for writing passes of your own, and [`Tool`] puts those in the commands.
 
 mod api;
 mod base;
@@ -44,5 +44,5 @@ mod runtime;
 mod tir;
 mod vm;
 
-pub use api::{Diagnostic, Error, Program, check, pass};
+pub use api::{Diagnostic, Error, Program, Tool, check, graph, pass};
 pub use base::Severity;

@@ -32,6 +32,20 @@ pub enum ExprKind {
     Load(Buffer, Vec<Expr>),
     /// A call such as `T.exp(x)`, with the type of its result.
     Call(Intrinsic, Vec<Expr>, DType),
+    /// A call to a function of the module, with the type of its result.
+    CallFunction(String, Vec<Expr>, DType),
+    /// A string constant.
+    Str(String),
+    /// `T.Ramp(base, stride, lanes)`, with the type of the vector.
+    Ramp(Expr, Expr, DType),
+    /// `T.Broadcast(value, lanes)`, with the type of the vector.
+    Broadcast(Expr, DType),
+    /// `T.Shuffle(vectors, indices)`.
+    Shuffle(Vec<Expr>, Vec<Expr>),
+    /// The last expression, in which the variable has the value of the first.
+    Let(Var, Expr, Expr),
+    /// A load of only those lanes in which the last expression is true.
+    MaskedLoad(Buffer, Vec<Expr>, Expr),
 }
 
 macro_rules! operators {
@@ -77,7 +91,7 @@ operators! {
 
 /// The type of a value, such as `float32` or `int32x4`, which is also its `Display`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct DType(base::DType);
+pub struct DType(pub(super) base::DType);
 
 /// A variable. It is equal only to its own clones, whatever its name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -95,8 +109,12 @@ pub(super) fn wrapped(exprs: &[ir::Expr]) -> Vec<Expr> {
     exprs.iter().cloned().map(Expr).collect()
 }
 
-pub(super) fn access(buffer: Buffer, indices: Vec<Expr>) -> ir::Access {
-    ir::Access { buffer: buffer.0, indices: indices.into_iter().map(|index| index.0).collect(), predicate: None }
+pub(super) fn unwrapped<C: FromIterator<ir::Expr>>(exprs: Vec<Expr>) -> C {
+    exprs.into_iter().map(|expr| expr.0).collect()
+}
+
+pub(super) fn access(buffer: Buffer, indices: Vec<Expr>, mask: Option<Expr>) -> ir::Access {
+    ir::Access { buffer: buffer.0, indices: unwrapped(indices), predicate: mask.map(|mask| mask.0) }
 }
 
 impl Expr {
@@ -106,6 +124,10 @@ impl Expr {
         let constant = |value: Scalar, dtype: base::DType| match dtype.is_number() {
             true => build::constant(value, dtype, Span::NONE),
             false => ir::Expr::scalar(value, dtype, Span::NONE),
+        };
+        let load = |access: ir::Access| {
+            let dtype = build::access_type(&access).unwrap_or(access.buffer.dtype);
+            node(ir::ExprKind::Load(access), dtype)
         };
         Expr(match kind {
             ExprKind::Int(value, dtype) => constant(Scalar::Int(value), dtype.0),
@@ -117,18 +139,29 @@ impl Expr {
             ExprKind::Select(Expr(condition), Expr(then), Expr(otherwise)) => {
                 node(ir::ExprKind::Select { condition, then: then.clone(), otherwise }, then.dtype)
             }
-            ExprKind::Load(buffer, indices) => {
-                let access = access(buffer, indices);
-                let dtype = build::access_type(&access).unwrap_or(access.buffer.dtype);
-                node(ir::ExprKind::Load(access), dtype)
-            }
+            ExprKind::Load(buffer, indices) => load(access(buffer, indices, None)),
+            ExprKind::MaskedLoad(buffer, indices, mask) => load(access(buffer, indices, Some(mask))),
             ExprKind::Call(intrinsic, args, dtype) => {
-                ir::Expr::intrinsic(intrinsic.0, args.into_iter().map(|arg| arg.0).collect(), dtype.0, Span::NONE)
+                ir::Expr::intrinsic(intrinsic.0, unwrapped(args), dtype.0, Span::NONE)
+            }
+            ExprKind::CallFunction(name, args, dtype) => {
+                node(ir::ExprKind::Call { callee: ir::Callee::Function(name.into()), args: unwrapped(args) }, dtype.0)
+            }
+            ExprKind::Str(text) => ir::Expr::string(text, Span::NONE),
+            ExprKind::Ramp(Expr(base), Expr(stride), dtype) => node(ir::ExprKind::Ramp { base, stride }, dtype.0),
+            ExprKind::Broadcast(Expr(value), dtype) => node(ir::ExprKind::Broadcast(value), dtype.0),
+            ExprKind::Shuffle(vectors, indices) => {
+                let element = vectors.first().map_or(DType(base::DType::INT32), Expr::dtype);
+                let DType(dtype) = element.with_lanes(indices.len() as u16);
+                node(ir::ExprKind::Shuffle { vectors: unwrapped(vectors), indices: unwrapped(indices) }, dtype)
+            }
+            ExprKind::Let(Var(var), Expr(value), Expr(body)) => {
+                node(ir::ExprKind::Let { var, value, body: body.clone() }, body.dtype)
             }
         })
     }
 
-    /// It gives nothing for a form that [`ExprKind`] lacks, such as a ramp. A pass still sees the parts of one.
+    /// Every form that irc reads has a kind. It gives nothing only for one that a later TVM adds.
     pub fn kind(&self) -> Option<ExprKind> {
         let (dtype, part) = (self.dtype(), |part: &ir::Expr| Expr(part.clone()));
         Some(match &self.0.kind {
@@ -141,13 +174,19 @@ impl Expr {
             ir::ExprKind::Select { condition, then, otherwise } => {
                 ExprKind::Select(part(condition), part(then), part(otherwise))
             }
-            ir::ExprKind::Load(ir::Access { buffer, indices, predicate: None }) => {
-                ExprKind::Load(Buffer(buffer.clone()), wrapped(indices))
-            }
-            ir::ExprKind::Call { callee: ir::Callee::Intrinsic(intrinsic), args } => {
-                ExprKind::Call(Intrinsic(*intrinsic), wrapped(args), dtype)
-            }
-            _ => return None,
+            ir::ExprKind::Load(ir::Access { buffer, indices, predicate }) => match predicate {
+                Some(mask) => ExprKind::MaskedLoad(Buffer(buffer.clone()), wrapped(indices), part(mask)),
+                None => ExprKind::Load(Buffer(buffer.clone()), wrapped(indices)),
+            },
+            ir::ExprKind::Call { callee, args } => match callee {
+                ir::Callee::Intrinsic(intrinsic) => ExprKind::Call(Intrinsic(*intrinsic), wrapped(args), dtype),
+                ir::Callee::Function(name) => ExprKind::CallFunction(name.to_string(), wrapped(args), dtype),
+            },
+            ir::ExprKind::Str(text) => ExprKind::Str(text.to_string()),
+            ir::ExprKind::Ramp { base, stride } => ExprKind::Ramp(part(base), part(stride), dtype),
+            ir::ExprKind::Broadcast(value) => ExprKind::Broadcast(part(value), dtype),
+            ir::ExprKind::Shuffle { vectors, indices } => ExprKind::Shuffle(wrapped(vectors), wrapped(indices)),
+            ir::ExprKind::Let { var, value, body } => ExprKind::Let(Var(var.clone()), part(value), part(body)),
         })
     }
 
@@ -171,6 +210,11 @@ impl DType {
     /// Whether its elements are floats.
     pub fn is_float(self) -> bool {
         self.0.is_float()
+    }
+
+    /// A vector of this many of its elements.
+    pub fn with_lanes(self, count: u16) -> DType {
+        DType(self.0.with_lanes(base::dtype::Lanes { count, scalable: false }))
     }
 
     /// Whether it has one element.
@@ -197,6 +241,40 @@ impl Var {
 }
 
 impl Buffer {
+    /// A compact buffer with memory of its own. A block, an allocation of its [`Buffer::data`] or a parameter gives that.
+    pub fn new(name: &str, dtype: DType, shape: Vec<Expr>, scope: &str) -> Buffer {
+        let data = ir::Var::new(name, ir::Type::pointer(dtype.0, scope), Span::NONE);
+        Buffer::over(&Var(data), name, dtype, shape)
+    }
+
+    /// A compact view of the memory that `data` points to.
+    pub fn over(data: &Var, name: &str, dtype: DType, shape: Vec<Expr>) -> Buffer {
+        Buffer(ir::BufferData::new(name.into(), data.0.clone(), dtype.0, unwrapped(shape), Span::NONE).into())
+    }
+
+    /// Another buffer over the same memory, with these strides and this offset.
+    pub fn with_layout(&self, strides: Vec<Expr>, offset: Expr) -> Buffer {
+        Buffer(
+            ir::BufferData { strides: unwrapped(strides), elem_offset: offset.0, ..ir::BufferData::clone(&self.0) }
+                .into(),
+        )
+    }
+
+    /// The pointer to its memory. Buffers with the same one are aliases.
+    pub fn data(&self) -> Var {
+        Var(self.0.data.clone())
+    }
+
+    /// The distance in elements between neighbours along each dimension. It is empty for a compact buffer.
+    pub fn strides(&self) -> Vec<Expr> {
+        wrapped(&self.0.strides)
+    }
+
+    /// How many elements from the pointer its first one is.
+    pub fn offset(&self) -> Expr {
+        Expr(self.0.elem_offset.clone())
+    }
+
     /// Its name in the source.
     pub fn name(&self) -> &str {
         &self.0.name
@@ -222,6 +300,11 @@ impl Intrinsic {
     /// The one that is written `T.name`.
     pub fn named(name: &str) -> Option<Intrinsic> {
         builtins::Intrinsic::named(name).map(Intrinsic)
+    }
+
+    /// What follows `T.`.
+    pub fn name(self) -> &'static str {
+        self.0.signature().name
     }
 }
 

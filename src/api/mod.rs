@@ -1,8 +1,15 @@
 //! The library's public surface. All of it must keep working in every later release, so it is small.
 
+mod block;
 mod expr;
+mod function;
+pub mod graph;
 pub mod pass;
 mod stmt;
+mod tool;
+mod value;
+
+pub use tool::Tool;
 
 use crate::base::{self, Severity, SourceFile, Sources, render};
 use crate::driver::{self, Custom, Invocation, Language, Purpose, Runner, Settings, Validation};
@@ -94,13 +101,30 @@ impl Program {
     ///
     /// After an error the program is as it was.
     pub fn run_pass(&mut self, pass: &mut dyn pass::Pass) -> Result<Vec<Diagnostic>, Error> {
-        let (name, mut diagnostics) = (pass.name().to_owned(), Vec::new());
-        let module = self.for_passes();
-        if module.has_graph() && module.tir.functions.is_empty() {
+        let name = pass.name().to_owned();
+        if self.program.has_graph() && self.program.tir.functions.is_empty() {
             return Err(Error::Usage(format!("{name} is a TIR pass, and this program is Relay")));
         }
-        let custom = Custom { name: &name, changes_floats: pass.changes_floats(), is_validated: self.is_validated };
-        match custom.run(module, |module| pass::apply(pass, module), &mut diagnostics) {
+        self.run_custom(&name, pass.changes_floats(), |module| pass::apply(pass, &mut module.tir))
+    }
+
+    /// As [`Program::run_pass`], for a [pass over graphs](graph).
+    pub fn run_graph_pass(&mut self, pass: &mut dyn graph::Pass) -> Result<Vec<Diagnostic>, Error> {
+        let name = pass.name().to_owned();
+        if !self.program.has_graph() {
+            return Err(Error::Usage(format!("{name} is a Relay pass, and this program is TIR")));
+        }
+        self.run_custom(&name, pass.changes_floats(), |module| graph::apply(pass, module))
+    }
+
+    fn run_custom(
+        &mut self,
+        name: &str,
+        changes_floats: bool,
+        apply: impl FnOnce(&mut driver::Module) -> Vec<base::Diagnostic>,
+    ) -> Result<Vec<Diagnostic>, Error> {
+        let (custom, mut diagnostics) = (Custom { name, changes_floats, is_validated: self.is_validated }, Vec::new());
+        match custom.run(self.for_passes(), apply, &mut diagnostics) {
             Ok(program) => self.conclude(program, diagnostics),
             Err(what) => Err(self.fault(&format!("the pass {name} {what}"), &diagnostics)),
         }

@@ -1,11 +1,14 @@
 //! Passes of your own over TIR.
 //!
-//! Implement [`Pass`], and give it to [`Program::run_pass`](crate::Program::run_pass). Take a node apart with
+//! Implement [`Pass`], and give it to [`Program::run_pass`](crate::Program::run_pass) or to [`Tool`](crate::Tool). Take a node apart with
 //! [`Expr::kind`] or [`Stmt::kind`], and make one from the same enums with [`Expr::new`] or [`Stmt::new`].
 //! `examples/custom_pass.rs` is a whole program that does so.
 
+pub use super::block::{Axis, AxisKind, Block, Range, Region};
 pub use super::expr::{BinOp, Buffer, DType, Expr, ExprKind, Intrinsic, Var};
+pub use super::function::{Function, Param};
 pub use super::stmt::{LoopKind, Stmt, StmtKind};
+pub use super::value::{Attrs, Target, Value};
 
 use crate::base::{Code, Diagnostic, Span};
 use crate::tir::arith::Analyzer;
@@ -21,6 +24,11 @@ pub trait Pass {
     /// How messages name the pass.
     fn name(&self) -> &str;
 
+    /// One sentence for `irc passes`.
+    fn summary(&self) -> &str {
+        ""
+    }
+
     /// Whether it may change how floats are rounded. Validation then allows for that.
     fn changes_floats(&self) -> bool {
         false
@@ -34,6 +42,11 @@ pub trait Pass {
     /// What replaces `stmt`: nothing, one statement or several.
     fn stmt(&mut self, stmt: Stmt, _context: &mut Context) -> Vec<Stmt> {
         vec![stmt]
+    }
+
+    /// What replaces `function`, once its statements have been rewritten: nothing, one function or several.
+    fn function(&mut self, function: Function, _context: &mut Context) -> Vec<Function> {
+        vec![function]
     }
 }
 
@@ -81,13 +94,18 @@ impl Context {
 /// Runs `pass` over every function, and gives what it has reported.
 pub(super) fn apply(pass: &mut dyn Pass, module: &mut ir::Module) -> Vec<Diagnostic> {
     let mut diagnostics = Vec::new();
-    for function in &mut module.functions {
+    for mut function in std::mem::take(&mut module.functions) {
         let (name, span) = (function.name.clone(), function.span);
         let context = Context { function: name, analyzer: Analyzer::default(), span, diagnostics };
         let mut driver = Driver { pass, context };
-        rewrite_function(&mut driver, function);
+        rewrite_function(&mut driver, &mut function);
+        for new in driver.pass.function(Function::of(function), &mut driver.context) {
+            let new = new.inner(span);
+            module.functions.push(ir::Function { body: Placer(span).body(&new.body), ..new });
+        }
         diagnostics = driver.context.diagnostics;
     }
+    module.is_lone_function &= module.functions.len() == 1;
     diagnostics
 }
 

@@ -36,6 +36,7 @@ codes! {
     DataRace "data-race" "Two threads touch one element, one of them writing, with no barrier between.";
     DivergentBarrier "divergent-barrier" "Only some threads of a block reach a barrier.";
     UninitializedRead "uninitialized-read" "A result depends on memory that was never written.";
+    NotFinite "not-finite" "An operator makes a NaN or an infinity from values that have none.";
     InvalidBlock "invalid-block" "A block does something other than what its axes and regions declare.";
     Unused "unused" "Nothing reads a buffer or a variable.";
     LostAssignment "lost-assignment" "A stored value is replaced before anything reads it.";
@@ -50,7 +51,7 @@ codes! {
     NoMatch "no-match" "A Relay `match` has no clause for some value.";
     Unsupported "unsupported" "The program uses something that irc does not handle.";
     LimitExceeded "limit-exceeded" "The program is larger or deeper than one of irc's limits.";
-    Difference "difference" "The two programs given to `irc diff` are not the same.";
+    Difference "difference" "Two programs, or their results, are not the same.";
 }
 
 impl Code {

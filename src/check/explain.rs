@@ -25,6 +25,7 @@ pub fn explanation(code: Code) -> &'static str {
         Code::DataRace => include_str!("explain/data-race.md"),
         Code::DivergentBarrier => include_str!("explain/divergent-barrier.md"),
         Code::UninitializedRead => include_str!("explain/uninitialized-read.md"),
+        Code::NotFinite => include_str!("explain/not-finite.md"),
         Code::InvalidBlock => include_str!("explain/invalid-block.md"),
         Code::Unused => include_str!("explain/unused.md"),
         Code::LostAssignment => include_str!("explain/lost-assignment.md"),

@@ -2,12 +2,13 @@
 
 use super::execute::ExecuteArgs;
 use super::pass_args::PassArgs;
+use super::supervise::{self, Journal};
 use super::watcher::Watch;
 use super::{Console, Failure, Outcome, Verdict};
 use crate::base::Sources;
 use crate::driver::bisect::{self, Finding};
-use crate::driver::{Runner, bisect_dump};
-use crate::files::dump;
+use crate::driver::{Goal, Runner, bisect_dump};
+use crate::files::{self, dump};
 use crate::runtime::random::Spread;
 use std::path::PathBuf;
 
@@ -26,6 +27,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args, console: &mut Console) -> Outcome {
+    let mut journal = Journal::inherited();
+    if args.execute.target().is_some() && !journal.is_kept() && !console.is_test() {
+        return supervise::run_again(files::is_stdin(&args.file), console);
+    }
     let mut sources = Sources::default();
     sources.dialect = console.style.dialect;
     let mut watch = Watch::new(&args.options);
@@ -45,12 +50,16 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
         let mut sources = Sources::default();
         let (job, subject) = args.execute.load(&args.file, (&args.options, &[]), &mut sources, console)?;
         watch.supplied = args.options.validate.then(|| subject.supplied());
-        let finding =
-            watch.run(&sources, console, |runner| bisect::search(job.clone(), args.good, &subject, runner))?;
+        let finding = watch.run(&sources, console, |runner| {
+            bisect::search(job.clone(), args.good, (&subject, &sources), &mut journal, runner)
+        })?;
         if saves {
             // What goes wrong in this run has been said already.
             let whole = |runner: &mut Runner| {
-                _ = bisect::run_once(&job, &subject, &subject.suited(Spread::Small), runner);
+                match job.target {
+                    Some(_) => _ = job.lower(subject.module.clone(), Goal::Run, runner),
+                    None => _ = bisect::run_once(&job, &subject, &subject.suited(Spread::Small), runner),
+                }
                 runner.diagnostics.clear();
                 Ok(())
             };

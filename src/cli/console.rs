@@ -5,8 +5,9 @@ use super::{Failure, Outcome, Verdict};
 use crate::base::text::count;
 use crate::base::{Diagnostic, Dialect, Severity, SourceFile, Sources, annotations, diagnostic, render};
 use crate::check::Config;
+use crate::driver::entry::{self, Picked};
 use crate::driver::execute::Saved;
-use crate::driver::{Inputs, Language, Module, Purpose, python};
+use crate::driver::{Inputs, Language, Module, Purpose};
 use crate::files::settings::Settings;
 use crate::files::{self, Input};
 use crate::harness::snapshot::Capture;
@@ -106,10 +107,10 @@ impl Style {
     }
 }
 
-/// Which program of a Python file a command is about.
+/// Which program of a file a command is about.
 #[derive(clap::Args, Default)]
 pub struct Entry {
-    /// In a Python file, the function or module to take, such as kernel, Module.main or make.kernel
+    /// The function or module to take, with those that it calls, such as kernel, Module.main or make.kernel
     #[arg(long, value_name = "NAME")]
     pub entry: Option<String>,
 }
@@ -255,7 +256,8 @@ impl Console {
     /// Prints a program as the result. In a snapshot test, that text must read back to the same program.
     pub fn program(&mut self, program: Module, path: Option<&Path>) -> Outcome {
         let text = program.print(self.style.inline_constants);
-        if self.capture.is_some() {
+        if let Some(capture) = &mut self.capture {
+            capture.programs.push(("irc".to_owned(), text.clone()));
             let mut sources = Sources::default();
             if let Err(problem) = program.read_back(&text, &mut sources) {
                 return Err(Failure::fault(format!(
@@ -372,18 +374,25 @@ impl Console {
         purpose: Purpose,
         sources: &mut Sources,
     ) -> Result<Loaded, Failure> {
-        let loaded = self.load_to_call(path, entry.as_deref(), purpose, sources)?;
-        if entry.is_some() && !loaded.file.is_python {
-            return Err(Failure::usage("here `--entry` is for a Python file, which may hold several programs"));
-        }
-        Ok(loaded)
+        self.read(path, entry.as_deref(), true, purpose, sources)
     }
 
-    /// As [`Self::load`], with an `entry` that may be a function of any program.
+    /// As [`Self::load`], but the other functions of a module stay, and `entry` only says which to call.
     pub fn load_to_call(
         &mut self,
         path: &Path,
         entry: Option<&str>,
+        purpose: Purpose,
+        sources: &mut Sources,
+    ) -> Result<Loaded, Failure> {
+        self.read(path, entry, false, purpose, sources)
+    }
+
+    fn read(
+        &mut self,
+        path: &Path,
+        entry: Option<&str>,
+        is_alone: bool,
         purpose: Purpose,
         sources: &mut Sources,
     ) -> Result<Loaded, Failure> {
@@ -393,14 +402,13 @@ impl Console {
         // `--lang` is not about the files that are read after this one.
         sources.is_python = None;
         self.require(sources, input.refusal.as_slice())?;
-        let (module, entry, diagnostics) = if input.file.is_python {
-            let picked = python::pick(&input.file, entry, purpose)
+        let (language, expected) =
+            (self.style.language(&input), self.capture.as_ref().and_then(|own| own.expected.as_deref()));
+        let picked = entry.filter(|_| is_alone || entry::has_scripts(&input.file, language, entry));
+        let Picked { module, function, diagnostics } =
+            entry::read(&input.file, language, purpose, picked, expected.filter(|_| entry.is_none()))
                 .map_err(|failure| Failure::usage(failure.message).with_help(failure.help))?;
-            (picked.module.into(), picked.function.map(|name| name.to_string()), picked.diagnostics)
-        } else {
-            let (module, diagnostics) = Module::read(&input.file, self.style.language(&input), purpose);
-            (module, entry.map(str::to_owned), diagnostics)
-        };
+        let entry = if picked.is_some() { function.as_deref() } else { entry }.map(str::to_owned);
         let config = self.settings(&self.resolve(path))?.config;
         self.require(sources, &config.gather(&input.file, diagnostics, Vec::new()))?;
         Ok(Loaded { module, file: input.file, entry, config })

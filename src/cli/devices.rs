@@ -38,3 +38,14 @@ pub fn run(console: &mut Console) -> Outcome {
     let lines = rows.iter().map(|(flags, what)| format!("--target {flags:width$}  {what}\n"));
     console.result(&lines.collect::<String>(), None)
 }
+
+/// Whether this machine can run programs for a target. It gives nothing if there is no target with that name.
+pub fn has(target: &str) -> Option<bool> {
+    Some(match target {
+        "interp" => true,
+        "llvm" => cfg!(feature = "llvm"),
+        "opencl" => opencl::list().is_ok_and(|devices| !devices.is_empty()),
+        "cuda" => cuda::list().is_ok_and(|devices| !devices.is_empty()),
+        _ => return None,
+    })
+}

@@ -1,4 +1,4 @@
-//! The flags that say where a program runs and on what, for `irc run` and `irc bisect`.
+//! The flags that say where a program runs and on what, for `irc run`, `irc diff --values` and `irc bisect`.
 
 use super::pass_args::{NetworkArgs, PassArgs};
 use super::{Console, Failure, Outcome};
@@ -73,8 +73,13 @@ impl ExecuteArgs {
         if uses_cpu { in_pool(command) } else { command() }
     }
 
+    /// Whether a target or an input is named.
+    pub fn is_for_a_run(&self) -> bool {
+        self.target().is_some() || !self.inputs.is_empty() || !self.input.is_empty()
+    }
+
     pub fn refuse_for_dump(&self) -> Result<(), Failure> {
-        if self.target().is_some() || self.entry.is_some() || !self.inputs.is_empty() || !self.input.is_empty() {
+        if self.is_for_a_run() || self.entry.is_some() {
             let message = "each function of a dump is run in the interpreter, on inputs that are made up";
             return Err(Failure::usage(message).with_help("leave out `--target`, `--entry` and the inputs"));
         }
@@ -114,6 +119,18 @@ impl ExecuteArgs {
         sources: &mut Sources,
         console: &mut Console,
     ) -> Result<(Job, Subject), Failure> {
+        self.load_like((path, self.entry.as_deref()), None, (options, first), sources, console)
+    }
+
+    /// As [`Self::load`], for one function of a file. It gets the names of `model`, so that it takes the same inputs.
+    pub fn load_like(
+        &self,
+        (path, entry): (&Path, Option<&str>),
+        model: Option<&Subject>,
+        (options, first): (&PassArgs, &[String]),
+        sources: &mut Sources,
+        console: &mut Console,
+    ) -> Result<(Job, Subject), Failure> {
         let (target, choices) = (self.target(), options.choices()?);
         let first = options.named(first, &choices, target.is_none(), console)?;
         if target.is_none() && self.network.is_given() {
@@ -126,7 +143,8 @@ impl ExecuteArgs {
             return Err(Failure::usage("`--device` needs `--target opencl` or `--target cuda`"));
         }
         let inputs = self.inputs(console)?;
-        let loaded = console.load_to_call(path, self.entry.as_deref(), Purpose::Transform, sources)?;
+        let mut loaded = console.load_to_call(path, entry, Purpose::Transform, sources)?;
+        model.into_iter().try_for_each(|model| model.lend_names(&mut loaded.module, loaded.entry.as_deref()))?;
         let job = Job { first, target, device: self.device.unwrap_or(0), ..options.job(&loaded, choices, console)? };
         let job = self.network.added_to(job, &loaded.module, sources, console)?;
         let bound = job.params.as_ref().filter(|_| options.validate);

@@ -25,12 +25,14 @@ pub const ALLOCATOR: Allocator = Allocator {
 pub enum Failure {
     /// Bad usage, or something missing from the machine.
     Usage(Box<MietteDiagnostic>),
-    /// A fault in irc.
+    /// A fault in irc, or in a pass that was added to it.
     Fault(Box<MietteDiagnostic>),
     /// Whoever was reading the output has gone, which is not an error.
     ClosedPipe,
     /// The program is at fault, and its diagnostics have been shown.
     Rejected,
+    /// Another process did the command, has said all there is to say, and ended with this status.
+    Relayed(u8),
 }
 
 impl Failure {
@@ -40,7 +42,12 @@ impl Failure {
 
     pub fn fault(message: impl Into<String>) -> Failure {
         let help = "this is a fault in irc, not in your program; please report it with the input and the command";
-        Failure::Fault(Box::new(MietteDiagnostic::new(message).with_help(help)))
+        let report = MietteDiagnostic::new(message);
+        Failure::Fault(Box::new(if driver::custom::is_blamed(&report.message) {
+            report
+        } else {
+            report.with_help(help)
+        }))
     }
 
     /// A limit that is not about any place in the program.
@@ -70,6 +77,7 @@ impl Failure {
             Failure::Fault(_) => 70,
             Failure::Rejected => 1,
             Failure::ClosedPipe => 0,
+            Failure::Relayed(status) => *status,
         }
     }
 

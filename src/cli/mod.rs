@@ -19,6 +19,7 @@ mod reduce;
 mod reference_tests;
 mod run;
 mod run_pass;
+mod supervise;
 mod test;
 mod watcher;
 
@@ -70,7 +71,7 @@ enum Command {
     Reduce(reduce::Args),
     /// List what can run programs on this machine
     Devices,
-    /// Compare two programs up to local names, and point at the first difference
+    /// Compare two programs up to local names, or by their values, and point at the first difference
     Diff(diff::Args),
     /// List the passes, or describe one
     Passes {
@@ -144,10 +145,10 @@ impl Command {
     }
 }
 
-/// The files that `-o` and `--report` name, whichever command they are given to.
+/// The files that `-o`, `--report` and `--junit` name, whichever command they are given to.
 fn outputs(matches: &ArgMatches) -> Vec<PathBuf> {
     let named = |flag: &str| matches.subcommand()?.1.try_get_one::<PathBuf>(flag).ok()?.cloned();
-    ["output", "report"].into_iter().filter_map(named).filter(|path| !files::is_stdin(path)).collect()
+    ["output", "report", "junit"].into_iter().filter_map(named).filter(|path| !files::is_stdin(path)).collect()
 }
 
 /// Runs `irc` with the arguments of this process.

@@ -96,12 +96,15 @@ impl PassArgs {
         self.selection.checked()
     }
 
+    /// What a command has when none of these flags is given.
+    pub fn none() -> PassArgs {
+        let bare = <PassArgs as clap::Args>::augment_args(clap::Command::new("irc"));
+        clap::FromArgMatches::from_arg_matches(&bare.get_matches_from(["irc"])).expect("no flag is required")
+    }
+
     /// Whether any flag is given that is about compiling.
     pub fn is_given(&self) -> bool {
-        let mut bare = <PassArgs as clap::Args>::augment_args(clap::Command::new("irc")).no_binary_name(true);
-        let none =
-            bare.try_get_matches_from_mut([""; 0]).and_then(|none| clap::FromArgMatches::from_arg_matches(&none));
-        none.is_ok_and(|none: PassArgs| none != *self)
+        *self != PassArgs::none()
     }
 
     /// The passes that `--pass` flags name. With `are_all`, no pipeline follows them.

@@ -86,6 +86,12 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
     let mut judge = Judge::new(words, is_irc, extension, Duration::from_secs(args.timeout.into()))?;
     let text = program.print(false);
     let kept = judge.learn(&text, args.wanted.as_deref())?;
+    if !judge.repeats(&text)? {
+        return Err(Failure::usage(format!(
+            "the command is not deterministic: one run gave {kept}, and another did not"
+        ))
+        .with_help("a command of your own can run it several times, and fail if any run does"));
+    }
     console.remark(&format!("keeping {kept}"));
 
     let save =
@@ -105,6 +111,12 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
     let mut reducer = Reducer { best: program, text, test: &mut test };
     reducer.run()?;
     let text = reducer.text;
+    if judge.crashes > 0 {
+        console.remark(&format!("note: the command crashed on {}", count(judge.crashes, "candidate")));
+    }
+    if !judge.repeats(&text)? {
+        console.log("warning: the command is not deterministic on the result, and does not always do what was kept\n");
+    }
     let place = output.as_ref().map_or(String::new(), |path| format!(", saved in {}", path.display()));
     console.remark(&format!("{} became {} in {}{place}", count(before, "line"), lines(&text), count(runs, "run")));
     if args.output.is_some() && output.is_some() { Ok(Verdict::Good) } else { console.result(&text, None) }

@@ -4,14 +4,15 @@ use super::execute::{ExecuteArgs, Executor, in_pool};
 use super::pass_args::PassArgs;
 use super::watcher::Watch;
 use super::{Console, Failure, Outcome, Verdict};
+use crate::base::text::listed;
 use crate::base::{Code, Diagnostic, Sources};
 use crate::driver::execute::{Outputs, Saved};
-use crate::driver::{Coverage, Runner, Sample, Subject, Timer, results};
+use crate::driver::{Coverage, Runner, Sample, Subject, Timer, Tolerance, compare_with_saved, results};
 use crate::files;
 use crate::interp::tir::AsWritten;
 use crate::runtime::random::Spread;
 use crate::runtime::tensor_file::{self, Format};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum MadeUp {
@@ -38,7 +39,13 @@ pub struct Args {
     /// conflicts of each access
     #[arg(long)]
     profile: bool,
-    /// Look for races, divergent barriers and reads of memory never written. It is for TIR
+    /// Compare the results with those in a file, and fail with the worst element if they differ by more than rounding
+    #[arg(long, value_name = "FILE")]
+    expect: Option<PathBuf>,
+    /// List the range of each operator of a graph, its NaNs and its line
+    #[arg(long)]
+    stats: bool,
+    /// Look for races, divergent barriers and reads of memory never written. In a graph, for the first NaN or infinity
     #[arg(long)]
     sanitize: bool,
     /// Count only the barriers that are in the program, and assume none for shared memory
@@ -55,7 +62,7 @@ pub struct Args {
 
 pub fn run(args: Args, console: &mut Console) -> Outcome {
     let mut timer = Timer::start(args.repeat.unwrap_or(1));
-    timer.is_profiling = args.profile;
+    (timer.is_profiling, timer.statistics) = (args.profile, args.stats.then(Default::default));
     let format = args.output.as_ref().map(|path| {
         let format = path.extension().and_then(|extension| Format::of_extension(extension.to_str()?));
         format.ok_or_else(|| format!("`{}` must end in .npz, .npy, .safetensors or .params", path.display()))
@@ -88,6 +95,7 @@ impl Run<'_> {
             || execute.network.is_given()
             || !passes.is_empty()
             || *sanitize
+            || self.args.stats
             || execute.target.as_ref().is_some_and(is_other)
         {
             return Err(Failure::usage(
@@ -120,6 +128,11 @@ impl Run<'_> {
         }
         let (job, subject) =
             args.execute.load(&args.file, (&args.options, &args.passes), &mut self.sources, console)?;
+        if args.stats && (job.target.is_some() || !subject.module.has_graph()) {
+            return Err(Failure::usage(
+                "`--stats` lists the operators of a graph, so it needs one, and `--target interp`",
+            ));
+        }
         if args.profile && job.target.is_none() && subject.module.has_graph() {
             return Err(Failure::usage(
                 "a graph has kernels only once it is compiled, so `--profile` needs `--target llvm`, `opencl` or `cuda`",
@@ -164,25 +177,56 @@ impl Run<'_> {
             findings.extend(errors.into_iter().map(|error| error.note(&*note)));
         }
         console.require(&self.sources, &findings)?;
-        if args.sanitize && subject.module.has_graph() {
-            console.remark("note: nothing was sanitized, since a graph has no threads; `irc lower` gives its kernels");
-        } else if let Some(shapes) = shapes.filter(|_| args.sanitize) {
+        if let Some(shapes) = shapes.filter(|_| args.sanitize) {
             console.remark(&format!("note: only these made-up shapes were tried: {shapes}"));
         }
         self.conclude(&subject, &sample, outputs, console)
+    }
+
+    /// Holds the results to those in the file at `path`. A result that the file does not have is not compared.
+    fn compare(&self, path: &Path, subject: &Subject, outputs: &Outputs, console: &mut Console) -> Outcome {
+        let ((format, saved), found) = (files::read_tensors(&console.resolve(path))?, results::tensors(outputs));
+        let (mut errors, mut compared) = (Vec::new(), Vec::new());
+        for (name, tensor) in saved {
+            let own = if format == Format::Npy {
+                found.first().filter(|_| found.len() == 1)
+            } else {
+                found.iter().find(|(own, _)| *own == name)
+            };
+            let Some((name, own)) = own else {
+                let what = if format == Format::Npy { "a tensor with no name".to_owned() } else { format!("`{name}`") };
+                let results = listed(found.iter().take(20).map(|(name, _)| name), "and");
+                return Err(Failure::usage(format!("`{}` has {what}, but the results are {results}", path.display())));
+            };
+            let how = compare_with_saved(name, &tensor?, own, Tolerance::of(&subject.module));
+            errors.extend(how.map(|how| Diagnostic::error(Code::Difference, subject.span, how)));
+            compared.push(name);
+        }
+        if compared.is_empty() {
+            return Err(Failure::usage(format!("`{}` has no tensor to compare", path.display())));
+        }
+        if errors.is_empty() {
+            console.remark(&format!("as expected: {}", listed(compared.into_iter().take(20), "and")));
+        }
+        Ok(console.report(&self.sources, &errors))
     }
 
     /// Gives the times, and saves the results or shows them: briefly, or in a snapshot test in full.
     fn conclude(&self, subject: &Subject, sample: &Sample, outputs: Outputs, console: &mut Console) -> Outcome {
         let times = [
             self.args.repeat.map(|_| self.timer.report()),
+            self.timer.statistics.as_ref().map(|statistics| statistics.table(&self.sources)),
             self.args.profile.then(|| self.timer.profile(&self.sources)),
         ];
         times.into_iter().flatten().for_each(|text| console.log(&text));
+        let verdict =
+            self.args.expect.as_ref().map(|path| self.compare(path, subject, &outputs, console)).transpose()?;
         if let Some((path, format)) = self.args.output.as_ref().zip(self.format) {
-            return console
-                .save(path, &tensor_file::write(format, &results::to_save(outputs)?)?)
-                .map(|()| Verdict::Good);
+            console.save(path, &tensor_file::write(format, &results::to_save(outputs)?)?)?;
+            return Ok(verdict.unwrap_or(Verdict::Good));
+        }
+        if let Some(verdict) = verdict {
+            return Ok(verdict);
         }
         let Some(capture) = &mut console.capture else { return console.result(&results::short(&outputs), None) };
         let start = capture.output.len();

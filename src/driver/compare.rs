@@ -69,24 +69,59 @@ fn compare_where(
                 new.shape()
             ));
         }
-        let largest =
-            old.scalars().map(|value| value.as_f64().abs()).filter(|size| size.is_finite()).fold(0.0, f64::max);
-        let allowed = largest * tolerance.share(old.dtype());
-        let agree = |pair: (Scalar, Scalar)| match pair {
-            (Scalar::Float(a), Scalar::Float(b)) => {
-                a == b || a.is_nan() && b.is_nan() || (a - b).abs() <= allowed || !counts(a)
-            }
-            (a, b) => a == b,
-        };
-        if let Some(position) = old.scalars().zip(new.scalars()).position(|pair| !agree(pair)) {
-            let shape = old.shape();
-            let element: Vec<usize> = (0..shape.len())
-                .map(|axis| position / shape[axis + 1..].iter().product::<usize>() % shape[axis])
-                .collect();
-            return Err(format!("`{name}{element:?}` was {} and is now {}", old.get(position), new.get(position)));
+        if let Some(position) = differing(old, new, tolerance, &counts).next() {
+            return Err(format!(
+                "`{name}{:?}` was {} and is now {}",
+                element(old, position),
+                old.get(position),
+                new.get(position)
+            ));
         }
     }
     Ok(())
+}
+
+/// The indices of the element at a position.
+pub(super) fn element(tensor: &Tensor, position: usize) -> Vec<usize> {
+    let shape = tensor.shape();
+    (0..shape.len()).map(|axis| position / shape[axis + 1..].iter().product::<usize>() % shape[axis]).collect()
+}
+
+/// The positions at which two tensors of one type and shape differ, among those whose old value `counts`.
+fn differing(
+    old: &Tensor,
+    new: &Tensor,
+    tolerance: Tolerance,
+    counts: impl Fn(f64) -> bool,
+) -> impl Iterator<Item = usize> {
+    let largest = old.scalars().map(|value| value.as_f64().abs()).filter(|size| size.is_finite()).fold(0.0, f64::max);
+    let allowed = largest * tolerance.share(old.dtype());
+    let agree = move |pair: (Scalar, Scalar)| match pair {
+        (Scalar::Float(a), Scalar::Float(b)) => {
+            a == b || a.is_nan() && b.is_nan() || (a - b).abs() <= allowed || !counts(a)
+        }
+        (a, b) => a == b,
+    };
+    old.scalars().zip(new.scalars()).zip(0..).filter(move |(pair, _)| !agree(*pair)).map(|(_, position)| position)
+}
+
+/// Says how a result differs from the one that was saved, with its worst element.
+pub fn compare_with_saved(name: &str, saved: &Tensor, found: &Tensor, tolerance: Tolerance) -> Option<String> {
+    if (saved.dtype(), saved.shape()) != (found.dtype(), found.shape()) {
+        let [saved, found] =
+            [saved, found].map(|own| format!("{} {}", own.dtype(), crate::runtime::view::tuple(own.shape())));
+        return Some(format!("`{name}` is {found}, but {saved} was expected"));
+    }
+    // A NaN on one side only is the worst of all, and `total_cmp` puts it last.
+    let error = |position: &usize| (saved.get(*position).as_f64() - found.get(*position).as_f64()).abs();
+    let wrong = Vec::from_iter(differing(saved, found, tolerance, |_| true));
+    let worst = *wrong.iter().rev().max_by(|a, b| error(a).total_cmp(&error(b)))?;
+    let (at, [expected, value]) = (element(saved, worst), [saved, found].map(|own| own.get(worst)));
+    Some(format!(
+        "`{name}{at:?}` is {value}, but {expected} was expected; it is the worst of {} in {} that differ",
+        wrong.len(),
+        saved.count()
+    ))
 }
 
 fn has_number(tensor: &Tensor) -> bool {

@@ -23,7 +23,11 @@ impl Error {
 
     /// `what` is the end of a sentence that starts with the pass's name.
     pub fn in_pass(pass: &str, what: &str) -> Error {
-        Error::Fault(format!("the pass {pass} {what}"))
+        Error::Fault(Error::blame(pass, what))
+    }
+
+    pub(super) fn blame(pass: &str, what: &str) -> String {
+        format!("the pass {pass} {what}")
     }
 
     pub fn with_help(mut self, text: impl Into<String>) -> Error {

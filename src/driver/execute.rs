@@ -1,6 +1,7 @@
 //! Runs a module in the interpreter or compiled, or a saved executable.
 
 use super::interface::{self, entry_name};
+use super::operators::Statistics;
 use super::{Error, Goal, Inputs, Job, Module, Result, Runner, Timer};
 use crate::base::text::printable;
 use crate::base::{Diagnostic, Sources, Tensor, diagnostic};
@@ -67,10 +68,19 @@ impl Job {
         let entry = entry_name(&module, self.entry.as_deref())?;
         let (outputs, mut findings) = if let Some(def) = module.def(&entry) {
             let args = runner.accept(inputs.for_def(def).map_err(vm::Error::Program))?;
-            timer.repeat(|| match relay::run(&module, &entry, args.clone(), u64::MAX) {
-                Ok(result) => (fields(&result), Vec::new()),
-                Err(error) => (Vec::new(), vec![error]),
-            })
+            let mut statistics = Statistics::default();
+            let is_watched = sanitize.is_some() || timer.statistics.is_some();
+            let (outputs, mut findings) = timer.repeat(|| {
+                statistics = Statistics::default();
+                let watcher: relay::Watcher = &mut |computed| statistics.add(computed);
+                match relay::run_watched(&module, &entry, args.clone(), u64::MAX, is_watched.then_some(watcher)) {
+                    Ok(result) => (fields(&result), Vec::new()),
+                    Err(error) => (Vec::new(), vec![error]),
+                }
+            });
+            findings.extend(statistics.not_finite.take().filter(|_| sanitize.is_some()));
+            timer.statistics = timer.statistics.as_ref().map(|_| statistics);
+            (outputs, findings)
         } else {
             let position = module.tir.positions()[&entry];
             let function = &module.tir.functions[position];

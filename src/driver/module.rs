@@ -87,7 +87,7 @@ impl Module {
     pub fn read(file: &SourceFile, language: Language, purpose: Purpose) -> (Module, Vec<Diagnostic>) {
         match language {
             Language::Tir if file.is_python => match python::pick(file, None, purpose) {
-                Ok(picked) => (picked.module.into(), picked.diagnostics),
+                Ok(picked) => (picked.module, picked.diagnostics),
                 Err(failure) => {
                     (Module::default(), vec![Diagnostic::error(Code::Unsupported, file.span(0..0), failure.message)])
                 }

@@ -1,14 +1,12 @@
 //! TVMScript in a Python file, which may hold any number of programs.
 
-use super::{Purpose, tir_findings};
+use super::entry::{Picked, reached};
+use super::{Error, Module, Purpose, tir_findings};
 use crate::base::text::{listed, nearest};
 use crate::base::{Diagnostic, Severity, SourceFile, Span};
 use crate::check::Config;
-use crate::tir::analysis::calls::callees;
-use crate::tir::ir::{ExprKind, Module, Name};
+use crate::tir::ir::Name;
 use crate::tir::parse::host::{self, Fate, Script, Scripts, is_set_aside};
-use crate::tir::visit::for_each_expr;
-use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Every problem in the TVMScript.
 pub fn check(file: &SourceFile, config: &Config) -> Vec<Diagnostic> {
@@ -25,14 +23,6 @@ pub fn check(file: &SourceFile, config: &Config) -> Vec<Diagnostic> {
         read.extend(script.diagnostics);
     }
     config.gather(file, read, found)
-}
-
-/// One program from a Python file. It is well formed unless there is an error among the diagnostics.
-pub struct Picked {
-    pub module: Module,
-    /// The function that was named, if it is one of a module's.
-    pub function: Option<Name>,
-    pub diagnostics: Vec<Diagnostic>,
 }
 
 /// Why no program could be picked.
@@ -81,24 +71,11 @@ fn choose(file: &SourceFile, scripts: &[Script], entry: Option<&str>) -> Result<
     Err(NoPick { message: format!("`{}` has {message}", file.name), help })
 }
 
-/// The names of `first` and of the functions that it calls, directly or not.
-fn reached(module: &Module, first: &str) -> FxHashSet<Name> {
-    let functions: FxHashMap<&str, _> = module.functions.iter().map(|function| (&*function.name, function)).collect();
-    let symbols: FxHashMap<&Name, &Name> =
-        module.functions.iter().filter_map(|function| Some((function.global_symbol()?, &function.name))).collect();
-    let (mut names, mut pending) = (FxHashSet::default(), vec![Name::from(first)]);
-    while let Some(name) = pending.pop() {
-        if let (true, Some(function)) = (names.insert(name.clone()), functions.get(&*name)) {
-            pending.extend(callees(function));
-            // A launch or an extern call has its function's symbol in a string. One that was set aside has no symbol.
-            for_each_expr(&function.body, |expr| {
-                if let ExprKind::Str(symbol) = &expr.kind {
-                    pending.push(symbols.get(symbol).copied().unwrap_or(symbol).clone());
-                }
-            });
-        }
+impl From<Error> for NoPick {
+    fn from(error: Error) -> NoPick {
+        let help = if let Error::Usage { help: Some(help), .. } = &error { help.clone() } else { String::new() };
+        NoPick { message: error.to_string(), help }
     }
-    names
 }
 
 /// The program that `entry` names, or else the only one. A module's function comes with those that it calls.
@@ -110,7 +87,7 @@ pub fn pick(file: &SourceFile, entry: Option<&str>, purpose: Purpose) -> Result<
     let (script, member) = choose(file, &scripts, entry)?;
     let Script { mut module, mut diagnostics, name, .. } = scripts.swap_remove(script);
     let function = member.map(|member| Name::from(&file.text[member.range()]));
-    if let Some(kept) = function.as_ref().map(|function| reached(&module, function)) {
+    if let Some(kept) = function.as_ref().map(|function| reached(&module, [function.clone()])) {
         module.functions.retain(|function| kept.contains(&function.name));
         diagnostics
             .retain(|each| !is_set_aside(each) || each.span == name || kept.contains(&file.text[each.span.range()]));
@@ -123,5 +100,5 @@ pub fn pick(file: &SourceFile, entry: Option<&str>, purpose: Purpose) -> Result<
             false => "irc runs no Python; save what `.script()` gives in a `.tir` file".to_owned(),
         });
     }
-    Ok(Picked { module, function, diagnostics })
+    Ok(Picked { module: module.into(), function, diagnostics })
 }

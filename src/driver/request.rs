@@ -83,7 +83,7 @@ fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>,
 
 impl Pass {
     pub fn all() -> impl Iterator<Item = &'static Pass> {
-        table::ALL.iter().copied()
+        table::ALL.iter().copied().chain(super::custom::added())
     }
 
     /// The pass with this name, which may have a prefix such as `tir.transform.`.

@@ -1,7 +1,7 @@
 //! Runs passes in order, verifies the module after each, and collects the diagnostics.
 
 use super::validate::{Supplied, Validator};
-use super::{Error, Invocation, Language, Module, Pass, Result};
+use super::{Error, Invocation, Language, Module, Pass, Result, custom};
 use crate::base::{Code, Diagnostic, diagnostic};
 use crate::relay::ty::Name;
 use crate::tir::analysis::verify;
@@ -169,6 +169,9 @@ impl<'r> Runner<'r> {
         }
         if let Some(limit) = broken.iter().find(|error| error.code == Code::LimitExceeded) {
             return self.report(vec![limit.clone().note(format!("this is in the result of the pass {}", pass.name))]);
+        }
+        if broken.is_empty() && self.verify && custom::added().any(|own| own.is(pass)) {
+            custom::reads_back(module).map_err(|what| Error::in_pass(pass.name, &what))?;
         }
         self.observer.after(pass, module, took);
         if broken.is_empty() {

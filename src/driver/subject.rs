@@ -39,6 +39,24 @@ impl Subject {
         Ok(Subject { module, entry, span, params, given, inputs, seed })
     }
 
+    /// Names the parameters of another module's `entry` as this function's are, by their positions.
+    pub fn lend_names(&self, other: &mut Module, entry: Option<&str>) -> Result<()> {
+        crate::tir::raise::module(&mut other.tir);
+        let entry = entry_name(other, entry)?;
+        let own = Input::all(other, &entry);
+        if own.len() != self.params.len() || self.module.has_graph() != other.has_graph() {
+            let described = |module: &Module, inputs: usize| {
+                format!("{} with {}", module.language().name(), crate::base::text::count(inputs, "input"))
+            };
+            let [first, second] = [described(&self.module, self.params.len()), described(other, own.len())];
+            return Err(super::Error::usage(format!(
+                "the first program is {first} and the second is {second}, so no inputs suit both"
+            )));
+        }
+        super::entry::name_params_like(other, &entry, &self.module, &self.entry);
+        Ok(())
+    }
+
     /// The inputs that passes are validated on, as well as made-up ones.
     pub fn supplied(&self) -> Supplied {
         Supplied { entry: self.entry.clone(), given: self.inputs.fitting(&self.params) }
@@ -52,6 +70,21 @@ impl Subject {
     /// With made-up values that suit the function for the rest.
     pub fn suited(&self, spread: Spread) -> Sample {
         Sample::suited(&self.module, &self.entry, self.given.clone(), self.seed, spread)
+    }
+
+    /// With small values, and `size` for each size that is open. There is none if the tensors would be large.
+    pub fn with_sizes(&self, size: usize) -> Option<Sample> {
+        const MAX_ELEMENTS: usize = 1 << 20;
+        let count = |param: &Input| {
+            param
+                .ty
+                .shape
+                .iter()
+                .fold(1, |all: usize, dim| all.saturating_mul(dim.known().map_or(size, |own| own as usize)))
+        };
+        let is_free = self.params.iter().all(|param| param.ty.sizes().is_some() || count(param) <= MAX_ELEMENTS)
+            && self.given.is_empty();
+        is_free.then(|| Sample::with_sizes(&self.module, &self.entry, self.seed, size))
     }
 
     /// With small values and sizes that depend on nothing but the seed and the names.

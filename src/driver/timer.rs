@@ -21,6 +21,8 @@ pub struct Timer {
     pub(super) profiles: Vec<Vec<Timing>>,
     /// What the interpreter counted in place of those times.
     pub(super) traffic: Option<BTreeMap<Span, Cost>>,
+    /// Where a graph's operators are to leave their ranges, if those are wanted.
+    pub statistics: Option<super::operators::Statistics>,
 }
 
 fn median(mut times: Vec<Duration>) -> f64 {
@@ -48,8 +50,18 @@ fn traffic_table(costs: &BTreeMap<Span, Cost>, sources: &Sources) -> String {
 
 impl Timer {
     pub fn start(runs: u32) -> Timer {
-        let (prepared, times, usage, is_profiling, profiles, traffic) = Default::default();
-        Timer { start: Instant::now(), prepared, runs: runs as usize, times, usage, is_profiling, profiles, traffic }
+        let (prepared, times, usage, is_profiling, profiles, traffic, statistics) = Default::default();
+        Timer {
+            start: Instant::now(),
+            prepared,
+            runs: runs as usize,
+            times,
+            usage,
+            is_profiling,
+            profiles,
+            traffic,
+            statistics,
+        }
     }
 
     /// Times one run.

@@ -8,11 +8,9 @@ use crate::interp::tir;
 use crate::runtime::random::Spread;
 use crate::tir::analysis::signature::{is_lowered, signature};
 use crate::tir::analysis::{calls, device};
-use crate::tir::ir::{BufferData, Expr, Function, Var};
+use crate::tir::ir::Function;
 use crate::tir::passes::scalar::assumptions;
 use crate::tir::raise;
-use crate::tir::rewrite::rewrite_function;
-use crate::tir::substitute::Substitution;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -68,17 +66,7 @@ fn runnable(program: &Module, entries: &[Entry]) -> Module {
         let entry = entries.iter().find(|entry| entry.name == function.name);
         let Some(earlier) = entry.and_then(|entry| entry.signature.as_ref()) else { continue };
         function.returns = function.returns.take().and(earlier.returns.clone());
-        let mut renamed = Substitution::default();
-        for (param, name) in function.params.iter_mut().zip(earlier.params.iter().map(tir::name_of)) {
-            match &mut param.buffer {
-                Some(buffer) => *buffer = BufferData { name: name.clone(), ..BufferData::clone(buffer) }.into(),
-                None => {
-                    let new = Var::new(name.clone(), param.var.ty.clone(), param.var.span);
-                    renamed.insert(std::mem::replace(&mut param.var, new.clone()), Expr::var(&new, new.span));
-                }
-            }
-        }
-        rewrite_function(&mut renamed, function);
+        super::entry::rename_params(function, earlier.params.iter().map(tir::name_of));
     }
     raised
 }

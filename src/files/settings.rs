@@ -6,7 +6,9 @@ use crate::check::Config;
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use serde::Deserialize;
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 use toml::Spanned;
 
 pub const NAMES: [&str; 2] = ["irc.toml", "pyproject.toml"];
@@ -27,6 +29,15 @@ struct Written {
     as_written: bool,
     exclude: Vec<Spanned<String>>,
     severity: BTreeMap<Spanned<String>, Level>,
+    test: Testing,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Testing {
+    /// In seconds.
+    timeout: Option<NonZeroU32>,
+    tools: BTreeMap<String, Spanned<String>>,
 }
 
 #[derive(Deserialize)]
@@ -42,9 +53,13 @@ struct Tools {
 #[derive(Clone, Default)]
 pub struct Settings {
     pub config: Config,
-    /// The folder of the file, which `exclude` starts from.
-    root: PathBuf,
+    /// The folder of the file, which `exclude` starts from and tools run in.
+    pub root: PathBuf,
     exclude: GlobSet,
+    /// The programs that a test's `RUN:` line may name, each with its first arguments.
+    pub tools: BTreeMap<String, Vec<String>>,
+    /// How long one of them may run.
+    pub timeout: Duration,
 }
 
 /// A settings file that cannot be used, and why.
@@ -95,7 +110,22 @@ impl Written {
         }
         let exclude =
             exclude.build().map_err(|why| Diagnostic::error(Code::LimitExceeded, file.span(0..0), why.to_string()))?;
-        Ok(Settings { config, root: root.to_owned(), exclude })
+        let tools = self.test.tools.into_iter().map(|(name, command)| {
+            let words = shlex::split(command.get_ref()).filter(|words| !words.is_empty());
+            Ok((
+                name,
+                words
+                    .ok_or_else(|| wrong(&command, "this is empty, or has a quote that is never closed".to_owned()))?,
+            ))
+        });
+        let timeout = Duration::from_secs(self.test.timeout.map_or(60, NonZeroU32::get).into());
+        Ok(Settings {
+            config,
+            root: root.to_owned(),
+            exclude,
+            tools: tools.collect::<Result<_, Diagnostic>>()?,
+            timeout,
+        })
     }
 }
 

@@ -25,12 +25,13 @@ pub struct Expectation<'t> {
 }
 
 impl Expectation<'_> {
-    fn is_met_by(&self, line: usize, diagnostic: &Diagnostic) -> bool {
+    fn is_met_by(&self, diagnostic: &Diagnostic) -> bool {
         let kind = format!("{}[{}]", diagnostic.severity.name(), diagnostic.code.name());
-        line == self.line && kind == self.kind && diagnostic.message.contains(self.words)
+        kind == self.kind && diagnostic.message.contains(self.words)
     }
 }
 
+/// In the order of their lines.
 pub fn expectations(text: &str) -> Vec<Expectation<'_>> {
     let mut all = Vec::new();
     for (index, line) in text.lines().enumerate() {
@@ -58,10 +59,11 @@ pub fn compare_diagnostics(text: &str, name: &str, reported: &[Reported]) -> Str
     for (file, line, diagnostic, shown) in reported {
         // Two `RUN:` lines may both report it.
         let repeats = !seen.insert(shown);
-        let fits = |at: &usize| {
-            !is_met[*at] && Path::new(file) == Path::new(name) && expected[*at].is_met_by(*line, diagnostic)
-        };
-        match (0..expected.len()).filter(fits).max_by_key(|&at| expected[at].words.len()) {
+        let fits =
+            |at: &usize| !is_met[*at] && Path::new(file) == Path::new(name) && expected[*at].is_met_by(diagnostic);
+        let on_line =
+            expected.partition_point(|own| own.line < *line)..expected.partition_point(|own| own.line <= *line);
+        match on_line.filter(fits).max_by_key(|&at| expected[at].words.len()) {
             _ if repeats => {}
             Some(at) => is_met[at] = true,
             None => problems.push(format!("this was not expected:\n{shown}")),

@@ -2,30 +2,16 @@
 //!
 //! Even irc's own commands get a process of their own, since a candidate may crash or never end.
 
-use crate::driver::{Error, Result};
+use super::process::{self, Ending, Ran};
+use crate::driver::{Error, Result, bisect};
 use crate::files::{failed, no_scratch};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
-/// Output past this is not searched.
-const MAX_OUTPUT: u64 = 16 << 20;
 const FAULT: i32 = 70;
 
-#[derive(Clone, PartialEq)]
-enum Ending {
-    Status(i32),
-    /// By a signal. This is how the system describes it.
-    Killed(String),
-    TimedOut,
-}
-
-struct Ran {
-    ending: Ending,
-    output: String,
-}
-
-/// A diagnostic, or a fault in irc.
+/// A diagnostic, a fault in irc, or the verdict of `irc bisect`.
 #[derive(Clone)]
 struct Finding {
     /// Such as `error[data-race]`.
@@ -47,23 +33,25 @@ impl Finding {
 }
 
 impl Ran {
-    fn findings(&self) -> Vec<Finding> {
-        let fault = self
-            .output
-            .lines()
-            .find_map(|line| line.trim().strip_prefix("× "))
-            .filter(|_| self.ending == Ending::Status(FAULT));
+    fn says(&self, part: &str) -> bool {
+        self.out.contains(part) || self.err.contains(part)
+    }
+
+    fn findings(&self, command: &str) -> Vec<Finding> {
+        let (kind, line) = match self.ending {
+            Ending::Status(FAULT) => ("the fault", self.err.lines().find_map(|line| line.trim().strip_prefix("× "))),
+            Ending::Status(1) if command == "bisect" => ("the verdict", bisect::verdict(&self.out)),
+            _ => ("", None),
+        };
         // What follows the colon is the element and its values.
-        let fault = fault.map(|text| Finding {
-            kind: "the fault".to_owned(),
-            message: text.split(':').next().unwrap_or(text).to_owned(),
-        });
+        let fault = line
+            .map(|text| Finding { kind: kind.to_owned(), message: text.split(':').next().unwrap_or(text).to_owned() });
         let diagnostic = |line: &str| {
             let json: serde_json::Value = serde_json::from_str(line).ok()?;
             let kind = format!("{}[{}]", json["severity"].as_str()?, json["code"].as_str()?);
             Some(Finding { kind, message: json["message"].as_str()?.to_owned() })
         };
-        let mut found: Vec<Finding> = self.output.lines().filter_map(diagnostic).collect();
+        let mut found: Vec<Finding> = self.out.lines().chain(self.err.lines()).filter_map(diagnostic).collect();
         found.sort_by_key(|finding| !finding.kind.starts_with("error"));
         fault.into_iter().chain(found).collect()
     }
@@ -82,8 +70,10 @@ pub struct Judge {
     is_irc: bool,
     timeout: Duration,
     file: PathBuf,
-    folder: tempfile::TempDir,
+    _folder: tempfile::TempDir,
     wanted: Wanted,
+    /// How many candidates have crashed the command, when that was not what is being kept.
+    pub crashes: usize,
 }
 
 impl Judge {
@@ -106,37 +96,17 @@ impl Judge {
             is_irc,
             timeout,
             file,
-            folder,
+            _folder: folder,
+            crashes: 0,
             wanted: Wanted::Ending(Ending::TimedOut, String::new()),
         })
     }
 
     fn run(&self, text: &str) -> Result<Ran> {
-        use std::io::Read;
         std::fs::write(&self.file, format!("{}\n", text.trim_end())).map_err(no_scratch)?;
-        let path = self.folder.path().join("output");
-        let log = std::fs::File::create(&path).map_err(no_scratch)?;
         let mut command = Command::new(&self.program);
-        command.args(&self.args).stdin(Stdio::null()).stdout(log.try_clone().map_err(no_scratch)?).stderr(log);
-        let cannot_run = |error| failed("run", &self.program, &error);
-        let (start, mut child) = (Instant::now(), command.spawn().map_err(cannot_run)?);
-        let ending = loop {
-            match child.try_wait().map_err(cannot_run)? {
-                Some(status) => break status.code().map_or_else(|| Ending::Killed(status.to_string()), Ending::Status),
-                None if start.elapsed() > self.timeout => {
-                    child.kill().and_then(|()| child.wait()).map_err(cannot_run)?;
-                    break Ending::TimedOut;
-                }
-                None => std::thread::sleep(
-                    (start.elapsed() / 10).clamp(Duration::from_micros(200), Duration::from_millis(50)),
-                ),
-            }
-        };
-        let mut bytes = Vec::new();
-        std::fs::File::open(&path)
-            .and_then(|file| file.take(MAX_OUTPUT).read_to_end(&mut bytes))
-            .map_err(no_scratch)?;
-        Ok(Ran { ending, output: String::from_utf8_lossy(&bytes).into_owned() })
+        command.args(&self.args);
+        process::run(command, self.timeout)
     }
 
     /// Runs the command on the whole program, and describes what is to be kept. `part` must be in that.
@@ -147,7 +117,7 @@ impl Judge {
             // A candidate that takes far longer than the whole program has most likely lost the end of a loop.
             self.timeout = self.timeout.min(start.elapsed() * 10 + Duration::from_secs(1));
         }
-        let findings = if self.is_irc { ran.findings() } else { Vec::new() };
+        let findings = if self.is_irc { ran.findings(&self.args[0]) } else { Vec::new() };
         if let Some(finding) =
             findings.iter().find(|finding| finding.kind.contains(part) || finding.message.contains(part))
         {
@@ -157,9 +127,9 @@ impl Judge {
         }
         let described = match &ran.ending {
             Ending::Status(2) if self.is_irc => {
-                return Err(Error::usage(format!("the command cannot run:\n{}", ran.output.trim_end())));
+                return Err(Error::usage(format!("the command cannot run:\n{}", ran.err.trim_end())));
             }
-            _ if !ran.output.contains(part) => {
+            _ if !ran.says(part) => {
                 return Err(Error::usage(format!("`{part}` is not in what the command says of this program")));
             }
             Ending::Status(_) if self.is_irc => {
@@ -170,22 +140,30 @@ impl Judge {
             }
             Ending::Status(status) => format!("the exit status {status}"),
             Ending::Killed(how) => format!("the crash ({how})"),
+            Ending::WroteTooMuch => format!("an output of more than {} MiB", process::MAX_OUTPUT >> 20),
             Ending::TimedOut => format!("a run of more than {} s", self.timeout.as_secs()),
         };
         self.wanted = Wanted::Ending(ran.ending, part.to_owned());
         Ok(if part.is_empty() { described } else { format!("{described}, with `{part}` in the output") })
     }
 
-    pub fn agrees(&self, text: &str) -> Result<bool> {
+    /// Whether a text that was kept is kept again. If not, the command is not deterministic.
+    pub fn repeats(&mut self, text: &str) -> Result<bool> {
+        Ok(matches!(self.wanted, Wanted::Ending(Ending::TimedOut, _)) || self.agrees(text)? && self.agrees(text)?)
+    }
+
+    pub fn agrees(&mut self, text: &str) -> Result<bool> {
         let ran = self.run(text)?;
-        Ok(match &self.wanted {
-            Wanted::Ending(ending, part) => ran.ending == *ending && ran.output.contains(part),
+        let agrees = match &self.wanted {
+            Wanted::Ending(ending, part) => ran.ending == *ending && ran.says(part),
             Wanted::Finding(wanted, kinds) => {
-                let found = ran.findings();
+                let found = ran.findings(&self.args[0]);
                 let is_new_error =
                     |finding: &Finding| finding.kind.starts_with("error") && !kinds.contains(&finding.kind);
                 found.iter().any(|finding| finding.is_like(wanted)) && !found.iter().any(is_new_error)
             }
-        })
+        };
+        self.crashes += usize::from(!agrees && matches!(ran.ending, Ending::Killed(_)));
+        Ok(agrees)
     }
 }

@@ -67,7 +67,7 @@ impl Document {
     pub fn view(&self, passes: &str, emit: Option<Emit>, entry: Option<&str>) -> Result<View, String> {
         let (module, mut diagnostics) = if self.file.is_python {
             let picked = python::pick(&self.file, entry, Purpose::Transform);
-            picked.map(|picked| (picked.module.into(), picked.diagnostics)).map_err(|failure| failure.message)?
+            picked.map(|picked| (picked.module, picked.diagnostics)).map_err(|failure| failure.message)?
         } else {
             Module::read(&self.file, self.language, Purpose::Transform)
         };

@@ -1,9 +1,10 @@
 //! Shrinks a program while something stays true of it.
 //!
 //! Each way to shrink has numbered places at which it applies. The search tries a run of places at once, and halves
-//! the run when that fails. A candidate counts only if it is well formed, and is shorter as text, so the search ends.
+//! the run when that fails. A candidate counts only if it is well formed, and is shorter or has smaller sizes, so the search ends.
 
 mod relay;
+mod sizes;
 mod tir;
 
 use crate::base::{Sources, diagnostic};
@@ -62,10 +63,45 @@ impl<E> Reducer<'_, E> {
             for way in ways(&self.best) {
                 self.sweep(way, &mut tried)?;
             }
+            // A size changes in every place at once, so it has the best chance in what is left at the end.
+            if self.text == before {
+                self.shrink_sizes(&mut tried)?;
+            }
             if self.text == before {
                 return Ok(());
             }
         }
+    }
+
+    fn shrink_sizes(&mut self, tried: &mut FxHashSet<u64>) -> Result<(), E> {
+        for mut size in sizes::sizes(&self.text) {
+            while let Some(smaller) = self.shrink_size(size, tried)? {
+                size = smaller;
+            }
+        }
+        Ok(())
+    }
+
+    /// Tries a size as 1, 2, a half and one less. It changes alone, with its multiples as a tiled loop needs, or with
+    /// its neighbours as a bound or a padded size does.
+    fn shrink_size(&mut self, size: u64, tried: &mut FxHashSet<u64>) -> Result<Option<u64>, E> {
+        for new in
+            [1, 2, size / 2].into_iter().chain((size <= 16).then_some(size - 1)).filter(|new| (1..size).contains(new))
+        {
+            let changes: [&dyn Fn(u64) -> u64; 3] = [
+                &|own| if own == size { new } else { own },
+                &|own| if own % size == 0 { own / size * new } else { own },
+                &|own| if own.abs_diff(size) <= 2 { own.saturating_sub(size - new) } else { own },
+            ];
+            for change in changes {
+                let file = Sources::default().add("", sizes::replaced(&self.text, change));
+                let (candidate, problems) = Module::read(&file, self.best.language(), Purpose::Inspect);
+                if !diagnostic::has_errors(&problems) && self.attempt(candidate, tried)? {
+                    return Ok(Some(new));
+                }
+            }
+        }
+        Ok(None)
     }
 
     fn sweep(&mut self, way: usize, tried: &mut FxHashSet<u64>) -> Result<(), E> {
@@ -91,7 +127,7 @@ impl<E> Reducer<'_, E> {
         if !candidate.settle(true).is_empty() {
             return Ok(false);
         }
-        let (text, size) = (candidate.print(false), |text: &str| (lines(text), text.len()));
+        let (text, size) = (candidate.print(false), |text: &str| (lines(text), text.len(), sizes::total(text)));
         if size(&text) >= size(&self.text) || !tried.insert(rustc_hash::FxBuildHasher.hash_one(&text)) {
             return Ok(false);
         }

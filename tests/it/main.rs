@@ -9,6 +9,7 @@ mod cli;
 mod cuda;
 mod devices;
 mod differential;
+mod directives;
 mod dumps;
 mod edges;
 mod executables;
@@ -21,6 +22,7 @@ mod levels;
 #[cfg(feature = "llvm")]
 mod libraries;
 mod library;
+mod library_nodes;
 mod limits;
 #[cfg(feature = "llvm")]
 mod llvm;
@@ -55,6 +57,7 @@ mod support;
 mod tensor_cores;
 #[cfg(feature = "llvm")]
 mod tvm_ffi;
+mod values;
 mod verdicts;
 mod vm;
 mod weights;

@@ -83,7 +83,7 @@ impl Probe<'_> {
             self.with_share(1, left.clamp(1, 3) as usize, |this| iteration(this, done));
             done += 1;
             // The second iteration is the one that shows what passes from each to the next.
-            if !(left > 2 || done + 1 == count) || !affords(self, done, left - 1) && !(done == 1 && affords(self, 1, 1))
+            if !(left > 2 || done + 1 == count) || !(affords(self, done, left - 1) || done == 1 && affords(self, 1, 1))
             {
                 break;
             }

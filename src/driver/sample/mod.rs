@@ -90,6 +90,16 @@ impl Sample {
         Sample { given, maker: Some(maker) }
     }
 
+    /// Small values that suit `entry`, with one size for all that nothing fixes.
+    pub fn with_sizes(module: &Module, entry: &str, seed: u64, size: usize) -> Sample {
+        let mut sample = Sample::suited(module, entry, Given::default(), seed, Spread::Small);
+        let Some(maker) = &mut sample.maker else { return sample };
+        maker.sizes.values_mut().for_each(|own| *own = size);
+        // An index must stay within the new size.
+        maker.needs.values_mut().for_each(|needs| needs.below = needs.below.map(|below| below.min(size as _)));
+        sample
+    }
+
     /// As [`Sample::suited`], for the function at a position of a TIR module.
     pub fn for_function(module: &TirModule, entry: usize, given: Given, seed: u64, spread: Spread) -> Sample {
         let (mut maker, signature) = (Maker::new(seed, spread), signature(&module.functions[entry]));

@@ -10,8 +10,8 @@ use crate::base::scalar::Scalar;
 use crate::base::{Code, Diagnostic, Span, with_stack};
 use crate::relay::infer::op_error;
 use crate::relay::ir::*;
-use crate::relay::ops::Data;
 use crate::relay::ops::vm::VmOp;
+use crate::relay::ops::{Data, Op};
 use crate::relay::schedule::{Captures, Schedule, ScopeId, Step};
 use crate::relay::ty::{Name, Type};
 use crate::runtime::resident::Places;
@@ -25,7 +25,31 @@ const CALL_COST: u64 = 100;
 
 /// Calls the function `entry` of a well-formed module, and stops it when it has used up `fuel`.
 pub fn run(module: &Module, entry: &str, args: Vec<Value>, fuel: u64) -> Result<Value, Diagnostic> {
-    let machine = Machine::new(module, fuel)?;
+    run_watched(module, entry, args, fuel, None)
+}
+
+/// What one call of an operator was given, and what it gave.
+pub struct Computed<'c> {
+    pub graph: &'c Graph,
+    pub id: Id,
+    pub op: Op,
+    pub args: &'c [Data],
+    pub result: &'c Data,
+}
+
+pub type Watcher<'w> = &'w mut dyn FnMut(&Computed);
+
+/// As [`run`], and shows each call of an operator to `watcher`.
+pub fn run_watched(
+    module: &Module,
+    entry: &str,
+    args: Vec<Value>,
+    fuel: u64,
+    watcher: Option<Watcher>,
+) -> Result<Value, Diagnostic> {
+    let watcher = watcher.map(RefCell::new);
+    let watch = |computed: &Computed| watcher.iter().for_each(|watcher| watcher.borrow_mut()(computed));
+    let machine = Machine::new(module, fuel, &watch)?;
     machine.fetch(machine.call(machine.global(entry, Span::NONE)?, args, Span::NONE)?, Span::NONE)
 }
 
@@ -53,6 +77,7 @@ struct Machine<'m> {
     places: RefCell<Places>,
     depth: Cell<usize>,
     fuel: Cell<u64>,
+    watch: &'m dyn Fn(&Computed),
 }
 
 /// Why a function's body stops before it has a value.
@@ -70,7 +95,7 @@ impl From<Diagnostic> for Exit {
 
 impl<'m> Machine<'m> {
     /// The module must be well formed.
-    fn new(module: &'m Module, fuel: u64) -> Result<Self, Diagnostic> {
+    fn new(module: &'m Module, fuel: u64, watch: &'m dyn Fn(&Computed)) -> Result<Self, Diagnostic> {
         let (mut plans, mut functions) = (Vec::new(), Vec::new());
         for (def, Def { graph, .. }) in module.defs.iter().enumerate() {
             let (schedule, mut local_uses, mut numbers) =
@@ -88,7 +113,7 @@ impl<'m> Machine<'m> {
         }
         let (globals, kernels) = (module.defs.iter().map(|def| &*def.name).zip(0..).collect(), module.tir.positions());
         let (places, depth) = Default::default();
-        Ok(Machine { module, plans, functions, globals, kernels, places, depth, fuel: Cell::new(fuel) })
+        Ok(Machine { module, plans, functions, globals, kernels, places, depth, fuel: Cell::new(fuel), watch })
     }
 
     fn closure(&self, (def, id): Site, captured: Vec<Value>) -> Value {
@@ -105,7 +130,9 @@ impl<'m> Machine<'m> {
         let data = |value: Value| self.fetch(value, *span)?.to_data().ok_or_else(|| ill_typed(*span));
         let data: Vec<Data> = values.into_iter().map(data).collect::<Result<_, _>>()?;
         let refused = |error| op_error(graph, *op, args, &data.iter().map(Data::ty).collect::<Vec<_>>(), error, *span);
-        Ok(op.eval(&data, attrs).map_err(refused)?.typed_as(ty).into())
+        let result = op.eval(&data, attrs).map_err(refused)?.typed_as(ty);
+        (self.watch)(&Computed { graph, id, op: *op, args: &data, result: &result });
+        Ok(result.into())
     }
 
     fn global(&self, name: &str, span: Span) -> Result<Value, Diagnostic> {

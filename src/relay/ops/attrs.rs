@@ -241,6 +241,10 @@ impl Attrs {
         Ok(Attrs { schema, values: schema.iter().zip(values).map(complete).collect::<Result<_, _>>()? })
     }
 
+    pub fn all(&self) -> impl Iterator<Item = (&'static str, &AttrValue)> {
+        self.schema.iter().map(|attr| attr.name).zip(&*self.values)
+    }
+
     /// Those that TVM prints, in its order and with its spelling.
     pub fn printed(&self) -> impl Iterator<Item = (&'static str, &AttrValue)> {
         let is_printed = |(attr, value): &(&Attr, &AttrValue)| {

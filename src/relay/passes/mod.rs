@@ -3,7 +3,7 @@
 //! A pass need not type what it adds: the runner infers types after each.
 
 pub mod bind_params;
-mod build;
+pub mod build;
 pub mod canonicalize;
 pub mod combine_parallel;
 pub mod common_subexpr;
