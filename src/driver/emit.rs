@@ -112,8 +112,7 @@ impl Job {
                     _ => native::Format::Object,
                 };
                 let network = if has_graph { self.network(&lowered, &mut functions, &target, runner)? } else { None };
-                let built =
-                    native::build(&functions, network.as_ref(), &target, format, has_checks).map_err(Into::into);
+                let built = native::build(&functions, network.as_ref(), &target, format, has_checks);
                 let native::Built { bytes, header, libraries } = runner.accept(built)?;
                 return Ok(Emitted { bytes, header, libraries });
             }

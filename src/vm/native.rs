@@ -5,8 +5,10 @@ use super::{Error, Result};
 use crate::base::Target;
 use crate::base::text::{count, listed};
 use crate::codegen::llvm;
-pub use crate::codegen::llvm::{Built, Entry, Format, HEADER_START, Linked, Object, build, compile};
+pub use crate::codegen::llvm::{Built, Entry, Format, HEADER_START, Linked, Object, compile};
+use crate::codegen::network::Network;
 use crate::runtime::device;
+use crate::tir::ir::Module;
 
 impl From<llvm::Error> for Error {
     fn from(error: llvm::Error) -> Error {
@@ -16,6 +18,16 @@ impl From<llvm::Error> for Error {
             llvm::Error::Internal(what) => device::Error::Fault(format!("the LLVM back end failed: {what}")).into(),
         }
     }
+}
+
+pub fn build(
+    source: &Module,
+    network: Option<&Network>,
+    target: &Target,
+    format: Format,
+    has_checks: bool,
+) -> Result<Built> {
+    Ok(llvm::build(source, network, target, format, has_checks)?)
 }
 
 /// For `irc devices`.

@@ -57,7 +57,7 @@ fn entry_picks_one_program() {
         assert_eq!(ran.status, status, "{args}: {ran:?}");
         assert_has(&(ran.out + &ran.err), said);
     }
-    assert_has(&irc(&["print", "examples/matmul.tir", "--entry", "main"]).err, "is for a Python file");
+    assert_has(&irc(&["print", "examples/matmul.tir", "--entry", "main"]).err, "has no function `main`");
 }
 
 #[test]
