@@ -63,7 +63,7 @@ pub async fn execute(server: &Server, params: ExecuteCommandParams) -> Result<Va
         let passes = argument["passes"]
             .as_str()
             .map(str::to_owned)
-            .or(state.passes(document.language).filter(|_| argument["emit"].is_null()));
+            .or(state.passes(document.language).filter(|_| argument["emit"].is_null() && document.traced.is_none()));
         (document, passes)
     };
     let (language, name) = (document.language, document.file.name.clone());
@@ -73,7 +73,11 @@ pub async fn execute(server: &Server, params: ExecuteCommandParams) -> Result<Va
             .map(|pass| json!({"name": pass.name, "summary": pass.summary}))
             .collect());
     }
-    let (entry, line) = (argument["entry"].as_str().map(str::to_owned), argument["line"].as_u64());
+    let (entry, line) = (
+        argument["entry"].as_str().map(str::to_owned),
+        argument["line"].as_u64().map(|line| line.min(u32::MAX.into()) as usize),
+    );
+    let is_trace = document.traced.is_some();
     let code = argument["emit"].as_str().map(|name| {
         let unknown = || Error::invalid_params(format!("`emit` takes {}", listed(CODE.map(|(name, ..)| name), "or")));
         CODE.into_iter().find(|(known, ..)| *known == name).ok_or_else(unknown)
@@ -82,9 +86,9 @@ pub async fn execute(server: &Server, params: ExecuteCommandParams) -> Result<Va
     let (emit, extension) =
         (code.map(|(_, emit, _)| emit), code.map_or(language.extension(), |(.., extension)| extension));
     let run = move || {
-        let entry = entry.or_else(|| Some(document.entry_at(line? as usize)?.to_owned()));
+        let entry = entry.or_else(|| Some(document.entry_at(line?)?.to_owned()));
         let passes = passes.unwrap_or_else(|| if emit.is_some() { String::new() } else { document.usual_passes().0 });
-        document.view(&passes, emit, entry.as_deref()).map(|view| (view, entry))
+        document.view(&passes, emit, entry.as_deref(), line).map(|view| (view, entry))
     };
     let (View { text, links }, entry) = guarded(run).await?.map_err(refusal)?;
     if params.command == SHOW_PASSES {
@@ -109,7 +113,11 @@ pub async fn execute(server: &Server, params: ExecuteCommandParams) -> Result<Va
             }
         });
     }
-    Ok(with_entry(json!({"text": text, "language": extension, "links": links}), entry.as_deref()))
+    let mut result = json!({"text": text, "language": extension, "links": links});
+    if is_trace {
+        result["followsCursor"] = true.into();
+    }
+    Ok(with_entry(result, entry.as_deref()))
 }
 
 pub fn with_entry(mut object: Value, entry: Option<&str>) -> Value {

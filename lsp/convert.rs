@@ -62,11 +62,16 @@ impl Lines<'_> {
         start.min(end)..start.max(end)
     }
 
-    pub fn diagnostic(self, uri: &Url, found: &base::Diagnostic) -> Diagnostic {
+    /// Those labels of the diagnostic that are in this file.
+    pub fn labels(self, uri: &Url, found: &base::Diagnostic) -> Vec<DiagnosticRelatedInformation> {
         let related = |(span, message): &(base::Span, String)| DiagnosticRelatedInformation {
             location: Location::new(uri.clone(), self.range(span.range())),
             message: message.clone(),
         };
+        found.labels.iter().filter(|(span, _)| span.file == self.file.id).map(related).collect()
+    }
+
+    pub fn diagnostic(self, uri: &Url, found: &base::Diagnostic) -> Diagnostic {
         Diagnostic {
             range: self.range(found.span.range()),
             severity: Some(match found.severity {
@@ -77,7 +82,7 @@ impl Lines<'_> {
             code: Some(NumberOrString::String(found.code.name().to_owned())),
             source: Some("irc".to_owned()),
             message: base::annotations::full_message(found),
-            related_information: Some(found.labels.iter().map(related).collect()),
+            related_information: Some(self.labels(uri, found)),
             ..Diagnostic::default()
         }
     }

@@ -59,6 +59,24 @@ pub async fn guarded<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stati
     })
 }
 
+/// The file that the trace at `uri` names by `path`.
+fn program_of(uri: &Url, path: &str) -> Option<Url> {
+    // Parsing it again takes out any `..`, so that it equals the address of an open file.
+    Url::parse(Url::from_file_path(uri.to_file_path().ok()?.parent()?.join(path)).ok()?.as_str()).ok()
+}
+
+/// The diagnostic, with those of its labels too that are in a trace's program.
+fn with_program_labels(lines: Lines, document: &Document, uri: &Url, found: &crate::base::Diagnostic) -> Diagnostic {
+    let mut converted = lines.diagnostic(uri, found);
+    if let Some(Ok(file)) = document.traced.as_ref().map(|traced| &traced.program)
+        && let Some(uri) = program_of(uri, &file.name)
+    {
+        let labels = Lines { file, ..lines }.labels(&uri, found);
+        converted.related_information.get_or_insert_default().extend(labels);
+    }
+    converted
+}
+
 impl State {
     /// Takes the editor's settings, with or without an `irc` section around them. One that is left out has its default.
     /// It says whether there were any.
@@ -148,6 +166,30 @@ impl State {
         *version = id.version;
     }
 
+    /// Gives its program to the trace at `uri`, or to those that name the file at `uri`, and says which have changed.
+    fn link(&mut self, uri: &Url) -> Vec<Url> {
+        let link = |(own, open): (&Url, &Open)| {
+            let path = open.document.program_path()?;
+            let program = program_of(own, path);
+            (own == uri || program.as_ref() == Some(uri)).then_some(())?;
+            let unsaved =
+                program.as_ref().and_then(|program| Some(Ok(self.open.get(program)?.document.file.text.clone())));
+            let saved = || {
+                let path = program
+                    .as_ref()
+                    .and_then(|uri| uri.to_file_path().ok())
+                    .ok_or("save the trace, so that its program can be found")?;
+                crate::files::read_program(&path, &mut Sources::default()).map(|file| file.text.clone())
+            };
+            Some((own.clone(), Arc::new(open.document.with_program(unsaved.unwrap_or_else(saved))?)))
+        };
+        let linked: Vec<(Url, Arc<Document>)> = self.open.iter().filter_map(link).collect();
+        for (own, document) in &linked {
+            self.open.entry(own.clone()).and_modify(|open| open.document = document.clone());
+        }
+        linked.into_iter().map(|(own, _)| own).collect()
+    }
+
     /// Takes the text of a file as it was saved, and says whether that is news.
     pub fn save(&mut self, uri: &Url, text: String) -> bool {
         let Some(open) = self.open.get_mut(uri).filter(|open| !open.is_in_step) else { return false };
@@ -178,6 +220,12 @@ impl Shared {
     /// Publishes the diagnostics of the newest version. Versions that come and go meanwhile are
     /// never checked, and one that is replaced while it is being checked is never published.
     pub fn check(&self, client: &Client, uri: Url) {
+        let traces = self.lock().link(&uri);
+        traces.into_iter().filter(|trace| *trace != uri).for_each(|trace| self.publish(client, trace));
+        self.publish(client, uri);
+    }
+
+    fn publish(&self, client: &Client, uri: Url) {
         if self.lock().open.get_mut(&uri).is_none_or(|open| std::mem::replace(&mut open.is_being_checked, true)) {
             return;
         }
@@ -204,7 +252,11 @@ impl Shared {
                     if shown.len() > MAX_DIAGNOSTICS {
                         shown.sort_by_key(|found| found.severity as u8);
                     }
-                    shown.into_iter().take(MAX_DIAGNOSTICS).map(|found| lines.diagnostic(&own_uri, found)).collect()
+                    shown
+                        .into_iter()
+                        .take(MAX_DIAGNOSTICS)
+                        .map(|found| with_program_labels(lines, &checked, &own_uri, found))
+                        .collect()
                 });
                 let found = found
                     .await

@@ -247,6 +247,7 @@ impl LanguageServer for Server {
 
     async fn did_close(&self, params: DidCloseTextDocumentParams) {
         self.shared.lock().open.remove(&params.text_document.uri);
+        self.shared.check(&self.client, params.text_document.uri.clone());
         self.client.publish_diagnostics(params.text_document.uri, Vec::new(), None).await;
     }
 
@@ -425,9 +426,11 @@ impl LanguageServer for Server {
     async fn code_lens(&self, params: CodeLensParams) -> Result<Option<Vec<CodeLens>>> {
         let shared = self.shared.clone();
         self.ask(params.text_document, move |document, lines, uri| {
-            let given = shared.lock().passes(document.language);
+            let given = shared.lock().passes(document.language).filter(|_| document.traced.is_none());
             let (passes, lowers) = given.map_or_else(|| document.usual_passes(), |passes| (passes, false));
-            let title = if lowers {
+            let title = if document.traced.is_some() {
+                "Show the scheduled program".to_owned()
+            } else if lowers {
                 "Lower and split".to_owned()
             } else {
                 format!("Run {}", passes.replace(",", ", ").replace(",  ", ", "))

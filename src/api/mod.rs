@@ -12,7 +12,7 @@ mod value;
 pub use tool::Tool;
 
 use crate::base::{self, Severity, SourceFile, Sources, render};
-use crate::driver::{self, Custom, Invocation, Language, Purpose, Runner, Settings, Validation};
+use crate::driver::{self, Choices, Custom, Invocation, Job, Language, Purpose, Runner, Settings, Validation};
 use std::fmt;
 use std::sync::Arc;
 
@@ -20,6 +20,7 @@ use std::sync::Arc;
 #[derive(Clone)]
 pub struct Program {
     program: driver::Module,
+    file: Arc<SourceFile>,
     sources: Arc<Sources>,
     is_validated: bool,
 }
@@ -74,7 +75,7 @@ impl Program {
             (_, diagnostics) if base::diagnostic::has_errors(&diagnostics) => {
                 Err(Error::Program(wrap(diagnostics, &sources)))
             }
-            (program, _) => Ok(Program { program, sources, is_validated: false }),
+            (program, _) => Ok(Program { program, file, sources, is_validated: false }),
         }
     }
 
@@ -88,9 +89,28 @@ impl Program {
     /// After an error the program is as it was.
     pub fn run_passes(&mut self, passes: &str) -> Result<Vec<Diagnostic>, Error> {
         let invocations = Invocation::parse_list(passes, &Settings::default()).map_err(Error::Usage)?;
+        self.transform(|program, runner| runner.run(program, &invocations))
+    }
+
+    /// Applies the steps of a trace, as `irc schedule` does, and gives their warnings. `name` appears in diagnostics.
+    ///
+    /// After an error the program is as it was.
+    pub fn schedule(&mut self, name: &str, trace: &str) -> Result<Vec<Diagnostic>, Error> {
+        if trace.len() > SourceFile::MAX_BYTES {
+            return Err(Error::Usage(format!("`{name}` is larger than 1 GiB")));
+        }
+        let trace = Some(Arc::make_mut(&mut self.sources).add(name, trace));
+        let job = Job { trace, ..Job::new(self.file.clone(), Choices::at_level(2)) };
+        self.transform(|program, runner| job.transform(program, runner))
+    }
+
+    fn transform(
+        &mut self,
+        work: impl FnOnce(&mut driver::Module, &mut Runner) -> driver::Result<()>,
+    ) -> Result<Vec<Diagnostic>, Error> {
         let (mut program, mut diagnostics) = (self.for_passes(), Vec::new());
         let validation = if self.is_validated { Validation::On } else { Validation::Off };
-        match (Runner { validation, ..Runner::new(&mut diagnostics) }).run(&mut program, &invocations) {
+        match work(&mut program, &mut Runner { validation, ..Runner::new(&mut diagnostics) }) {
             Ok(()) | Err(driver::Error::Rejected) => self.conclude(program, diagnostics),
             Err(driver::Error::Usage { message, .. } | driver::Error::Limit(message)) => Err(Error::Usage(message)),
             Err(driver::Error::Fault(what)) => Err(self.fault(&what, &diagnostics)),

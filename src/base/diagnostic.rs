@@ -38,6 +38,7 @@ codes! {
     UninitializedRead "uninitialized-read" "A result depends on memory that was never written.";
     NotFinite "not-finite" "An operator makes a NaN or an infinity from values that have none.";
     InvalidBlock "invalid-block" "A block does something other than what its axes and regions declare.";
+    InvalidSchedule "invalid-schedule" "A step of a schedule cannot be applied, or would change the results.";
     Unused "unused" "Nothing reads a buffer or a variable.";
     LostAssignment "lost-assignment" "A stored value is replaced before anything reads it.";
     Misspelling "misspelling" "A key or a scope is one letter or two from one that TVM knows.";

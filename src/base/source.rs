@@ -86,6 +86,12 @@ impl SourceFile {
     /// The largest file that is read.
     pub const MAX_BYTES: usize = 1 << 30;
 
+    /// Text that irc made, which is not among the [`Sources`].
+    pub fn generated(text: String) -> SourceFile {
+        let (name, dialect, line_starts, block_starts) = Default::default();
+        SourceFile { id: FileId(u32::MAX), name, text, is_python: false, dialect, line_starts, block_starts }
+    }
+
     pub fn is_named_python(name: &str) -> bool {
         name.rsplit_once('.').is_some_and(|(_, extension)| extension.eq_ignore_ascii_case("py"))
     }

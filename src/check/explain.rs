@@ -27,6 +27,7 @@ pub fn explanation(code: Code) -> &'static str {
         Code::UninitializedRead => include_str!("explain/uninitialized-read.md"),
         Code::NotFinite => include_str!("explain/not-finite.md"),
         Code::InvalidBlock => include_str!("explain/invalid-block.md"),
+        Code::InvalidSchedule => include_str!("explain/invalid-schedule.md"),
         Code::Unused => include_str!("explain/unused.md"),
         Code::LostAssignment => include_str!("explain/lost-assignment.md"),
         Code::Misspelling => include_str!("explain/misspelling.md"),

@@ -7,6 +7,7 @@ use crate::base::text::count;
 use crate::base::{Code, Diagnostic, Severity, Sources, Target};
 use crate::check::Config;
 use crate::driver::Module;
+use crate::driver::traced::{Heading, Traced};
 use crate::files::{self, Encoding, guard};
 use crate::tir::parse::host::{has_scripts, is_set_aside};
 use std::path::{Path, PathBuf};
@@ -65,6 +66,12 @@ fn check_file(path: &Path, config: &Config, args: &Args, style: Style) -> Result
             has_program: !input.file.is_python,
             text: None,
         });
+    }
+    if let Some(heading) = Heading::of(&input.file) {
+        let program = files::read_program(&path.parent().unwrap_or(Path::new("")).join(heading.path), &mut sources);
+        let diagnostics = Traced::new(input.file.clone(), &heading, program).diagnostics();
+        let text = args.fix.then(|| (input.file.text.clone(), input.encoding));
+        return Ok(Checked { sources, diagnostics, fixes: 0, has_program: true, text });
     }
     let (language, mut file, mut fixes) = (style.language(&input), input.file, 0);
     let mut diagnostics = Module::check(&file, language, &config);

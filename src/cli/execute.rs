@@ -145,8 +145,10 @@ impl ExecuteArgs {
         let inputs = self.inputs(console)?;
         let mut loaded = console.load_to_call(path, entry, Purpose::Transform, sources)?;
         model.into_iter().try_for_each(|model| model.lend_names(&mut loaded.module, loaded.entry.as_deref()))?;
-        let job = Job { first, target, device: self.device.unwrap_or(0), ..options.job(&loaded, choices, console)? };
-        let job = self.network.added_to(job, &loaded.module, sources, console)?;
+        let job =
+            Job { first, target, device: self.device.unwrap_or(0), ..options.job(&loaded, choices, sources, console)? };
+        let mut job = self.network.added_to(job, &loaded.module, sources, console)?;
+        job.settle_parameters(&mut loaded.module);
         let bound = job.params.as_ref().filter(|_| options.validate);
         let subject = Subject::new(loaded.module, job.entry.as_deref(), inputs, bound, self.seed)?;
         Ok((job, subject))

@@ -19,6 +19,7 @@ mod reduce;
 mod reference_tests;
 mod run;
 mod run_pass;
+mod schedule;
 mod supervise;
 mod test;
 mod watcher;
@@ -51,6 +52,8 @@ const EXAMPLES: &str = "Examples:
 enum Command {
     /// Apply passes in order, and print the module
     RunPass(run_pass::Args),
+    /// Apply the steps of a schedule, and print the module
+    Schedule(schedule::Args),
     /// Report every problem in files or folders
     Check(check::Args),
     /// Tidy the layout of files or folders, keeping comments and spellings
@@ -111,6 +114,7 @@ impl Command {
     fn run(self, console: &mut Console) -> Outcome {
         match self {
             Command::RunPass(args) => run_pass::run(args, console),
+            Command::Schedule(args) => schedule::run(args, console),
             Command::Check(args) => check::run(args, console),
             Command::Fmt(args) => fmt::run(args, console),
             Command::Print(args) => print::run(args, console),

@@ -9,6 +9,7 @@ use crate::files;
 use crate::relay::ir::Kind;
 use crate::relay::ops::{self, Op};
 use crate::relay::placement::Placing;
+use crate::tir::schedule::trace::PRIMITIVES;
 use std::path::PathBuf;
 
 /// The flags that choose the passes of a pipeline.
@@ -36,6 +37,12 @@ pub fn names(written: &[String]) -> Result<Vec<&'static str>, String> {
     written.iter().map(|name| Ok(Pass::named(name)?.name)).collect()
 }
 
+/// As [`names`], but a primitive of a schedule may be among them.
+pub fn shown_names(written: &[String]) -> Result<Vec<&'static str>, String> {
+    let step = |name: &String| PRIMITIVES.iter().map(|primitive| primitive.name).find(|known| known == name);
+    written.iter().map(|name| step(name).map_or_else(|| Ok(Pass::named(name)?.name), Ok)).collect()
+}
+
 impl Selection {
     pub fn checked(&self) -> Result<Choices, Failure> {
         let mut settings = Settings::at_level(self.level);
@@ -57,6 +64,9 @@ impl Selection {
 pub struct PassArgs {
     #[command(flatten)]
     selection: Selection,
+    /// Apply the schedule in this file before any pass runs
+    #[arg(long, value_name = "FILE.py")]
+    pub trace: Option<PathBuf>,
     /// Bind Relay parameters to the tensors in this file, as constants, before any pass runs
     #[arg(long, value_name = "FILE")]
     pub params: Vec<PathBuf>,
@@ -92,7 +102,7 @@ pub struct PassArgs {
 impl PassArgs {
     /// It also checks the names of the passes to print.
     pub fn choices(&self) -> Result<Choices, Failure> {
-        names(&self.print_before).and(names(&self.print_after))?;
+        shown_names(&self.print_before).and(shown_names(&self.print_after))?;
         self.selection.checked()
     }
 
@@ -100,6 +110,13 @@ impl PassArgs {
     pub fn none() -> PassArgs {
         let bare = <PassArgs as clap::Args>::augment_args(clap::Command::new("irc"));
         clap::FromArgMatches::from_arg_matches(&bare.get_matches_from(["irc"])).expect("no flag is required")
+    }
+
+    /// Whether anything is shown or saved for each pass.
+    pub fn shows_passes(&self) -> bool {
+        (self.print_after_all || self.print_changed || self.time_passes)
+            || (self.dump_dir.is_some() || self.report.is_some())
+            || !(self.print_before.is_empty() && self.print_after.is_empty())
     }
 
     /// Whether any flag is given that is about compiling.
@@ -129,11 +146,20 @@ impl PassArgs {
         Ok(invocations)
     }
 
-    /// The job for a program that has been read, with the tensors of `--params`.
-    pub fn job(&self, loaded: &Loaded, choices: Choices, console: &Console) -> Result<Job, Failure> {
+    /// The job for a program that has been read, with the schedule of `--trace` and the tensors of `--params`.
+    pub fn job(
+        &self,
+        loaded: &Loaded,
+        choices: Choices,
+        sources: &mut Sources,
+        console: &mut Console,
+    ) -> Result<Job, Failure> {
+        let trace = self.trace.as_ref().map(|path| files::read(&console.resolve(path), sources)).transpose()?;
+        console.require(sources, trace.as_ref().map_or(&[], |input| input.refusal.as_slice()))?;
         let params = (!self.params.is_empty()).then(|| console.tensors(&self.params)).transpose()?;
         Ok(Job {
             entry: loaded.entry.clone(),
+            trace: trace.map(|input| input.file),
             params,
             config: loaded.config.clone(),
             ..Job::new(loaded.file.clone(), choices)

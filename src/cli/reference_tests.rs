@@ -8,6 +8,7 @@ use crate::relay::ops::Op;
 use crate::base::Sources;
 use crate::driver::{Language, Module, Pass};
 use crate::tir::builtins::{Builtin, Form, Intrinsic};
+use crate::tir::schedule::trace::PRIMITIVES;
 use clap::CommandFactory;
 
 fn builtins_page() -> String {
@@ -33,6 +34,12 @@ fn operators_page() -> String {
     )
 }
 
+fn primitives_page() -> String {
+    let rows: String =
+        PRIMITIVES.iter().map(|each| format!("| `{}` | {} |\n", each.signature(), each.summary)).collect();
+    format!("What a [trace](../schedules.md) can call on `sch`.\n\n| Method | Meaning |\n|---|---|\n{rows}")
+}
+
 fn commands_page() -> String {
     let mut cli = super::Cli::command();
     cli.build();
@@ -54,6 +61,7 @@ fn the_reference_pages_are_current() {
         ("Commands", commands_page()),
         ("Operators", operators_page()),
         ("Passes", passes.join("\n")),
+        ("Primitives", primitives_page()),
         ("Diagnostics", codes.join("\n")),
     ];
     for (title, body) in pages {

@@ -1,7 +1,7 @@
 //! Shows, dumps and times the passes as they run.
 
 use super::console::MAX_SHOWN;
-use super::pass_args::{PassArgs, names};
+use super::pass_args::{PassArgs, shown_names};
 use super::{Console, Failure};
 use crate::base::{Code, Diagnostic, Sources, Span, render};
 use crate::driver::bisect::text_for;
@@ -40,8 +40,10 @@ impl<'a> Watch<'a> {
             () if console.is_test() && is_shown => Validation::IfRunnable,
             () => Validation::Off,
         };
-        let (report, printed) =
-            (args.report.as_ref().filter(|_| is_shown), [names(&args.print_before)?, names(&args.print_after)?]);
+        let (report, printed) = (
+            args.report.as_ref().filter(|_| is_shown),
+            [shown_names(&args.print_before)?, shown_names(&args.print_after)?],
+        );
         let (mut diagnostics, (text, times, failure, has_validated)) = (Vec::new(), Default::default());
         let mut watcher = Watcher {
             watch: self,
@@ -112,7 +114,7 @@ impl Watcher<'_> {
     fn show(&mut self, module: &Module, title: Option<String>, name: Option<&str>) {
         let folder = self.watch.args.dump_dir.as_ref().filter(|_| self.failure.is_none());
         let path = folder.zip(name).map(|(folder, name)| {
-            folder.join(format!("{:03}_{name}.{}", self.times.len(), module.language().extension()))
+            folder.join(format!("{:03}_{}.{}", self.times.len(), name.replace(' ', "_"), module.language().extension()))
         });
         if title.is_some() || path.is_some() {
             let text = module.print(self.console.style.inline_constants);
@@ -133,6 +135,10 @@ impl Watcher<'_> {
 impl Observer for Watcher<'_> {
     fn supplied(&self) -> Option<&Supplied> {
         self.watch.supplied.as_ref()
+    }
+
+    fn wants_modules(&self) -> bool {
+        !self.watch.is_trial && self.watch.args.shows_passes()
     }
 
     fn validated(&mut self) {

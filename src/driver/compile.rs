@@ -24,6 +24,8 @@ pub struct Job {
     /// The function to call. It is main, or the only one, if there is none.
     pub entry: Option<String>,
     pub choices: Choices,
+    /// The schedule that is applied before any pass.
+    pub trace: Option<Arc<SourceFile>>,
     /// The passes that run ahead of the pipelines, or in their place.
     pub first: Vec<Invocation>,
     /// The target that overrides those in the module.
@@ -55,12 +57,30 @@ pub(super) fn running(steps: Vec<Planned>) -> Vec<Invocation> {
 
 impl Job {
     pub fn new(file: Arc<SourceFile>, choices: Choices) -> Job {
-        let (entry, first, target, map, own_kernels, params, config) = Default::default();
-        Job { file, entry, choices, first, target, device: 0, map, own_kernels, params, config, is_linked: false }
+        let (entry, trace, first, target, map, own_kernels, params, config) = Default::default();
+        Job {
+            file,
+            entry,
+            trace,
+            choices,
+            first,
+            target,
+            device: 0,
+            map,
+            own_kernels,
+            params,
+            config,
+            is_linked: false,
+        }
     }
 
-    /// Binds the parameters, and runs the passes `first` alone.
+    /// Applies the trace, binds the parameters, and runs the passes `first` alone.
     pub fn transform(&self, module: &mut Module, runner: &mut Runner) -> Result<()> {
+        self.schedule(module, runner)?;
+        self.run_first(module, runner)
+    }
+
+    pub(super) fn run_first(&self, module: &mut Module, runner: &mut Runner) -> Result<()> {
         self.bind_params(module, runner)?;
         runner.run(module, &self.first)
     }
@@ -128,6 +148,7 @@ impl Job {
 
     /// Checks the module, and runs `first` and then the pipelines.
     pub fn lower(&self, mut module: Module, goal: Goal, runner: &mut Runner) -> Result<Lowered> {
+        self.schedule(&mut module, runner)?;
         let default = Place { target: self.default_target(&module), number: self.device };
         let placing =
             Placing { default, overrides: self.target.is_some() && self.map.is_empty(), map: self.map.clone() };

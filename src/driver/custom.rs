@@ -26,7 +26,7 @@ impl Apply for Added {
 }
 
 /// An entry for the table of passes, which lasts as long as the process.
-pub fn describe(name: &str, summary: &str, changes_floats: bool, language: Language, work: Work) -> &'static Pass {
+pub fn describe(name: &str, summary: &str, changes_floats: bool, language: Language, work: Work) -> &'static mut Pass {
     Box::leak(Box::new(crate::base::pass::Pass {
         name: name.to_owned().leak(),
         aliases: &[],

@@ -61,9 +61,10 @@ impl Job {
         timer: &mut Timer,
         runner: &mut Runner,
     ) -> Result<Outputs> {
+        self.schedule(&mut module, runner)?;
         runner.report(module.problems(&self.file, &self.checks(crate::check::Scope::Interpreting, None)))?;
         let declared = interface::of(&module, &entry_name(&module, self.entry.as_deref())?);
-        self.transform(&mut module, runner)?;
+        self.run_first(&mut module, runner)?;
         runner.observer.progress("running");
         let entry = entry_name(&module, self.entry.as_deref())?;
         let (outputs, mut findings) = if let Some(def) = module.def(&entry) {

@@ -16,6 +16,11 @@ pub trait Observer {
     fn before(&mut self, _pass: &'static Pass, _module: &Module) {}
     fn after(&mut self, _pass: &'static Pass, _module: &Module, _took: Duration) {}
 
+    /// Whether it looks at the modules. If not, the steps of a schedule are taken without making one for each.
+    fn wants_modules(&self) -> bool {
+        false
+    }
+
     /// Told of other work that may take long, in words such as "running".
     fn progress(&mut self, _doing: &str) {}
 

@@ -238,6 +238,17 @@ impl Validator {
         }
     }
 
+    /// As [`Validator::after`], for a step of a schedule.
+    pub(super) fn after_step(
+        &mut self,
+        step: &str,
+        is_loose: bool,
+        program: &Module,
+        notes: &mut Vec<Diagnostic>,
+    ) -> Result<(), String> {
+        self.rerun(step, is_loose, &runnable(program, &self.entries), notes)
+    }
+
     /// Whether any function can still be run, and gives more than NaN.
     pub fn is_running(&self) -> bool {
         self.entries.iter().any(|entry| entry.has_evidence)

@@ -12,7 +12,7 @@ mod write;
 pub use encoding::Encoding;
 pub use find::{expand, is_program, under};
 pub use link::link;
-pub use read::{Input, is_executable, map, read, read_tensors};
+pub use read::{Input, is_executable, map, read, read_program, read_tensors};
 pub use write::{replace, write};
 
 use crate::base::SourceFile;

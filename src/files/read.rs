@@ -161,3 +161,15 @@ fn unreadable(path: &Path, error: &io::Error) -> Error {
         None => failed("read", path, error),
     }
 }
+
+/// The file that a trace names as its program. The error says why it cannot be read.
+pub fn read_program(path: &Path, sources: &mut Sources) -> std::result::Result<Arc<SourceFile>, String> {
+    // Reading a pipe or a device could wait for ever.
+    if !path.is_file() || is_stdin(path) {
+        return Err(format!("there is no file `{}`", path.display()));
+    }
+    let input = read(path, sources).map_err(|error| error.to_string())?;
+    input
+        .refusal
+        .map_or(Ok(input.file), |refusal| Err(format!("`{}` cannot be read: {}", path.display(), refusal.message)))
+}

@@ -82,6 +82,9 @@ impl Document {
     }
 
     fn callee(&self, name: &str) -> Option<Description> {
+        if self.traced.is_some() {
+            return super::trace::primitive(name);
+        }
         Some(match self.names() {
             Names::Tir(module, _) => {
                 let short = name.split_once('.').map_or(name, |(_, short)| short);

@@ -29,7 +29,7 @@ impl Completion {
         Completion { label: label.into(), sort, detail: String::new(), doc: String::new() }
     }
 
-    fn described(label: impl Into<String>, Description { sort, detail, doc }: Description) -> Completion {
+    pub(super) fn described(label: impl Into<String>, Description { sort, detail, doc }: Description) -> Completion {
         Completion { label: label.into(), sort, detail, doc }
     }
 }
@@ -38,7 +38,7 @@ impl Completion {
 fn choices(param: &str, language: Language) -> Vec<&'static str> {
     match param {
         // `T.thread_binding(n, "threadIdx.x")` gives the tag in the place of `stop`.
-        "thread" | "thread_tag" | "stop" => {
+        "thread" | "thread_tag" | "thread_axis" | "stop" => {
             THREAD_TAGS.into_iter().chain(["vthread.x", "vthread.y", "vthread.z"]).collect()
         }
         "dtype" | "out_dtype" => DType::COMMON_NAMES.to_vec(),
@@ -115,6 +115,11 @@ impl Document {
         }
         if let Some(start) = context.string {
             let param = signature.as_ref().and_then(|signature| Some(signature.name_of(signature.active?)));
+            if let Some(traced) =
+                self.traced.as_ref().filter(|_| param.is_some_and(|name| name == "name" || name.contains("block")))
+            {
+                return (start..offset, self.block_names(traced, offset));
+            }
             let known = self.keys(&context, start).unwrap_or_else(|| choices(param.unwrap_or_default(), self.language));
             let is_newer = self.language == Language::Tir && self.file.dialect() == Dialect::Tirx;
             let spelled = |choice: &str| if is_newer { choice.replace("tir.", "tirx.") } else { choice.to_owned() };
@@ -122,6 +127,9 @@ impl Document {
                 start..offset,
                 known.into_iter().map(|choice| Completion::plain(spelled(choice), Sort::Choice)).collect(),
             );
+        }
+        if self.traced.is_some() {
+            return self.primitives(offset);
         }
         let path = &text[text[..offset].trim_end_matches(|c| is_word(c) || c == '.').len()..offset];
         let sigil = text[..offset - path.len()]

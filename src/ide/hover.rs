@@ -79,6 +79,9 @@ fn place(placed: &device::Placed, path: &[&Stmt]) -> Option<String> {
 impl Document {
     /// The name at `offset`, and what there is to say about it, in Markdown.
     pub fn hover(&self, offset: usize) -> Option<(Bytes<usize>, String)> {
+        if let Some(traced) = &self.traced {
+            return self.trace_hover(traced, offset);
+        }
         let names = self.names();
         let (span, symbol) = names.at(offset)?;
         let about = names.describe(symbol);
@@ -131,6 +134,9 @@ impl Document {
 
     /// The types that the text leaves out and the costs of wasteful accesses, each with the offset to show it at.
     pub fn hints(&self, within: Bytes<usize>) -> Vec<(usize, String)> {
+        if let Some(traced) = &self.traced {
+            return self.trace_hints(traced, within);
+        }
         let (names, text) = (self.names(), &self.file.text);
         let defined = names.occurrences().iter().filter(|(span, symbol)| {
             names.definition(*symbol) == *span && (within.start..=within.end).contains(&(span.end as usize))

@@ -10,6 +10,7 @@ mod outline;
 mod python;
 mod recheck;
 mod rename;
+mod trace;
 mod view;
 
 pub use call::Signature;
@@ -19,6 +20,7 @@ pub use view::View;
 
 use crate::base::{Diagnostic, Index, SourceFile, Sources, Span, Target};
 use crate::check::Config;
+use crate::driver::traced::Traced;
 use crate::driver::{Language, Module};
 use crate::relay::placement::{Placements, Plan};
 use crate::tir::analysis::traffic::Cost;
@@ -33,6 +35,8 @@ pub struct Document {
     pub file: Arc<SourceFile>,
     pub language: Language,
     pub config: Config,
+    /// The program, if this is a trace and has been given the one that it names.
+    pub traced: Option<Traced>,
     sources: Sources,
     /// Shared with the file's other versions.
     settled: Arc<Mutex<Settled>>,
@@ -115,6 +119,7 @@ impl Document {
             file,
             language,
             config,
+            traced: None,
             sources,
             settled: Arc::default(),
             diagnostics: OnceLock::new(),
@@ -144,6 +149,9 @@ impl Document {
     /// The same as `irc check` gives.
     pub fn diagnostics(&self) -> &[Diagnostic] {
         self.diagnostics.get_or_init(|| {
+            if let Some(traced) = &self.traced {
+                return traced.diagnostics();
+            }
             if self.language != Language::Tir || self.file.is_python {
                 return Module::check(&self.file, self.language, &self.config);
             }

@@ -2,6 +2,7 @@
 
 use super::{Document, Sort};
 use crate::base::Span;
+use crate::driver::traced::Heading;
 use crate::tir::parse::host::is_set_aside;
 use irc_grammar::python::indent_at;
 use std::ops::Range;
@@ -38,7 +39,7 @@ impl Document {
     /// Whether irc has anything to say at `offset`. In a Python file, that is inside TVMScript or on a blank line
     /// that would continue it.
     pub fn is_script(&self, offset: usize) -> bool {
-        if !self.file.is_python {
+        if !self.file.is_python || self.traced.is_some() {
             return true;
         }
         let (places, text) = (&self.layout().places, &self.file.text);
@@ -51,6 +52,9 @@ impl Document {
 
     /// Where to offer to run passes. In a Python file each place has its `entry`.
     pub fn lenses(&self) -> Vec<(Range<usize>, Option<&str>)> {
+        if let Some(heading) = Heading::of(&self.file) {
+            return vec![(heading.span.range(), None)];
+        }
         if self.file.is_python {
             return self.layout().programs.iter().map(|(title, name, _)| (name.range(), Some(&**title))).collect();
         }

@@ -20,6 +20,9 @@ pub struct View {
 impl Document {
     /// The passes that the code lens runs if the settings name none, and whether they lower blocks before they split.
     pub fn usual_passes(&self) -> (String, bool) {
+        if self.traced.is_some() {
+            return (String::new(), false);
+        }
         let Names::Tir(module, _) = self.names() else { return ("FoldConstant".to_owned(), false) };
         let any = |test: fn(&crate::tir::ir::Stmt) -> bool| {
             module.functions.iter().any(|own| own.body.contains(&mut { test }))
@@ -49,9 +52,9 @@ impl Document {
         emit: Option<Emit>,
         runner: &mut Runner,
     ) -> Result<String, Error> {
-        let mut job =
-            Job { config: self.config.clone(), is_linked: true, ..Job::new(self.file.clone(), Choices::at_level(2)) };
-        if emit.is_none() || !passes.trim().is_empty() {
+        let file = self.traced.as_ref().and_then(|traced| traced.program.clone().ok()).unwrap_or(self.file.clone());
+        let mut job = Job { config: self.config.clone(), is_linked: true, ..Job::new(file, Choices::at_level(2)) };
+        if emit.is_none() && self.traced.is_none() || !passes.trim().is_empty() {
             job.first = Invocation::parse_list(passes, &Settings::default())?;
         }
         if emit.is_some() {
@@ -63,9 +66,23 @@ impl Document {
     }
 
     /// The program after `passes`, which are written as for `--pass`, or else the code that `emit` names. `entry` is
-    /// for a Python file. The error says why there is nothing to show.
-    pub fn view(&self, passes: &str, emit: Option<Emit>, entry: Option<&str>) -> Result<View, String> {
-        let (module, mut diagnostics) = if self.file.is_python {
+    /// for a Python file. A trace is taken as far as `line`, which counts from 0. The error says why there is nothing
+    /// to show.
+    pub fn view(
+        &self,
+        passes: &str,
+        emit: Option<Emit>,
+        entry: Option<&str>,
+        line: Option<usize>,
+    ) -> Result<View, String> {
+        let (module, mut diagnostics) = if let Some(traced) = &self.traced {
+            let (schedule, errors) =
+                self.schedule_at(traced, line.map_or(usize::MAX, |line| self.file.line_range(line).end));
+            (
+                schedule.filter(|_| errors.is_empty()).map(|schedule| schedule.module()).unwrap_or_default().into(),
+                errors,
+            )
+        } else if self.file.is_python {
             let picked = python::pick(&self.file, entry, Purpose::Transform);
             picked.map(|picked| (picked.module, picked.diagnostics)).map_err(|failure| failure.message)?
         } else {
@@ -91,6 +108,8 @@ impl Document {
         // A pass that only warns would otherwise seem to have done nothing for no reason.
         let warnings = diagnostics.iter().take(20).map(|warning| format!("{comment} {}", shown(warning)));
         let (text, links) = links::extract(&String::from_iter(warnings.chain([marked])));
-        Ok(View { text, links: links.into_iter().map(|(line, offset)| (line, self.file.line_index(offset))).collect() })
+        // The links of a scheduled program lead to the program's file, which is not the one beside the view.
+        let links = links.into_iter().filter(|_| self.traced.is_none());
+        Ok(View { text, links: links.map(|(line, offset)| (line, self.file.line_index(offset))).collect() })
     }
 }

@@ -21,6 +21,7 @@ pub mod passes;
 pub mod print;
 pub mod raise;
 pub mod rewrite;
+pub mod schedule;
 pub mod substitute;
 pub mod visit;
 pub mod vocabulary;

@@ -29,6 +29,7 @@ const LAYERS: &[&[&str]] = &[
     &["tir::arith", "tir::conditions", "tir::extents", "tir::dialect", "tir::equal", "tir::print"],
     &["tir::analysis"],
     &["tir::parse", "tir::passes", "tir::raise"],
+    &["tir::schedule"],
     &["relay::ty", "relay::device", "relay::metadata", "relay::ops", "relay::ir"],
     &[
         "relay::kernels",

@@ -50,6 +50,8 @@ mod relay_results;
 mod relay_values;
 mod report;
 mod saved;
+mod schedules;
+mod schedules_random;
 mod settings;
 mod snapshots;
 mod stages;

@@ -183,6 +183,25 @@ local function checks_python()
   vim.bo.modified = false
 end
 
+local function follows_a_trace()
+  vim.fn.writefile(vim.fn.readfile("examples/plain_matmul.tir"), folder .. "/plain.tir")
+  local steps = { 'i, j, k = sch.get_loops("C")', "sch.parallel(i)", "sch.vectorize(j)", "sch.parallel(k)" }
+  open("steps.py", { "# irc: schedule plain.tir", unpack(steps) })
+  expect("the illegal step is reported", function()
+    return vim.tbl_get(vim.diagnostic.get(0), 1, "lnum") == 4
+  end)
+  vim.fn.cursor(3, 1)
+  vim.cmd.IrcPasses()
+  expect("the view stops at the cursor", function()
+    return view_has("T.parallel") and not view_has("T.vectorized")
+  end)
+  vim.fn.cursor(4, 1)
+  vim.cmd.doautocmd("CursorMoved")
+  expect("the view follows the cursor", function()
+    return view_has("After line 4") and view_has("T.vectorized")
+  end)
+end
+
 local function sends_settings()
   vim.lsp.config("irc", { settings = { irc = { target = "cuda" } } })
   -- Another root gets another server, which starts with the new settings.
@@ -197,6 +216,7 @@ local ok, message = xpcall(function()
   fixes_a_race_and_links_its_code()
   runs_the_lens_on_relay()
   checks_python()
+  follows_a_trace()
   sends_settings()
   assert(vim.v.errmsg == "", vim.v.errmsg)
 end, debug.traceback)

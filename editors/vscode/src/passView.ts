@@ -10,13 +10,13 @@ const PAUSE_MS = 200;
 const COMMENTS: Record<string, string> = { ".tir": "#", ".s": "#", ".ll": ";" };
 
 /** A view's address holds its whole request, so the view outlives a reload of the window. */
-function addressOf({ uri, passes, emit }: PassRequest, { language, entry }: PassResult): vscode.Uri {
+function addressOf({ uri, passes, emit }: PassRequest, { language, entry, followsCursor }: PassResult): vscode.Uri {
   const stem = posix.parse(vscode.Uri.parse(uri).path).name;
-  const query = JSON.stringify({ uri, passes, emit, entry });
+  const query = JSON.stringify({ uri, passes, emit, entry, followsCursor });
   return vscode.Uri.from({ scheme: SCHEME, path: `/${stem}.after.${language}`, query });
 }
 
-function requestOf(view: vscode.Uri): PassRequest {
+function requestOf(view: vscode.Uri): PassRequest & Pick<PassResult, "followsCursor"> {
   return JSON.parse(view.query) as PassRequest;
 }
 
@@ -33,6 +33,8 @@ export class PassViews implements vscode.TextDocumentContentProvider, vscode.Dis
     backgroundColor: new vscode.ThemeColor("editor.wordHighlightStrongBackground"),
     overviewRulerColor: new vscode.ThemeColor("editorOverviewRuler.wordHighlightStrongForeground"),
   });
+  /** The line of the cursor in each Python file. The view of a trace shows its steps up to there. */
+  private readonly cursors = new Map<string, number>();
   private readonly timers = new Map<string, NodeJS.Timeout>();
   private readonly subscriptions: vscode.Disposable;
 
@@ -46,10 +48,17 @@ export class PassViews implements vscode.TextDocumentContentProvider, vscode.Dis
           this.follow(vscode.window.activeTextEditor);
         } else if (contentChanges.length > 0) {
           this.refresh(document.uri);
+          // It may be the program of a trace.
+          this.refresh(undefined, true);
         }
       }),
       vscode.window.onDidChangeTextEditorSelection(({ textEditor }) => {
         this.follow(textEditor);
+        const [source, line] = [textEditor.document.uri, textEditor.selection.active.line];
+        if (textEditor.document.languageId === "python" && this.cursors.get(source.toString()) !== line) {
+          this.cursors.set(source.toString(), line);
+          this.refresh(source, true);
+        }
       }),
       vscode.window.onDidChangeVisibleTextEditors(() => {
         this.follow(vscode.window.activeTextEditor);
@@ -57,6 +66,7 @@ export class PassViews implements vscode.TextDocumentContentProvider, vscode.Dis
       vscode.workspace.onDidCloseTextDocument(({ uri }) => {
         this.lastGood.delete(uri.toString());
         this.links.delete(uri.toString());
+        this.cursors.delete(uri.toString());
       }),
     );
   }
@@ -97,10 +107,12 @@ export class PassViews implements vscode.TextDocumentContentProvider, vscode.Dis
     }
   }
 
-  /** Runs the passes again for the views of `source`, or for every view. */
-  refresh(source?: vscode.Uri): void {
+  /** Runs the passes again for the views of `source`, or for every view. `onlyTraces` leaves out the others. */
+  refresh(source?: vscode.Uri, onlyTraces = false): void {
     for (const { uri } of vscode.workspace.textDocuments) {
-      if (uri.scheme === SCHEME && (source === undefined || requestOf(uri).uri === source.toString())) {
+      const request = uri.scheme === SCHEME ? requestOf(uri) : undefined;
+      const isOwn = source === undefined || request?.uri === source.toString();
+      if (request !== undefined && isOwn && (!onlyTraces || request.followsCursor === true)) {
         const key = uri.toString();
         clearTimeout(this.timers.get(key));
         const timer = setTimeout(() => {
@@ -119,8 +131,11 @@ export class PassViews implements vscode.TextDocumentContentProvider, vscode.Dis
     try {
       // After a reload, the source may not be open yet.
       await vscode.workspace.openTextDocument(vscode.Uri.parse(request.uri));
-      const { text, links } = await this.run(request);
-      const heading = comment(request.emit === undefined ? `After ${request.passes}` : `Generated ${request.emit}`);
+      const line = request.followsCursor === true ? this.cursors.get(request.uri) : undefined;
+      const { text, links } = await this.run({ ...request, line });
+      const steps = line === undefined ? "the trace" : `line ${String(line + 1)}`;
+      const done = [request.followsCursor === true ? steps : "", request.passes].filter(Boolean).join(", ");
+      const heading = comment(request.emit === undefined ? `After ${done}` : `Generated ${request.emit}`);
       const shift = heading.split("\n").length - 1;
       this.lastGood.set(view.toString(), text);
       this.links.set(view.toString(), links.map(([own, source]) => [own + shift, source]));

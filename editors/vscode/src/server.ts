@@ -24,7 +24,7 @@ export interface PassRequest {
   emit?: string | undefined;
   /** In a Python file, the program as `--entry` names it. */
   entry?: string | undefined;
-  /** In a Python file, the program at this line, if `entry` is not given. */
+  /** In a Python file, the program at this line, if `entry` is not given. In a trace, the last line to take. */
   line?: number | undefined;
 }
 
@@ -39,6 +39,8 @@ export interface PassResult {
   language: string;
   links: Link[];
   entry?: string;
+  /** Whether the source is a trace, so that the result depends on `line`. */
+  followsCursor?: boolean;
 }
 
 export interface Settings {

@@ -109,7 +109,12 @@ impl Probe<'_> {
                 self.forget_all_memory();
             }
             for memory in memories {
-                let work = self.memories[memory as usize].forget(is_updated);
+                let memory = &mut self.memories[memory as usize];
+                let mut work = memory.forget(is_updated);
+                // What was passed over may have written the copy that lowering gives this iteration of a parallel loop.
+                if memory.is_movable && !is_updated && self.kernel.is_none() {
+                    work += std::mem::take(&mut memory.shadows).len();
+                }
                 self.spend(work);
             }
         }

@@ -12,6 +12,7 @@ pub mod independence;
 pub mod memory;
 pub mod overlap;
 pub mod realized;
+pub mod reduction;
 pub mod regions;
 pub mod signature;
 pub mod size;

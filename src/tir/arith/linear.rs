@@ -108,6 +108,9 @@ impl Linear {
     /// An expression with what is added first, then what is subtracted.
     pub fn to_expr(&self, dtype: DType) -> Expr {
         let number = |value: i128| build::constant(Scalar::Int(value), dtype, Span::NONE);
+        if self.terms.is_empty() {
+            return number(self.constant);
+        }
         let term = |(atom, coefficient): &(Expr, i128)| build::cast(atom.clone(), dtype) * coefficient.abs();
         let added = self.terms.iter().filter(|term| term.1 > 0).map(term).reduce(|sum, term| sum + term);
         let (start, rest) = match added {

@@ -27,6 +27,7 @@ local PAUSE_MS = 200
 ---@field passes string
 ---@field entry string?
 ---@field emit string?
+---@field line integer? For a trace, the cursor's line, up to which its steps are taken.
 ---@field comment string
 ---@field links table<integer, integer> From a line of the view to a line of the source, both counted from 0.
 ---@field turn integer Counts edits and requests, so that a late answer can be dropped.
@@ -68,6 +69,7 @@ end
 local function draw(source, view, err, result)
   local status = err and "Out of date: " .. err.message
     or view.emit and "Generated " .. view.emit
+    or view.line and vim.trim("After line " .. view.line + 1 .. " " .. view.passes)
     or "After " .. view.passes
   local lines = err and vim.api.nvim_buf_get_lines(view.buffer, 1, -1, false)
     or vim.split(result.text:gsub("\n$", ""), "\n", {})
@@ -95,7 +97,8 @@ local function refresh(source, view)
     if not client then
       return
     end
-    local params = command("irc.runPasses", source, view.passes, { entry = view.entry, emit = view.emit })
+    local place = { entry = view.entry, emit = view.emit, line = view.line }
+    local params = command("irc.runPasses", source, view.passes, place)
     client:request("workspace/executeCommand", params, function(err, result)
       if is_current() then
         draw(source, view, err, result)
@@ -118,6 +121,16 @@ local function create(source)
     return not vim.api.nvim_buf_is_valid(view.buffer)
   end
   vim.api.nvim_buf_attach(source, false, { on_lines = changed, on_reload = changed })
+  vim.api.nvim_create_autocmd({ "CursorMoved", "CursorMovedI", "BufEnter" }, {
+    buffer = source,
+    callback = function(event)
+      if view.line and (view.line ~= vim.fn.line(".") - 1 or event.event == "BufEnter") then
+        view.line = vim.fn.line(".") - 1
+        refresh(source, view)
+      end
+      return not vim.api.nvim_buf_is_valid(view.buffer)
+    end,
+  })
   vim.api.nvim_create_autocmd("BufWipeout", {
     buffer = view.buffer,
     callback = function()
@@ -149,6 +162,7 @@ function M.show(source, passes, place)
       local view = views[source] or create(source)
       views[source] = view
       view.passes, view.entry, view.emit = chosen, result.entry, place and place.emit
+      view.line = result.followsCursor and (place and place.line or vim.api.nvim_buf_line_count(source) - 1) or nil
       vim.bo[view.buffer].filetype, view.comment = unpack(KINDS[result.language])
       draw(source, view, nil, result)
       -- The source may have changed while the passes ran.

@@ -1,8 +1,8 @@
 //! The blocks that carry out a reduction across threads: each thread's part, the exchange, and the store.
 
 use super::places::Relocate;
-use super::reduction::{Output, Reduction};
 use crate::base::{DType, Span};
+use crate::tir::analysis::reduction::{Output, Reduction};
 use crate::tir::build;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::conditions::{all, is_first};

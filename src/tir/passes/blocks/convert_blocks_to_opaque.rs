@@ -1,8 +1,9 @@
 //! ConvertBlocksToOpaque: replaces each axis of a block with its value.
 
-use super::{needs_pass, reduction, substitutes, thread_index};
+use super::{needs_pass, substitutes, thread_index};
 use crate::base::Diagnostic;
 use crate::base::pass::{Pass, PassOver};
+use crate::tir::analysis::reduction;
 use crate::tir::analysis::writes::Writes;
 use crate::tir::build;
 use crate::tir::ir::*;

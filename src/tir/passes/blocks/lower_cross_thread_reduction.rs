@@ -1,12 +1,12 @@
 //! LowerCrossThreadReduction: turns a reduction whose axes are bound to threads into an all-reduce.
 
 use super::all_reduce::{Registers, Steps};
-use super::reduction::{self, refusal};
 use super::scopes::inequality;
 use crate::base::pass::{Pass, PassOver};
 use crate::base::{Diagnostic, Span};
 use crate::tir::analysis::captures::Captures;
 use crate::tir::analysis::device::{as_loop, threads};
+use crate::tir::analysis::reduction::{self, refusal};
 use crate::tir::arith::Analyzer;
 use crate::tir::build;
 use crate::tir::conditions::{all, clauses, is_first};

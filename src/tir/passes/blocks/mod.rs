@@ -23,7 +23,6 @@ mod flat_index;
 mod kernel_threads;
 mod layout;
 mod places;
-mod reduction;
 mod scopes;
 
 use crate::base::{Code, Diagnostic, Span};

@@ -17,6 +17,18 @@ pub struct Reduction {
     pub reducer: Reducer,
 }
 
+impl Reduction {
+    /// Whether the order of the steps decides which of two equal values is chosen, as in an argmax with no rule for ties.
+    pub fn depends_on_ties(&self) -> bool {
+        let count = self.reducer.results.len();
+        self.reducer.results.iter().any(|result| matches!(result.kind, ExprKind::Select { .. }))
+            && combinations(&vec![0..2; 2 * count]).any(|values| {
+                let (a, b) = values.split_at(count);
+                combine(&self.reducer, a, b) != combine(&self.reducer, b, a)
+            })
+    }
+}
+
 pub struct Output {
     pub access: Access,
     /// What each step contributes.
@@ -183,6 +195,11 @@ fn neutral(op: BinOp, dtype: DType) -> Option<Expr> {
     Some(build::constant(value, dtype, Span::NONE))
 }
 
+fn combine(reducer: &Reducer, a: &[i128], b: &[i128]) -> Option<Vec<i128>> {
+    let values: Vec<_> = reducer.params.iter().cloned().zip([a, b].concat()).collect();
+    reducer.results.iter().map(|result| evaluate(result, &values)).collect()
+}
+
 /// Whether `reducer` only compares and chooses, is associative, and is commutative but for ties.
 ///
 /// Three operands can compare in no more ways than three values show, so trying those is a proof.
@@ -195,10 +212,7 @@ fn is_selection(reducer: &Reducer) -> bool {
     if count > 3 || reducer.results.iter().any(|result| result.size > 100 || any_part(result, computes)) {
         return false;
     }
-    let combine = |a: &[i128], b: &[i128]| -> Option<Vec<i128>> {
-        let values: Vec<_> = reducer.params.iter().cloned().zip([a, b].concat()).collect();
-        reducer.results.iter().map(|result| evaluate(result, &values)).collect()
-    };
+    let combine = |a: &[i128], b: &[i128]| combine(reducer, a, b);
     combinations(&vec![0..3; 3 * count]).all(|values| {
         let [a, b, c] = [0, 1, 2].map(|operand| &values[operand * count..][..count]);
         let (ab, has_tie) = (combine(a, b), a.iter().zip(b).any(|(a, b)| a == b));
