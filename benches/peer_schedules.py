@@ -13,7 +13,7 @@ from tvm.script import tirx
 
 
 def replay(path: Path) -> tuple[float, float]:
-    names: dict[str, Any] = {"s_tir": s_tir, "T": tirx}
+    names: dict[str, Any] = {"s_tir": s_tir, "T": tirx, "tvm": tvm}
     # TVM cannot read back the bare 0 that it prints in an index map.
     trace = re.sub(r"(lambda [^:]*: \((?:\w+, )*?)0,", r"\1T.int32(0),", path.with_suffix(".py").read_text("utf-8"))
     exec(trace, names)  # noqa: S102

@@ -57,13 +57,18 @@ impl VectorUnit {
     }
 
     /// How many elements one register holds. Narrow types are mostly computed in 32 bits.
-    fn lanes(self, dtype: DType) -> i128 {
+    pub fn lanes(self, dtype: DType) -> i128 {
         self.bits / i128::from(dtype.bits).max(32)
     }
 
     /// The most elements in a row of a tile.
     pub fn tile_lanes(self, dtype: DType) -> i128 {
         self.across * self.lanes(dtype)
+    }
+
+    /// The most elements in a row of a tile that has only a few rows, and so few addresses to keep.
+    pub fn widest_tile(self, dtype: DType) -> i128 {
+        self.registers / 8 * self.lanes(dtype)
     }
 
     /// The most rows of a tile that is `lanes` wide. Beside the sums, the registers must hold one row of an operand,

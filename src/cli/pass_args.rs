@@ -67,6 +67,9 @@ pub struct PassArgs {
     /// Apply the schedule in this file before any pass runs
     #[arg(long, value_name = "FILE.py")]
     pub trace: Option<PathBuf>,
+    /// Schedule the plain blocks of a TIR program for the target, by irc's own rules, before any pass runs
+    #[arg(long, conflicts_with = "trace")]
+    pub auto: bool,
     /// Bind Relay parameters to the tensors in this file, as constants, before any pass runs
     #[arg(long, value_name = "FILE")]
     pub params: Vec<PathBuf>,
@@ -160,6 +163,7 @@ impl PassArgs {
         Ok(Job {
             entry: loaded.entry.clone(),
             trace: trace.map(|input| input.file),
+            is_auto: self.auto,
             params,
             config: loaded.config.clone(),
             ..Job::new(loaded.file.clone(), choices)

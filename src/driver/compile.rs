@@ -26,6 +26,8 @@ pub struct Job {
     pub choices: Choices,
     /// The schedule that is applied before any pass.
     pub trace: Option<Arc<SourceFile>>,
+    /// Whether irc's rules choose the schedule instead.
+    pub is_auto: bool,
     /// The passes that run ahead of the pipelines, or in their place.
     pub first: Vec<Invocation>,
     /// The target that overrides those in the module.
@@ -62,6 +64,7 @@ impl Job {
             file,
             entry,
             trace,
+            is_auto: false,
             choices,
             first,
             target,

@@ -55,8 +55,9 @@ pub(super) fn lower(job: &Job, goal: Goal, placing: &Placing, module: &mut Modul
             limits.and_then(|limits| limits.threads_in_all.min(limits.threads[0]).try_into().ok()),
         )
     };
+    let winograd = job.choices.level >= 3;
     let lower = |module: &Module, call: &Call, passed_over: &[_]| {
-        call.lower(module, hardware(&call.place), Customs { all: &own.all, passed_over })
+        call.lower(module, hardware(&call.place), winograd, Customs { all: &own.all, passed_over })
     };
     let (mut checked, mut trials, mut notes, mut fault) = (IndexMap::new(), Trials::default(), Vec::new(), None);
     let mut differs = |used: &Use, place: &Place| {

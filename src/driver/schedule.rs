@@ -6,8 +6,8 @@ use crate::base::{Code, Diagnostic, SourceFile, Span};
 use crate::check::{self, Config, Scope};
 use crate::tir::analysis::verify;
 use crate::tir::ir::{self as tir, Buffer};
-use crate::tir::schedule::Schedule;
 use crate::tir::schedule::trace::{self, Event, Listener, Primitive};
+use crate::tir::schedule::{Schedule, rules};
 use std::ops::ControlFlow;
 use std::time::Instant;
 
@@ -95,9 +95,18 @@ fn describe(primitive: &'static Primitive, trace: &SourceFile, span: Span) -> &'
 }
 
 impl Job {
+    /// The trace that irc's rules give for the job's target.
+    pub fn chosen_trace(&self, module: &Module) -> String {
+        let default = self.default_target(module);
+        rules::trace(&module.tir, |function| {
+            function.target().filter(|_| self.target.is_none()).unwrap_or(&default).clone()
+        })
+    }
+
     /// Applies the trace, if there is one.
     pub(super) fn schedule(&self, module: &mut Module, runner: &mut Runner) -> Result<()> {
-        let Some(trace) = &self.trace else { return Ok(()) };
+        let chosen = self.is_auto.then(|| SourceFile::generated(self.chosen_trace(module)));
+        let Some(trace) = chosen.as_ref().or(self.trace.as_deref()) else { return Ok(()) };
         if module.tir.functions.is_empty() {
             return Err(Error::usage("a trace schedules TIR functions, and this program has none"));
         }

@@ -58,8 +58,14 @@ impl<'v> KernelValidator<'v> {
 
     fn compare(&self, kernel: &Kernel, (args, expected): Evaluated) -> Result<Option<Diagnostic>, Error> {
         let Kernel { function, .. } = kernel;
-        let mut given: Vec<Option<Tensor>> =
-            args.into_iter().chain(kernel.constants.iter().cloned()).map(Some).collect();
+        let mut given: Vec<Option<Tensor>> = args
+            .into_iter()
+            .enumerate()
+            .filter(|(at, _)| !kernel.absorbed.contains(at))
+            .map(|(_, arg)| arg)
+            .chain(kernel.constants.iter().cloned())
+            .map(Some)
+            .collect();
         let first_result = given.len();
         given.resize(function.params.len(), None);
         let module = crate::tir::ir::Module { functions: vec![function.clone()], ..Default::default() };
@@ -107,7 +113,11 @@ impl<'v> KernelValidator<'v> {
                 );
                 tensor.map_err(|why| Diagnostic::error(Code::LimitExceeded, span, why))
             };
-            let made_up = |(ty, number): (_, usize)| relay::assemble(&format!("p{number}"), ty, Span::NONE, &mut leaf);
+            // A kernel may have a weight built into it.
+            let made_up = |(ty, number): (_, usize)| match &call.weights[number] {
+                Some(weight) => relay::assemble("weight", ty, Span::NONE, &mut |_, _, _| Ok(weight.clone())),
+                None => relay::assemble(&format!("p{number}"), ty, Span::NONE, &mut leaf),
+            };
             let args = call.args.iter().zip(0..).map(made_up).collect::<Result<Vec<_>, _>>()?;
             let tensors = args.iter().flat_map(relay::Value::tensors).map(|(_, tensor)| tensor).collect();
             let results = relay::run(&alone, &alone.defs[0].name, args, u64::MAX)?.tensors();

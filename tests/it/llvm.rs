@@ -96,22 +96,32 @@ fn open_sizes_calls_and_results_agree_with_the_interpreter() {
 }
 
 #[test]
-fn exp_is_within_two_units_in_the_last_place() {
+fn exp_log_erf_and_tanh_are_within_two_units_in_the_last_place() {
+    // Every 1,021st bit pattern is tried, which covers all the signs and exponents.
     let source = r#"
 @T.prim_func
 def main(worst: T.Buffer((1,), "int32"), special: T.Buffer((4,), "float32"), zero: T.float32):
-    for i in range(400000):
-        x: T.float32 = T.Cast("float32", i) / 2000.0 - 110.0 + zero
-        exact: T.float32 = T.Cast("float32", T.exp(T.Cast("float64", x)))
-        worst[0] = T.max(worst[0], T.abs(T.reinterpret("int32", T.exp(x)) - T.reinterpret("int32", exact)))
-    special[0] = T.exp(zero)
-    special[1] = T.exp(zero / zero)
-    special[2] = T.exp(1.0 / zero)
-    special[3] = T.exp(-1.0 / zero)
+    for i in range(4206628):
+        x: T.float32 = T.reinterpret("float32", T.Cast("uint32", i) * T.uint32(1021)) + zero
+        exact: T.float32 = T.Cast("float32", T.F(T.Cast("float64", x)))
+        apart: T.int32 = T.abs(T.reinterpret("int32", T.F(x)) - T.reinterpret("int32", exact))
+        worst[0] = T.max(worst[0], T.Select(T.isnan(exact), T.Select(T.isnan(T.F(x)), 0, 99), apart))
+    special[0] = T.F(zero)
+    special[1] = T.F(zero / zero)
+    special[2] = T.F(1.0 / zero)
+    special[3] = T.F(-1.0 / zero)
 "#;
-    let out = Folder::with(&[("f.tir", source)]).irc(&["run", "f.tir", "--target", "llvm", "--input", "zero=0"]).out;
-    assert!(["[0]", "[1]", "[2]"].iter().any(|error| out.lines().nth(1) == Some(error)), "{out}");
-    assert_has(&out.to_lowercase(), "[1.0, nan, inf, 0.0]");
+    for (name, special) in [
+        ("exp", "[1.0, nan, inf, 0.0]"),
+        ("log", "[-inf, nan, inf, nan]"),
+        ("erf", "[0.0, nan, 1.0, -1.0]"),
+        ("tanh", "[0.0, nan, 1.0, -1.0]"),
+    ] {
+        let folder = Folder::with(&[("f.tir", &source.replace("T.F(", &format!("T.{name}(")))]);
+        let out = folder.irc(&["run", "f.tir", "--target", "llvm", "--input", "zero=0"]).out;
+        assert!(["[0]", "[1]", "[2]"].iter().any(|error| out.lines().nth(1) == Some(error)), "{name}: {out}");
+        assert_has(&out.to_lowercase(), special);
+    }
 }
 
 #[test]

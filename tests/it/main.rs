@@ -51,6 +51,7 @@ mod relay_values;
 mod report;
 mod saved;
 mod schedules;
+mod schedules_auto;
 mod schedules_random;
 mod settings;
 mod snapshots;

@@ -56,6 +56,32 @@ fn layers_agree_with_the_interpreter_at_every_level() {
     }
 }
 
+/// Constant weights, with images that leave partial tiles of each of Winograd's sizes.
+#[test]
+#[cfg(feature = "llvm")]
+fn constant_weights_are_transformed_when_compiling_and_give_the_same_values() {
+    const WEIGHTS: &str = "%output_0: Tensor[(64, 64, 3, 3), float32], %output_1: Tensor[(70, 40), float32]";
+    for (batch, height, width, padding) in [(1, 30, 27, "1, 1, 1, 1"), (2, 9, 10, "0, 2, 1, 0")] {
+        let folder = network(&format!(
+            "def @main(%x: Tensor[({batch}, 64, {height}, {width}), float32], %rows: Tensor[(19, 40), float32], {WEIGHTS}) {{
+  (nn.conv2d(%x, %output_0, channels=64, kernel_size=[3, 3], padding=[{padding}]), nn.dense(%rows, %output_1, units=70))
+}}"
+        ));
+        folder.write("weights.relay", format!("def @main({WEIGHTS}) {{ (%output_0, %output_1) }}"));
+        assert_eq!(folder.irc(&["run", "weights.relay", "--random-inputs=small", "-o", "w.npz"]).status, 0);
+        let flags = ["--params", "w.npz", "--target", "llvm", "-O3"];
+        for (expected, actual) in results(&folder, &flags[..2]).0.iter().zip(results(&folder, &flags).0) {
+            let largest = expected.iter().map(|element| element.value().abs()).fold(0.0, f64::max);
+            assert!(largest > 0.0 && expected.len() == actual.len());
+            assert!(expected.iter().zip(actual).all(|(a, b)| (a.value() - b.value()).abs() <= 1e-4 * largest));
+        }
+        let lowered = |level| folder.irc(&[&["lower", "main.relay", level], &flags[..4]].concat()).out;
+        let (direct, transformed) = (lowered("-O2"), lowered("-O3"));
+        assert!(direct.contains(", 3, 3") && !transformed.contains(", 3, 3"), "{transformed}");
+        assert!(!transformed.contains("(70, 40)"), "{transformed}");
+    }
+}
+
 /// The back end leaves out the instructions that this CPU lacks, so each x86 schedule runs anywhere.
 #[test]
 #[cfg(all(feature = "llvm", target_arch = "x86_64"))]

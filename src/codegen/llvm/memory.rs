@@ -5,7 +5,7 @@ use super::emitter::{Emitter, Value};
 use super::{Error, Outcome, refuse};
 use crate::base::dtype::Class;
 use crate::base::{Code, DType, Diagnostic, Span};
-use crate::tir::ir::{Access, Allocate, BinOp, BufferData, Expr, ExprKind, Var};
+use crate::tir::ir::{Access, Allocate, BinOp, BufferData, Expr, ExprKind, Range, Region, Var};
 use inkwell::IntPredicate;
 use inkwell::attributes::AttributeLoc;
 use inkwell::module::Linkage;
@@ -117,6 +117,18 @@ impl<'c> Emitter<'c, '_> {
             self.int(stored(access.buffer.dtype).bytes(), DType::INT64)?,
         )?;
         self.offset_by(self.var(&access.buffer.data)?, bytes)
+    }
+
+    /// Asks for the cache line at the start of a flat region. No address is wrong for that.
+    pub fn prefetch(&mut self, Region { buffer, ranges, span }: &Region) -> Outcome<()> {
+        let [Range { min, .. }] = &ranges[..] else { return Ok(()) };
+        if !crate::tir::effects::can_move(min) {
+            return Ok(());
+        }
+        let address = self.address(&crate::tir::emit::element(buffer, min.clone()), *span)?;
+        // For reading, into the second-level cache, and as data.
+        let [mode, level, kind] = [0, 2, 1].map(|value| self.int(value, DType::INT32));
+        self.intrinsic("llvm.prefetch", &[address.get_type()], &[address, mode?, level?, kind?]).map(drop)
     }
 
     pub fn read(&self, address: Value<'c>, dtype: DType, span: Span) -> Outcome<Value<'c>> {

@@ -6,8 +6,8 @@
 
 mod arithmetic;
 mod bfloat;
+mod elementary;
 mod emitter;
-mod exponential;
 mod expr;
 mod features;
 mod function;

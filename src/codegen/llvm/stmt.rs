@@ -40,7 +40,8 @@ impl<'c> Emitter<'c, '_> {
             }
             StmtKind::Allocate(node) => self.allocate(node, span)?,
             StmtKind::AllocateConst { var, dtype, values, .. } => self.allocate_constants(var, *dtype, values, span)?,
-            StmtKind::DeclBuffer(_) | StmtKind::Prefetch(_) => {}
+            StmtKind::DeclBuffer(_) => {}
+            StmtKind::Prefetch(region) => self.prefetch(region)?,
             StmtKind::Scope(body) | StmtKind::Attr(Attr { body, .. }) => self.body(body, None)?,
             StmtKind::Store { access, value, target } => self.store(access, value, *target)?,
             StmtKind::Evaluate(value) => _ = self.expr(value)?,

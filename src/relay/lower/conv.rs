@@ -90,6 +90,9 @@ pub fn lower(job: &mut LoweringJob, member: Conv) -> Result<Formula> {
     if job.inputs.iter().any(Formula::is_empty) {
         return Ok(job.zeros());
     }
+    if let Some(result) = super::winograd::lower(job, &geometry) {
+        return Ok(result);
+    }
     let data = relaid(&job.stages.stored("data", &job.inputs[0]), &geometry.data, plain_data);
     let weight = relaid(&job.stages.stored("weight", &job.inputs[1]), &geometry.kernel, &geometry.plain_kernel);
     let plain_weight = sizes(geometry.plain_weight_shape(&job.call)?);
@@ -142,6 +145,7 @@ pub fn lower(job: &mut LoweringJob, member: Conv) -> Result<Formula> {
                     Tiling {
                         lanes: Some((channels, lanes)),
                         rows: Some(width),
+                        streamed: weight.source().filter(|_| ends_in(&geometry.kernel, 'O')),
                         wrap: wrap(&geometry, &weight.shape()[2..], out),
                         panels: Some(Panels::over(
                             &data,

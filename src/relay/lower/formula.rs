@@ -90,6 +90,15 @@ impl Formula {
         (**indices == *self.axes.indices() && buffer.shape == values::exprs(self.shape())).then_some(buffer)
     }
 
+    /// The one buffer that its elements are loaded from, in whatever order.
+    pub fn source(&self) -> Option<Buffer> {
+        let mut value = &self.value;
+        while let ExprKind::Cast(inner) = &value.kind {
+            value = inner;
+        }
+        if let ExprKind::Load(access) = &value.kind { Some(access.buffer.clone()) } else { None }
+    }
+
     /// The indices must be inside the tensor wherever the result is computed.
     pub fn at(&self, indices: &[Expr]) -> Expr {
         if self.is_empty() {

@@ -30,6 +30,10 @@ pub struct Group<'g> {
     /// The value of each variable that a let binds.
     lets: FxHashMap<Id, Id>,
     result: Id,
+    /// For each parameter, its value if that is a constant which nothing else needs. It may be shorter than `params`.
+    pub weights: Vec<Option<Tensor>>,
+    /// Whether a convolution may take a form that rounds more than its sums do.
+    pub allows_winograd: bool,
 }
 
 impl<'g> Group<'g> {
@@ -40,7 +44,15 @@ impl<'g> Group<'g> {
             Kind::Function(function) if function.is_primitive() => (&function.params, function.body),
             _ => return None,
         };
-        let mut group = Group { graph, params, nodes: Vec::new(), lets: FxHashMap::default(), result };
+        let mut group = Group {
+            graph,
+            params,
+            nodes: Vec::new(),
+            lets: FxHashMap::default(),
+            result,
+            weights: Vec::new(),
+            allows_winograd: false,
+        };
         let (mut seen, mut pending): (FxHashSet<Id>, _) = (params.iter().copied().collect(), vec![result]);
         while let Some(id) = pending.pop() {
             if !seen.insert(id) {
@@ -85,14 +97,26 @@ impl<'g> Group<'g> {
         version: Version,
         assertions: &mut Assertions,
     ) -> Result<(Version, Lowered), Diagnostic> {
-        let (producers, constants, checks) = Default::default();
+        let (producers, constants, weights, checks) = Default::default();
         let (name, span) = ("result".to_owned(), self.span());
-        let stages = Stages { hardware, version, name, span, producers, constants, checks };
+        let stages = Stages {
+            hardware,
+            version,
+            name,
+            span,
+            producers,
+            constants,
+            weights,
+            allows_winograd: self.allows_winograd,
+            checks,
+        };
         let (parts, inputs, checks, used, notes, stage_limits) = Default::default();
         let mut walker =
             Walker { graph: self.graph, customs, assertions, stages, parts, inputs, checks, used, notes, stage_limits };
-        for (&param, ty) in self.params.iter().zip(args) {
+        for (at, (&param, ty)) in self.params.iter().zip(args).enumerate() {
             let part = walker.input(ty)?;
+            let weight = walker.inputs.last().cloned().zip(self.weights.get(at).cloned().flatten());
+            walker.stages.weights.extend(weight);
             walker.parts.insert(param, part);
         }
         for &id in &self.nodes {

@@ -7,6 +7,7 @@ use super::stages::Producer;
 use super::{Customs, Hardware, Kernel, schedule, versions};
 use crate::base::{DType, Diagnostic, Span};
 use crate::relay::ty::{Condition, Dim, Size, Type};
+use crate::tir::analysis::accesses::Accesses;
 use crate::tir::ir::{self as tir, Block, Body, Buffer, Function, Param, Stmt, StmtKind, Value, Var, key};
 use crate::tir::rewrite::Rewrite;
 use rustc_hash::FxHashSet;
@@ -63,11 +64,24 @@ pub fn lower(group: &Group, args: &[Type], hardware: Hardware, customs: Customs)
         buffer: Some(buffer),
     };
     let attrs = [(key::NO_ALIAS.into(), Value::bool(true))].into();
-    let params = params.into_iter().map(param).collect();
+    // A weight that was rearranged when compiling need not be kept as well.
+    let (mut is_used, mut absorbed) = (FxHashSet::default(), Vec::new());
+    if group.weights.iter().any(Option::is_some) && !versions[0].1.constants.is_empty() {
+        is_used.extend(Accesses::without_scopes(&body, |_| true).iter().map(|access| access.place.pointer().clone()));
+        absorbed.extend(
+            (0..group.weights.len()).filter(|&at| group.weights[at].is_some() && !is_used.contains(&params[at].data)),
+        );
+    }
+    let params = params
+        .into_iter()
+        .enumerate()
+        .filter(|(at, _)| !absorbed.contains(at))
+        .map(|(_, buffer)| param(buffer))
+        .collect();
     let function = Function { name: name.into(), params, returns: None, attrs, body, without_s_tir: false, span };
     let Lowered { constants, result, checks, customs, notes, .. } = versions.swap_remove(0).1;
     let result = result.map_dims(&mut |dim| dim.known().map_or(Dim::Any, Dim::from));
-    Ok(Kernel { function, constants, result, checks, customs, notes })
+    Ok(Kernel { function, constants, absorbed, result, checks, customs, notes })
 }
 
 /// The types with a size variable of its own for each open dimension.

@@ -27,6 +27,7 @@ mod stages;
 mod tests;
 mod values;
 mod versions;
+mod winograd;
 
 pub use custom::{Custom, Customs, Use};
 pub use group::Group;
@@ -67,6 +68,8 @@ impl Hardware {
 pub struct Kernel {
     pub function: Function,
     pub constants: Vec<Tensor>,
+    /// The positions of the arguments that it does not take, since they were rearranged into some of `constants`.
+    pub absorbed: Vec<usize>,
     /// The structure and the element types of the result, with `?` for each size that is open.
     pub result: Type,
     /// For each flag, the error to report if the function sets it. A GPU has no other way to report one.

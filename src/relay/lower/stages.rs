@@ -55,6 +55,8 @@ pub struct Tiling {
     /// Whether a tile's rows may go on from the end of their axis to the next position of the axis before it.
     pub wrap: Wrap,
     pub panels: Option<Panels>,
+    /// An operand that is read once, a panel at a time and in the order of its memory.
+    pub streamed: Option<Buffer>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -113,6 +115,7 @@ impl Tiling {
             rows: self.rows.map(|axis| axis + count),
             wrap: self.wrap,
             panels: None,
+            streamed: None,
         }
     }
 }
@@ -142,6 +145,9 @@ pub struct Stages {
     /// The parts of the kernel so far, in the order that they run.
     pub producers: Vec<Producer>,
     pub constants: Vec<(Buffer, Tensor)>,
+    /// The arguments whose values are known already.
+    pub weights: Vec<(Buffer, Tensor)>,
+    pub allows_winograd: bool,
     /// Each flag that this operator sets if its arguments are wrong.
     pub checks: Vec<(Formula, OpError)>,
 }
@@ -160,6 +166,12 @@ impl Stages {
         let buffer = self.buffer("constant", tensor.dtype(), &shape);
         self.constants.push((buffer.clone(), tensor));
         Formula::of(&buffer, &shape)
+    }
+
+    /// The tensor's elements, if they are known when compiling.
+    pub fn value_of(&self, formula: &Formula) -> Option<Tensor> {
+        let buffer = formula.buffer()?;
+        self.weights.iter().find(|(known, _)| known == buffer).map(|(_, tensor)| tensor.clone())
     }
 
     /// A new buffer that holds the tensor.

@@ -16,6 +16,9 @@ options! {
     pub struct Options {
         /// The target of the groups that the program does not place.
         target: Target = "'llvm'",
+        /// Lets a blocked 3 × 3 convolution with a constant weight use Winograd's form, as `-O3` does. That rounds more,
+        /// and an infinity in the data spoils its whole tile.
+        winograd: bool = "False",
     }
 }
 
@@ -26,9 +29,14 @@ pub static LOWER_TE: PassOver<Module, Options> = Pass {
     ..Pass::new(
         "LowerTE",
         "Makes each group of operators a TIR function, scheduled for its target.",
-        |module, Options { target }, diagnostics| {
+        |module, Options { target, winograd }, diagnostics| {
             let lower = |module: &Module, call: &Call| {
-                call.lower(module, Hardware::of(&call.place.target, None), Customs { all: &[], passed_over: &[] })
+                call.lower(
+                    module,
+                    Hardware::of(&call.place.target, None),
+                    *winograd,
+                    Customs { all: &[], passed_over: &[] },
+                )
             };
             diagnostics.extend(run(module, &Placing::on(target), &lower, |_, _, lowered, _| Ok(lowered)));
         },
@@ -44,6 +52,8 @@ pub struct Call {
     site: Site,
     pub group: Site,
     pub args: Vec<Type>,
+    /// See [`Group::weights`].
+    pub weights: Vec<Option<Tensor>>,
     pub place: Place,
 }
 
@@ -86,8 +96,16 @@ impl Call {
         Def { name: whole.name.clone(), graph, span: whole.span }
     }
 
-    pub fn lower(&self, module: &Module, hardware: Hardware, customs: Customs) -> Result<Lowered, Diagnostic> {
-        let mut kernel = lower::lower(&self.group(module), &self.args, hardware, customs)?;
+    pub fn lower(
+        &self,
+        module: &Module,
+        hardware: Hardware,
+        allows_winograd: bool,
+        customs: Customs,
+    ) -> Result<Lowered, Diagnostic> {
+        let mut group = self.group(module);
+        (group.weights, group.allows_winograd) = (self.weights.clone(), allows_winograd);
+        let mut kernel = lower::lower(&group, &self.args, hardware, customs)?;
         kernel.function.set(key::TARGET, tir::ir::Value::Target(self.place.target.clone()));
         let alone = tir::ir::Module { functions: vec![kernel.function.clone()], ..Default::default() };
         Ok(Lowered { text: tir::print::module(&alone), kernel })
@@ -117,7 +135,7 @@ pub fn run(
             review(module, call, lowered, is_new)
         });
         let Ok(Lowered { kernel, text }) = reviewed.map_err(|error| diagnostics.push(error)) else { continue };
-        let Kernel { mut function, constants, result, checks, notes, .. } = kernel;
+        let Kernel { mut function, constants, absorbed, result, checks, notes, .. } = kernel;
         diagnostics.extend(notes);
         let name = by_text.entry(text).or_insert_with(|| {
             function.name = names.fresh(&function.name).into();
@@ -125,7 +143,7 @@ pub fn run(
             functions.push_mut(function).name.clone()
         });
         let span = call.group(module).span();
-        replacements.insert(call.site, Replacement { name: name.clone(), constants, result, checks, span });
+        replacements.insert(call.site, Replacement { name: name.clone(), constants, absorbed, result, checks, span });
     }
     if replacements.len() == calls.len() {
         module.tir.functions.extend(functions);
@@ -172,8 +190,20 @@ fn calls(module: &Module, placing: &Placing) -> Result<Vec<Call>, Diagnostic> {
                 Kind::Function(function) if is_group(id) && uses_as_value[id] > 0 => (id, &function.params),
                 _ => continue,
             };
+            // A weight that several calls share would be kept once for each.
+            let has_tuple = args.iter().any(|&arg| !is_tensor(&graph[arg].ty));
+            let weights = args
+                .iter()
+                .map(|&arg| graph[arg].as_tensor().filter(|_| uses_as_value[arg] == 1 && !has_tuple).cloned())
+                .collect();
             let args = args.iter().map(|&arg| graph[arg].ty.clone()).collect();
-            all.push(Call { site: (def, id), group: (def, group), args, place: placing.place(plan.device(def, id)) });
+            all.push(Call {
+                site: (def, id),
+                group: (def, group),
+                args,
+                weights,
+                place: placing.place(plan.device(def, id)),
+            });
         }
     }
     Ok(all)
@@ -183,6 +213,7 @@ fn calls(module: &Module, placing: &Placing) -> Result<Vec<Call>, Diagnostic> {
 struct Replacement {
     name: Name,
     constants: Vec<Tensor>,
+    absorbed: Vec<usize>,
     result: Type,
     checks: Vec<Diagnostic>,
     span: Span,
@@ -208,6 +239,7 @@ impl Replacement {
 
     fn call(&self, new: &mut Graph, mut inputs: Vec<Id>) -> Id {
         let span = self.span;
+        self.absorbed.iter().rev().for_each(|&at| _ = inputs.remove(at));
         inputs.extend(self.constants.iter().map(|table| new.add(Kind::constant(table.clone()), UNTYPED, span)));
         let args = [Kind::Global(self.name.clone()), Kind::Tuple(inputs)].map(|kind| new.add(kind, UNTYPED, span));
         let call = new.add_vm_call(VmOp::CallLowered, &args, &[], span);

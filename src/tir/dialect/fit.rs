@@ -99,6 +99,8 @@ impl Fitter {
                     with_stack(|| self.statements(&body, out));
                     continue;
                 }
+                // It is only a hint, and the newer dialect has no such statement.
+                StmtKind::Prefetch(_) => continue,
                 StmtKind::Let { var, .. } => self.prepare(var, var.ty.clone()),
                 StmtKind::Allocate(node) => {
                     self.prepare(&node.var, Type::pointer(node.dtype.stored(), node.var.scope()))

@@ -44,7 +44,6 @@ impl Visit for Finder {
         let what = match &stmt.kind {
             StmtKind::AllocateConst { .. } => Some("`T.allocate_const`"),
             StmtKind::Realize { .. } => Some("`T.realize`"),
-            StmtKind::Prefetch(_) => Some("`T.prefetch`"),
             StmtKind::Assert { message, .. } if !matches!(message.kind, ExprKind::Str(_)) => {
                 Some("a message that is not a string")
             }

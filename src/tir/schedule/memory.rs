@@ -4,12 +4,12 @@
 //! a kernel. So it is asked of the schedule as a whole.
 
 use super::dependence::User;
-use super::instances::{bindings, feeds, is_unit};
+use super::instances::{feeds, is_unit, value_of};
 use super::regions::{is_shared_by, regions_of};
 use super::{Id, Result, Schedule};
+use crate::tir::arith::Linear;
 use crate::tir::ir::*;
 use crate::tir::passes::blocks::plan_buffer_allocation;
-use crate::tir::rewrite::Rewrite;
 
 /// Whether each thread with this tag has a copy of `buffer` to itself.
 fn is_copied_for(buffer: &Buffer, tag: &str) -> bool {
@@ -144,16 +144,28 @@ impl Schedule {
             return true;
         };
         let Some(using) = thread(other).filter(|node| node.range == writing.range) else { return false };
-        let is_indexed_by = |id: Id, node: &For, dimension: usize| {
-            let block = self.block(id);
-            let is_thread =
-                |range: &Range| is_unit(range) && bindings(block).expr(&range.min).as_var() == Some(&node.var);
-            regions_of(&block.reads, buffer)
-                .chain(regions_of(&block.writes, buffer))
-                .all(|region| region.ranges.get(dimension).is_some_and(is_thread))
+        // What a block touches in one thread, in each dimension, with the part that the thread's number gives left out.
+        let stretches = |id: Id, node: &For| {
+            let mut loops = self.loops_below(level, id);
+            loops.retain(|&each| self.header(each).var != node.var);
+            let (block, thread) = (self.block(id), value_of(&node.var));
+            let regions = regions_of(&block.reads, buffer).chain(regions_of(&block.writes, buffer));
+            let stretch = |range: Range| {
+                let first = Linear::of(&range.min);
+                let step = first.coefficient(&thread)?;
+                Some((step, first.plus(&Linear::atom(&thread), -step)?, range.extent.as_int()?))
+            };
+            self.joint_hull(buffer, regions.map(|region| (id, region, loops.clone())))
+                .into_iter()
+                .map(stretch)
+                .collect::<Vec<_>>()
         };
-        (0..buffer.shape.len())
-            .any(|dimension| is_indexed_by(writer, writing, dimension) && is_indexed_by(other, using, dimension))
+        stretches(writer, writing).into_iter().zip(stretches(other, using)).any(|pair| {
+            let (Some((step, first, count)), Some((same_step, start, length))) = pair else { return false };
+            step == same_step
+                && count <= step
+                && start.distance_from(&first).is_some_and(|skipped| skipped >= 0 && skipped + length <= step)
+        })
     }
 
     /// Whether several threads of the kernel may all make the block's update of one element.

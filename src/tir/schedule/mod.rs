@@ -18,6 +18,7 @@ mod nest;
 mod primitives;
 mod redirect;
 mod regions;
+pub mod rules;
 pub mod trace;
 mod tree;
 

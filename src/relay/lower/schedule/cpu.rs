@@ -1,6 +1,7 @@
 //! The loops of a stage on a CPU: tiles that stay in the vector registers, inside a parallel loop.
 
 use super::cut::Cut;
+use super::prefetch::Ahead;
 use super::{Nest, Tile, blocks_of};
 use crate::base::VectorUnit;
 use crate::relay::lower::reduction::Blocking;
@@ -55,7 +56,7 @@ fn banded(loops: Vec<TileLoop>, panels: &Panels) -> Vec<TileLoop> {
 
 impl Nest<'_> {
     pub(super) fn loops(&self, unit: VectorUnit) -> Body {
-        let Stage { axes, fold, value, tiling: Tiling { lanes, rows, wrap, panels }, .. } = self.stage;
+        let Stage { axes, fold, value, tiling: Tiling { lanes, rows, wrap, panels, .. }, .. } = self.stage;
         let mut extents = axes.extents.clone();
         // LLVM finds the vectors in a long innermost loop by itself, but would unroll a block of channels.
         let is_block = |&last: &usize| fold.is_none() && matches!(extents[last].known(), Some(4 | 8 | 16 | 32));
@@ -116,7 +117,15 @@ impl Nest<'_> {
                 }
                 let is_there =
                     short.map(|each| build::binary(BinOp::Lt, first[each.axis].clone(), cut(each.axis).tiles()));
-                let body = self.sized(Tile { first, sides: Vec::new(), wraps }, &sides);
+                let places: Vec<_> = loops
+                    .iter()
+                    .zip(numbers)
+                    .map(|(each, number)| (each.axis, each.extent.clone(), number.clone()))
+                    .collect();
+                let ahead = lanes.and_then(|(axis, count)| {
+                    Ahead::of(self.stage, &places, &values::with(&first, axis, first[axis].clone() * count))
+                });
+                let body = self.sized(Tile { first, sides: Vec::new(), wraps, ahead }, &sides);
                 is_there.map_or(body.clone(), |is_there| emit::when(is_there, body, self.span).into())
             })
         })

@@ -65,7 +65,7 @@ impl Nest<'_> {
         let number = &tile.first[*axis];
         let version = |first: Expr, size: i128| {
             let sides = tile.sides.iter().cloned().chain([(*axis, size, kind.clone())]).collect();
-            self.sized(Tile { first: values::with(&tile.first, *axis, first), sides, ..tile }, others)
+            self.sized(Tile { first: values::with(&tile.first, *axis, first), sides, ..tile.clone() }, others)
         };
         let then = version(number.clone() * cut.size(), cut.size());
         let (count, otherwise) = match cut {

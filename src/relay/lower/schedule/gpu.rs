@@ -36,7 +36,8 @@ impl Nest<'_> {
         self.launch(blocks_of(&count, threads), threads, |block, thread| {
             let position = block * threads + thread;
             let sides: Vec<_> = rows.map(|axis| (axis, cut(axis), ForKind::Unrolled)).into_iter().collect();
-            let tile = Tile { first: values::unflatten(&position, &tiles), sides: Vec::new(), wraps: None };
+            let tile =
+                Tile { first: values::unflatten(&position, &tiles), sides: Vec::new(), wraps: None, ahead: None };
             let body = self.sized(tile, &sides);
             match count.as_int().is_some_and(|count| count % threads == 0) {
                 true => body,
@@ -68,7 +69,7 @@ impl Nest<'_> {
         let shared = emit::buffer("totals", fold.total.dtype().stored(), int(threads), "shared", span);
         let [shape, over] = [&self.stage.axes, &fold.over].map(|axes| values::exprs(&axes.extents));
         self.launch(build::product(&shape), threads, |block, thread| {
-            let tile = Tile { first: values::unflatten(&block, &shape), sides: Vec::new(), wraps: None };
+            let tile = Tile { first: values::unflatten(&block, &shape), sides: Vec::new(), wraps: None, ahead: None };
             let below =
                 |value: &Expr, limit: Size, body| emit::when(values::index(BinOp::Lt, value, limit), body, span);
             let turns = [Segment { name: "turn".into(), ..Segment::whole("", &length).blocks(threads) }];

@@ -4,6 +4,7 @@ mod cpu;
 mod cut;
 mod gpu;
 mod loads;
+mod prefetch;
 
 pub use cpu::MIN_TASKS;
 
@@ -40,6 +41,16 @@ pub fn nest(stage: &Stage, hardware: Hardware) -> Body {
             Nest { stage: loads::ahead_of_choices(stage).as_ref().unwrap_or(stage), ..nest }.loops(unit)
         }
     }
+}
+
+/// A loop around what `body` makes of its variable. One of a single iteration is left out, unless it is a launch.
+pub fn repeat(name: &str, extent: Expr, kind: ForKind, span: Span, body: impl FnOnce(Expr) -> Body) -> Body {
+    if extent.as_int() == Some(1) && !matches!(kind, ForKind::Thread(_)) {
+        return body(int(0));
+    }
+    let var = Var::new(name, Type::Prim(DType::INT32), span);
+    let (body, range) = (body(Expr::var(&var, span)), Range::from_extent(extent));
+    Stmt::new(StmtKind::For(For { var, range, kind, annotations: Attrs::new(), body }), span).into()
 }
 
 /// `count / size`, rounded up. Unlike `(count + size - 1) / size`, it cannot overflow.
@@ -101,6 +112,7 @@ struct Tile {
     sides: Vec<(usize, i128, ForKind)>,
     /// An axis whose positions are counted on through the axis before it, as if the two were one.
     wraps: Option<usize>,
+    ahead: Option<prefetch::Ahead>,
 }
 
 struct Nest<'n> {
@@ -110,12 +122,7 @@ struct Nest<'n> {
 
 impl Nest<'_> {
     fn repeat(&self, name: &str, extent: Expr, kind: ForKind, body: impl FnOnce(Expr) -> Body) -> Body {
-        if extent.as_int() == Some(1) && !matches!(kind, ForKind::Thread(_)) {
-            return body(int(0));
-        }
-        let var = Var::new(name, Type::Prim(DType::INT32), self.span);
-        let (body, range) = (body(Expr::var(&var, self.span)), Range::from_extent(extent));
-        Stmt::new(StmtKind::For(For { var, range, kind, annotations: Attrs::new(), body }), self.span).into()
+        repeat(name, extent, kind, self.span, body)
     }
 
     /// Nests the loops, the first outermost. `body` is given `outer` and then their variables.
@@ -216,7 +223,10 @@ impl Nest<'_> {
         let Some(fold) = &self.stage.fold else { return self.finish(tile, None) };
         let axes = fold.over.vars.iter().zip(&fold.over.extents);
         let segments: Vec<Segment> = axes.map(|(var, extent)| Segment::whole(&var.name, extent)).collect();
-        let (totals, stmts) = self.accumulate(tile, fold, &segments, &|totals, at| self.step(tile, fold, totals, at));
+        let (totals, stmts) = self.accumulate(tile, fold, &segments, &|totals, at| {
+            let hints = tile.ahead.iter().flat_map(|ahead| ahead.hints(at, self.span));
+            hints.chain(self.step(tile, fold, totals, at).iter().cloned()).collect()
+        });
         stmts.into_iter().chain(self.finish(tile, Some((fold, &totals))).iter().cloned()).collect()
     }
 }

@@ -35,7 +35,8 @@ impl Schedule {
         let tiles = self.tile_extents(id, &inner, &inside).filter(|_| self.repeating(id, &inner).is_none());
         let tiles = tiles.ok_or_else(|| refusal("the instances inside it do not fill a box of the axes, each once"))?;
 
-        let (space, mut counters) = (self.space(id, &inner), Space::default());
+        let (mut space, mut counters) = (Space::default(), Space::default());
+        inner.iter().map(|&each| self.header(each)).for_each(|node| space.add_range(&node.var, &node.range));
         inner.iter().map(|&each| self.header(each)).for_each(|node| {
             if keeps_units && node.range.min.as_int() == Some(0) {
                 counters.add_counter(&node.var, &node.range.extent)

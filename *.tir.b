@@ -1,0 +1,2 @@
+  × cannot read `*.tir`: no such file or directory
+  help: did you mean `*.tir.b`?
