@@ -1,2 +1,0 @@
-  × cannot read `*.tir`: no such file or directory
-  help: did you mean `*.tir.b`?
