@@ -36,13 +36,16 @@ class Model:
         return self.file(".safetensors" if self.file(".safetensors").exists() else ".npz")
 
 
-def time_irc(irc: str, model: Model, threads: int, runs: int) -> tuple[float, float, Array]:
-    """The milliseconds to compile, the median of the runs, and the result."""
+def time_irc(irc: str, model: Model, threads: int, runs: int, is_saved: bool = False) -> tuple[float, float, Array]:
+    """The milliseconds to compile or to load, the median of the runs, and the result."""
     with tempfile.TemporaryDirectory() as scratch:
-        output = Path(scratch) / "result.npy"
-        command: list[str | Path] = [irc, "run", model.file(".relay"), "--target", "llvm", "-O3"]
-        command += ["--params", model.weights(), "--inputs", model.file("_inputs.npz")]
-        command += ["--repeat", str(runs), "--output", output]
+        output, saved = Path(scratch) / "result.npy", Path(scratch) / "model.ircx"
+        program: list[str | Path] = [model.file(".relay"), "--target", "llvm", "-O3"]
+        program += ["--params", model.weights()] if model.weights().exists() else []
+        if is_saved:
+            subprocess.run([irc, "build", *program, "--emit", "exe", "-o", saved], check=True)
+        command: list[str | Path] = [irc, "run", *([saved] if is_saved else program)]
+        command += ["--inputs", model.file("_inputs.npz"), "--repeat", str(runs), "--output", output]
         environment = os.environ | {"RAYON_NUM_THREADS": str(threads)}
         done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
         found = re.search(r"compile: ([\d.]+) ms\nrun: ([\d.]+) ms", done.stderr)
@@ -77,17 +80,24 @@ def time_peer(load: Callable[[Model, int], Inference], model: Model, threads: in
         start = time.perf_counter()
         result = infer(inputs)
         times.append((time.perf_counter() - start) * 1e3)
-    np.testing.assert_allclose(ours, result, atol=1e-4 * np.abs(result).max(), equal_nan=False)
+    share = 1e-2 if ours.dtype == np.float16 else 1e-4
+    np.testing.assert_allclose(ours, result, atol=share * np.abs(result).max(), equal_nan=False)
     return statistics.median(times)
 
 
-def report(irc: str, model: Model, threads: int, runs: int, rounds: int) -> None:
+def measure(irc: str, model: Model, threads: int, runs: int, rounds: int, is_saved: bool = False) -> list[float]:
+    """The milliseconds of irc's compiling, and of a run in irc, in ONNX Runtime and in OpenVINO."""
+
     def take_turns() -> list[float]:
-        compiling, ours, result = time_irc(irc, model, threads, runs)
+        compiling, ours, result = time_irc(irc, model, threads, runs, is_saved)
         peers = [time_peer(load, model, threads, runs, result) for load in (load_onnxruntime, load_openvino)]
         return [compiling, ours, *peers]
 
-    compiling, ours, ort, vino = (statistics.median(column) for column in zip(*[take_turns() for _ in range(rounds)]))
+    return [statistics.median(column) for column in zip(*[take_turns() for _ in range(rounds)])]
+
+
+def report(irc: str, model: Model, threads: int, runs: int, rounds: int) -> None:
+    compiling, ours, ort, vino = measure(irc, model, threads, runs, rounds)
     ratio = ours / min(ort, vino)
     print(f"{model.name:12}{ours:10.2f}{ort:10.2f}{vino:14.2f}{ratio:12.2f}{compiling / 1e3:12.2f}", flush=True)
 

@@ -118,6 +118,8 @@ pub struct Entry {
 pub struct Loaded {
     pub module: Module,
     pub file: Arc<SourceFile>,
+    /// The file as it was named, unless it is standard input.
+    pub path: Option<PathBuf>,
     /// The function to call, if one was named.
     pub entry: Option<String>,
     /// From the settings file.
@@ -411,7 +413,7 @@ impl Console {
         let entry = if picked.is_some() { function.as_deref() } else { entry }.map(str::to_owned);
         let config = self.settings(&self.resolve(path))?.config;
         self.require(sources, &config.gather(&input.file, diagnostics, Vec::new()))?;
-        Ok(Loaded { module, file: input.file, entry, config })
+        Ok(Loaded { module, file: input.file, path: (!files::is_stdin(path)).then(|| path.into()), entry, config })
     }
 
     /// The executable at `path`, unless that is a program's text.

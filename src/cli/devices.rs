@@ -12,7 +12,7 @@ fn size(bytes: u64) -> String {
     }
 }
 
-fn describe(Description { name, memory, limits }: &Description) -> String {
+fn describe(Description { name, memory, limits, .. }: &Description) -> String {
     let Limits { threads_in_all, shared, .. } = limits;
     format!(
         "{name}, {}; a block has up to {threads_in_all} threads and {} of shared memory",

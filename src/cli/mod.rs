@@ -22,6 +22,7 @@ mod run_pass;
 mod schedule;
 mod supervise;
 mod test;
+mod tune;
 mod watcher;
 
 use crate::driver::reference;
@@ -68,6 +69,8 @@ enum Command {
     Build(build::Args),
     /// Run a program or a saved executable on inputs
     Run(run::Args),
+    /// Time the schedules that suit each kernel on this machine, and save the fastest for later builds
+    Tune(tune::Args),
     /// Name the pass that makes a program fail, or give other values, at one level and not at another; or in TVM's dump
     Bisect(bisect::Args),
     /// Shrink a program while it keeps a diagnostic, a failure or the verdict of your own command
@@ -122,6 +125,7 @@ impl Command {
             Command::Pipeline(args) => pipeline::run(args, console),
             Command::Build(args) => build::run(args, console),
             Command::Run(args) => run::run(args, console),
+            Command::Tune(args) => tune::run(args, console),
             Command::Bisect(args) => bisect::run(args, console),
             Command::Reduce(args) => reduce::run(args, console),
             Command::Devices => devices::run(console),

@@ -4,7 +4,7 @@ use super::console::Loaded;
 use super::{Console, Failure};
 use crate::base::text::nearest;
 use crate::base::{Sources, Target};
-use crate::driver::{Choices, Invocation, Job, Module, OwnKernels, Pass, Settings};
+use crate::driver::{Choices, Invocation, Job, Module, OwnKernels, Pass, Records, Settings, Tuning};
 use crate::files;
 use crate::relay::ir::Kind;
 use crate::relay::ops::{self, Op};
@@ -70,6 +70,9 @@ pub struct PassArgs {
     /// Schedule the plain blocks of a TIR program for the target, by irc's own rules, before any pass runs
     #[arg(long, conflicts_with = "trace")]
     pub auto: bool,
+    /// The file of records that `irc tune` writes. Without it, the one beside the program that ends in .tuning
+    #[arg(long, value_name = "FILE")]
+    records: Option<PathBuf>,
     /// Bind Relay parameters to the tensors in this file, as constants, before any pass runs
     #[arg(long, value_name = "FILE")]
     pub params: Vec<PathBuf>,
@@ -149,8 +152,29 @@ impl PassArgs {
         Ok(invocations)
     }
 
+    /// Where the tuning records of a program are, unless it is not a file.
+    pub fn records_path(&self, loaded: &Loaded) -> Option<PathBuf> {
+        self.records.clone().or_else(|| Some(loaded.path.as_ref()?.with_extension("tuning")))
+    }
+
     /// The job for a program that has been read, with the schedule of `--trace` and the tensors of `--params`.
     pub fn job(
+        &self,
+        loaded: &Loaded,
+        choices: Choices,
+        sources: &mut Sources,
+        console: &mut Console,
+    ) -> Result<Job, Failure> {
+        if let Some(path) = self.records.as_ref().filter(|path| !console.resolve(path).exists()) {
+            return Err(
+                Failure::usage(format!("there is no file `{}`", path.display())).with_help("`irc tune` writes it")
+            );
+        }
+        self.job_to_tune(loaded, choices, sources, console)
+    }
+
+    /// As [`PassArgs::job`], but the records need not be there yet.
+    pub fn job_to_tune(
         &self,
         loaded: &Loaded,
         choices: Choices,
@@ -160,7 +184,17 @@ impl PassArgs {
         let trace = self.trace.as_ref().map(|path| files::read(&console.resolve(path), sources)).transpose()?;
         console.require(sources, trace.as_ref().map_or(&[], |input| input.refusal.as_slice()))?;
         let params = (!self.params.is_empty()).then(|| console.tensors(&self.params)).transpose()?;
+        let mut records = Records::default();
+        if let Some(path) = self.records_path(loaded).map(|path| console.resolve(&path)).filter(|path| path.exists()) {
+            let input = files::read(&path, sources)?;
+            console.require(sources, input.refusal.as_slice())?;
+            records = Records::read(&input.file.text).map_err(|why| {
+                let failure = Failure::usage(format!("cannot use the tuning records in `{}`: {why}", path.display()));
+                failure.with_help("without the file, each kernel gets the first guess")
+            })?;
+        }
         Ok(Job {
+            tuning: Tuning::new(records).into(),
             entry: loaded.entry.clone(),
             trace: trace.map(|input| input.file),
             is_auto: self.auto,

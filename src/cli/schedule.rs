@@ -4,7 +4,7 @@ use super::pass_args::PassArgs;
 use super::watcher::Watch;
 use super::{Console, Failure, Outcome};
 use crate::base::{Sources, Target};
-use crate::driver::{Job, Purpose, entry_name};
+use crate::driver::{Goal, Job, Purpose, entry_name};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -37,7 +37,7 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
     loaded.entry.iter().try_for_each(|entry| entry_name(&loaded.module, Some(entry)).map(drop))?;
     let job = Job { target: args.target, ..args.options.job(&loaded, choices, &mut sources, console)? };
     if args.print_trace && !loaded.module.tir.functions.is_empty() {
-        return console.result(&job.chosen_trace(&loaded.module), args.output.as_deref());
+        return console.result(&job.chosen_trace(&loaded.module, Goal::Listing), args.output.as_deref());
     }
     Watch::new(&args.options).run(&sources, console, |runner| job.transform(&mut loaded.module, runner))?;
     console.program(loaded.module, args.output.as_deref())

@@ -28,6 +28,8 @@ pub struct Job {
     pub trace: Option<Arc<SourceFile>>,
     /// Whether irc's rules choose the schedule instead.
     pub is_auto: bool,
+    /// What chooses among the schedules that the rules offer.
+    pub tuning: Arc<super::Tuning>,
     /// The passes that run ahead of the pipelines, or in their place.
     pub first: Vec<Invocation>,
     /// The target that overrides those in the module.
@@ -65,6 +67,7 @@ impl Job {
             entry,
             trace,
             is_auto: false,
+            tuning: Arc::default(),
             choices,
             first,
             target,
@@ -79,7 +82,7 @@ impl Job {
 
     /// Applies the trace, binds the parameters, and runs the passes `first` alone.
     pub fn transform(&self, module: &mut Module, runner: &mut Runner) -> Result<()> {
-        self.schedule(module, runner)?;
+        self.schedule(module, Goal::Listing, runner)?;
         self.run_first(module, runner)
     }
 
@@ -151,7 +154,22 @@ impl Job {
 
     /// Checks the module, and runs `first` and then the pipelines.
     pub fn lower(&self, mut module: Module, goal: Goal, runner: &mut Runner) -> Result<Lowered> {
-        self.schedule(&mut module, runner)?;
+        self.schedule(&mut module, goal, runner)?;
+        self.lower_scheduled(module, goal, true, runner)
+    }
+
+    /// Lowers TIR that irc has made itself, to run it.
+    pub(super) fn lower_unchecked(&self, module: Module, runner: &mut Runner) -> Result<Lowered> {
+        self.lower_scheduled(module, Goal::Run, false, runner)
+    }
+
+    fn lower_scheduled(
+        &self,
+        mut module: Module,
+        goal: Goal,
+        is_checked: bool,
+        runner: &mut Runner,
+    ) -> Result<Lowered> {
         let default = Place { target: self.default_target(&module), number: self.device };
         let placing =
             Placing { default, overrides: self.target.is_some() && self.map.is_empty(), map: self.map.clone() };
@@ -165,7 +183,9 @@ impl Job {
         let request = self.request(language, goal, target);
         if language == Language::Tir {
             let passes = [self.first.clone(), running(request.plan()?)].concat();
-            self.check(&module, Some(target), runner)?;
+            if is_checked {
+                self.check(&module, Some(target), runner)?;
+            }
             self.bind_params(&mut module, runner)?;
             let entry = goal.has_entry().then(|| entry_name(&module, self.entry.as_deref())).transpose()?;
             let interface = entry.map(|entry| interface::of(&module, &entry)).unwrap_or_default();

@@ -1,21 +1,22 @@
 //! LowerTE as a pipeline runs it: for the limits of the devices, with the user's own kernels, and validated.
 
+use super::devices::Devices;
 use super::own_kernel::{self, Finding, Trial, Trials};
 use super::table::{DEFAULT_GPU_SCHEDULE, LOWER_TE};
 use super::validate_kernel::KernelValidator;
 use super::{Error, Goal, Job, Language, Module, Purpose, Result, Runner, Validation};
 use crate::base::{Code, Diagnostic, SourceFile, Target, diagnostic};
 use crate::relay::ir::{Def, Function, Graph, Kind, UNTYPED};
-use crate::relay::lower::{Custom, Customs, Group, Hardware, Use};
+use crate::relay::lower::{Custom, Customs, Group, Scheduling, Use};
 use crate::relay::ops::Op;
 use crate::relay::passes::lower_te::{self, Call, Lowered};
 use crate::relay::placement::{Place, Placing};
-use crate::runtime::opencl;
 use crate::runtime::value::Value;
 use crate::tir::passes::retarget;
+use crate::tir::rules::{Chooser, Hardware};
 use crate::{check, tir, vm};
 use indexmap::IndexMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 /// The user's TIR for some operators.
 #[derive(Default)]
@@ -45,19 +46,12 @@ impl OwnKernels {
 }
 
 pub(super) fn lower(job: &Job, goal: Goal, placing: &Placing, module: &mut Module, runner: &mut Runner) -> Result<()> {
-    let (own, validation, devices) = (&*job.own_kernels, runner.validation, OnceLock::new());
-    let hardware = |place: &Place| {
-        // Every CUDA device allows the blocks that irc chooses.
-        let devices = (goal == Goal::Run && place.target.kind() == "opencl").then(|| devices.get_or_init(opencl::list));
-        let limits = devices.and_then(|devices| Some(devices.as_ref().ok()?.get(place.number)?.limits));
-        Hardware::of(
-            &place.target,
-            limits.and_then(|limits| limits.threads_in_all.min(limits.threads[0]).try_into().ok()),
-        )
-    };
-    let winograd = job.choices.level >= 3;
+    let (own, validation, devices) = (&*job.own_kernels, runner.validation, Devices::default());
     let lower = |module: &Module, call: &Call, passed_over: &[_]| {
-        call.lower(module, hardware(&call.place), winograd, Customs { all: &own.all, passed_over })
+        let hardware = Hardware::of(&devices.target(&call.place, goal));
+        let choose: Chooser = &|run, site, forms| job.tuning.choose(run, site, forms, (&devices, &call.place));
+        let scheduling = Scheduling { hardware, choose, allows_winograd: job.choices.level >= 3 };
+        call.lower(module, scheduling, Customs { all: &own.all, passed_over })
     };
     let (mut checked, mut trials, mut notes, mut fault) = (IndexMap::new(), Trials::default(), Vec::new(), None);
     let mut differs = |used: &Use, place: &Place| {

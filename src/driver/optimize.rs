@@ -38,7 +38,7 @@ pub(super) static STEPS: &[Step] = &[
     (&COMBINE_PARALLEL_DENSE, "to_batch=False",      Any, AtLevel),
     (&COMBINE_PARALLEL_BATCH_MATMUL, "",             Any, AtLevel),
     // It comes after the passes that know only plain layouts.
-    (&ALTER_OP_LAYOUT, "",                           Cpu, AtLevel),
+    (&ALTER_OP_LAYOUT, "",                           Any, AtLevel),
     (&FOLD_CONSTANT, "",                             Any, After(CHANGE_WEIGHTS)),
     // It joins the transforms that AlterOpLayout has added with the program's own.
     (&SIMPLIFY_EXPR, "reassociate_floats=False",     Any, AtLevel),

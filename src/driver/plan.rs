@@ -32,7 +32,6 @@ pub(super) enum When {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Only {
     Any,
-    Cpu,
     Gpu,
     Cuda,
 }
@@ -194,7 +193,6 @@ impl Request<'_> {
         let lacks_layouts =
             invocation.options_of(&CONVERT_LAYOUT).is_some_and(|options| options.desired_layouts.is_empty());
         let (runs, reason) = match when {
-            _ if only == Only::Cpu && device.is_some_and(DeviceKind::is_gpu) => (false, "only for CPUs".to_owned()),
             _ if only == Only::Gpu && is_for_cpu => (false, "only for GPUs".to_owned()),
             _ if only == Only::Cuda && device.is_some_and(|device| device != DeviceKind::Cuda) => {
                 (false, "only for CUDA".to_owned())
@@ -262,8 +260,10 @@ impl Request<'_> {
             if self.may_use_opencl || target.device() == DeviceKind::OpenCl {
                 options.alignment = options.alignment.max(OPENCL_ALIGNMENT);
             }
-        } else if let Some(options) = invocation.options_of(&FUSE_OPS) {
+        } else if let Some(options) = invocation.options_of_mut(&FUSE_OPS) {
+            options.join_rows |= self.level >= 3;
             shown.push(format!("fuse_opt_level={}", options.fuse_opt_level.0));
+            shown.extend(options.join_rows.then(|| "join_rows=True".to_owned()));
         }
         let keep = invocation.options.fields().into_iter().find_map(|field| field.downcast_mut());
         if let Some(KeptOps(kept)) = keep.filter(|_| !self.kept_ops.is_empty()) {

@@ -1,13 +1,15 @@
 //! Replays a schedule's trace on a module, with each step shown and validated as a pass is.
 
+use super::devices::Devices;
 use super::validate::Validator;
-use super::{Error, Job, Language, Module, Pass, Result, Runner, Validation, custom};
-use crate::base::{Code, Diagnostic, SourceFile, Span};
+use super::{Error, Goal, Job, Language, Module, Pass, Result, Runner, Validation, custom};
+use crate::base::{Code, Diagnostic, SourceFile, Span, Target};
 use crate::check::{self, Config, Scope};
+use crate::relay::placement::Place;
 use crate::tir::analysis::verify;
 use crate::tir::ir::{self as tir, Buffer};
 use crate::tir::schedule::trace::{self, Event, Listener, Primitive};
-use crate::tir::schedule::{Schedule, rules};
+use crate::tir::schedule::{Schedule, auto};
 use std::ops::ControlFlow;
 use std::time::Instant;
 
@@ -96,21 +98,26 @@ fn describe(primitive: &'static Primitive, trace: &SourceFile, span: Span) -> &'
 
 impl Job {
     /// The trace that irc's rules give for the job's target.
-    pub fn chosen_trace(&self, module: &Module) -> String {
-        let default = self.default_target(module);
-        rules::trace(&module.tir, |function| {
-            function.target().filter(|_| self.target.is_none()).unwrap_or(&default).clone()
+    pub fn chosen_trace(&self, module: &Module, goal: Goal) -> String {
+        let (default, devices) = (self.default_target(module), Devices::default());
+        let place = |target: &Target| Place { target: target.clone(), number: self.device };
+        let target_of = |function: &tir::Function| {
+            devices.target(&place(function.target().filter(|_| self.target.is_none()).unwrap_or(&default)), goal)
+        };
+        auto::trace(&module.tir, target_of, &|target, run, site, forms| {
+            self.tuning.choose(run, site, forms, (&devices, &place(target)))
         })
     }
 
     /// Applies the trace, if there is one.
-    pub(super) fn schedule(&self, module: &mut Module, runner: &mut Runner) -> Result<()> {
-        let chosen = self.is_auto.then(|| SourceFile::generated(self.chosen_trace(module)));
+    pub(super) fn schedule(&self, module: &mut Module, goal: Goal, runner: &mut Runner) -> Result<()> {
+        let chosen = self.is_auto.then(|| SourceFile::generated(self.chosen_trace(module, goal)));
         let Some(trace) = chosen.as_ref().or(self.trace.as_deref()) else { return Ok(()) };
         if module.tir.functions.is_empty() {
             return Err(Error::usage("a trace schedules TIR functions, and this program has none"));
         }
         let mut schedule = start(&module.tir, self.entry.as_deref());
+        schedule.target = self.target.clone();
         let mut outcome = Ok(());
         let errors = if runner.observer.wants_modules() || runner.validation != Validation::Off {
             let mut steps = Steps {

@@ -1,8 +1,6 @@
 //! Types. Their `Display` is Relay's own spelling, with a symbolic dimension under its name.
 
-mod size;
-
-pub use size::{Condition, Size, analyzer_for};
+pub use crate::tir::size::{Condition, Size};
 
 use crate::base::{DType, Tensor};
 use crate::tir::ir::Expr;

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use super::cuda_driver::{Driver, Handle, device_attribute, function_attribute, jit_option, status};
+use super::cuda_graph::{Graph, Launch};
 use super::device::{Argument, Buffer, Description, Device, Error, Grid, Image, Limits, Memory, Result};
 use super::nvrtc::{self, c_string, text};
 pub use super::nvrtc::{compile, parse_arch};
@@ -12,6 +13,9 @@ use std::ptr;
 
 /// A kernel has to ask for more shared memory than this.
 const DEFAULT_SHARED_BYTES: u64 = 48 << 10;
+
+/// The most launches in a graph. A run with more is a loop, and its record would grow without end.
+const MAX_RECORDED: usize = 1 << 14;
 
 fn devices(driver: &Driver) -> Result<Vec<i32>> {
     let missing = |text: &str| Err(Error::Unavailable(text.to_owned()));
@@ -66,8 +70,13 @@ fn describe(driver: &Driver, device: i32) -> Result<Description> {
         shared: get(MAX_SHARED_MEMORY_PER_BLOCK)?.max(get(MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?),
         allocation: memory as u64,
     };
-    let name = format!("{} (sm_{})", text(&name), capability(driver, device)?);
-    Ok(Description { name, memory: memory as u64, limits })
+    let own = capability(driver, device)?;
+    Ok(Description {
+        name: format!("{} (sm_{own})", text(&name)),
+        memory: memory as u64,
+        capability: Some(own),
+        limits,
+    })
 }
 
 /// The devices in the order of their numbers.
@@ -144,8 +153,8 @@ pub fn open(number: usize) -> Result<Box<dyn Device>> {
         let message = format!("CUDA device {number} cannot be opened, with {why}: try another with `--device`");
         return Err(Error::Unavailable(message));
     }
-    let (modules, kernels, sizes) = Default::default();
-    Ok(Box::new(Cuda { driver, device, context, capability, limits, modules, kernels, sizes }))
+    let (modules, kernels, sizes, recording, graph) = Default::default();
+    Ok(Box::new(Cuda { driver, device, context, capability, limits, modules, kernels, sizes, recording, graph }))
 }
 
 struct Kernel {
@@ -190,6 +199,9 @@ struct Cuda {
     kernels: Vec<Kernel>,
     /// The size of each live buffer. A buffer is its address on the device.
     sizes: BTreeMap<Buffer, usize>,
+    /// The launches so far, while they are recorded. A copy ends that, since the host may act on what it reads.
+    recording: Option<Vec<Launch>>,
+    graph: Option<Graph>,
 }
 
 impl Cuda {
@@ -248,6 +260,7 @@ impl Memory for Cuda {
     }
 
     fn free(&mut self, buffer: Buffer) {
+        self.recording = None;
         if let (Some(_), Ok(driver)) = (self.sizes.remove(&buffer), self.current()) {
             // SAFETY: the buffer was live, and can no longer be named.
             unsafe { driver.cuMemFree_v2(buffer.0) };
@@ -264,12 +277,14 @@ impl Memory for Cuda {
 
     fn copy_in(&mut self, to: Buffer, bytes: &[u8]) -> Result<()> {
         let (driver, address) = (self.current()?, self.address(to, bytes.len())?);
+        self.recording = None;
         // SAFETY: both sides have that many bytes, and the driver has read them all when it returns.
         driver.check(unsafe { driver.cuMemcpyHtoD_v2(address, bytes.as_ptr(), bytes.len()) })
     }
 
     fn copy_out(&mut self, from: Buffer, bytes: &mut [u8]) -> Result<()> {
         let (driver, address) = (self.current()?, self.address(from, bytes.len())?);
+        self.recording = None;
         // SAFETY: both sides have that many bytes, and the copy is complete when it returns.
         driver.check(unsafe { driver.cuMemcpyDtoH_v2(bytes.as_mut_ptr(), address, bytes.len()) })
     }
@@ -301,8 +316,7 @@ impl Device for Cuda {
             Argument::Buffer(buffer) => self.address(*buffer, 0),
             Argument::Scalar { bytes, .. } => Ok(u64::from_ne_bytes(*bytes)),
         };
-        let mut words = arguments.iter().map(word).collect::<Result<Vec<u64>>>()?;
-        let mut pointers: Vec<*mut c_void> = words.iter_mut().map(|word| ptr::from_mut(word).cast()).collect();
+        let words = arguments.iter().map(word).collect::<Result<Vec<u64>>>()?;
         let driver = self.current()?;
         let Kernel { function, static_shared, max_threads, allowed_shared } = &mut self.kernels[kernel];
         self.limits.check(grid, *static_shared)?;
@@ -317,22 +331,44 @@ impl Device for Cuda {
             driver.check(unsafe { driver.cuFuncSetAttribute(*function, which, shared as i32) })?;
             *allowed_shared = shared;
         }
-        let [[a, b, c], [x, y, z]] = [grid.blocks, grid.threads].map(|sizes| sizes.map(|size| size as u32));
-        let (stream, params, extra) = (ptr::null_mut(), pointers.as_mut_ptr(), ptr::null_mut());
-        // SAFETY: each parameter has a pointer to eight bytes, which none is larger than, and the driver copies
-        // them before it returns. A bad access by the kernel stays on the device, and comes back as an error.
-        match unsafe { driver.cuLaunchKernel(*function, a, b, c, x, y, z, shared as u32, stream, params, extra) } {
+        let mut launch = Launch { function: *function, grid: *grid, words };
+        // SAFETY: the function is loaded, and the arguments are those that its source declares.
+        let status = unsafe { launch.start(driver, ptr::null_mut()) };
+        self.recording.take_if(|launches| launches.len() == MAX_RECORDED);
+        if let Some(launches) = &mut self.recording {
+            launches.push(launch);
+        }
+        match status {
             status::LAUNCH_OUT_OF_RESOURCES => {
                 Err(Error::TooLarge(format!("{too_many}, which need more registers than the device has")))
             }
             status => driver.check(status),
         }
     }
+
+    fn start_recording(&mut self) {
+        if self.current().is_ok() {
+            (self.recording, self.graph) = (Some(Vec::new()), None);
+        }
+    }
+
+    fn end_recording(&mut self) -> bool {
+        let launches = self.recording.take().filter(|launches| launches.len() > 1);
+        self.graph =
+            launches.zip(self.current().ok()).and_then(|(mut launches, driver)| Graph::of(driver, &mut launches));
+        self.graph.is_some()
+    }
+
+    fn replay(&mut self) -> Result<()> {
+        self.current()?;
+        self.graph.as_ref().ok_or_else(|| Error::Fault("no CUDA graph has been recorded".to_owned()))?.launch()
+    }
 }
 
 impl Drop for Cuda {
     fn drop(&mut self) {
         _ = self.finish();
+        self.graph = None;
         let driver = self.driver;
         // SAFETY: all of these are live, no kernel is running, and nothing uses them afterwards.
         unsafe {

@@ -7,7 +7,7 @@ use super::dynamic::library;
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::OnceLock;
 
-/// A context, a module, a function or a stream.
+/// A context, a module, a function, a stream or a graph.
 pub type Handle = *mut c_void;
 
 library! {
@@ -36,6 +36,14 @@ library! {
             function: Handle, a: u32, b: u32, c: u32, x: u32, y: u32, z: u32, shared: u32,
             stream: Handle, params: *mut Handle, extra: *mut Handle
         );
+        cuStreamCreate(stream: *mut Handle, flags: u32);
+        cuStreamDestroy_v2(stream: Handle);
+        cuStreamBeginCapture_v2(stream: Handle, mode: i32);
+        cuStreamEndCapture(stream: Handle, graph: *mut Handle);
+        cuGraphInstantiateWithFlags(executable: *mut Handle, graph: Handle, flags: u64);
+        cuGraphDestroy(graph: Handle);
+        cuGraphLaunch(executable: Handle, stream: Handle);
+        cuGraphExecDestroy(executable: Handle);
     }
 }
 

@@ -105,6 +105,8 @@ impl Limits {
 pub struct Description {
     pub name: String,
     pub memory: u64,
+    /// For a CUDA device, its compute capability, such as 86.
+    pub capability: Option<i32>,
     pub limits: Limits,
 }
 
@@ -155,4 +157,17 @@ pub trait Device: Memory {
 
     /// Starts a kernel. `arguments` are those that its source declares, and no extent of `grid` is zero.
     fn launch(&mut self, kernel: usize, arguments: &[Argument], grid: &Grid) -> Result<()>;
+
+    /// Starts to note the launches, as well as making them. It forgets the ones that it noted before.
+    fn start_recording(&mut self) {}
+
+    /// Says whether the device has done nothing but launch since then, and can now repeat those launches as one.
+    fn end_recording(&mut self) -> bool {
+        false
+    }
+
+    /// Repeats the launches that were recorded. Each buffer that they use must still be allocated.
+    fn replay(&mut self) -> Result<()> {
+        Err(Error::Fault("this device has recorded nothing".to_owned()))
+    }
 }

@@ -3,6 +3,7 @@
 pub mod allocator;
 pub mod cuda;
 mod cuda_driver;
+mod cuda_graph;
 pub mod device;
 mod dynamic;
 pub mod host;

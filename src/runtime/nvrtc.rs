@@ -118,8 +118,7 @@ pub fn image(source: &str, arch: Option<&str>, is_cubin: bool) -> Result<Vec<u8>
         let (arch, known) = (arch.unwrap_or_default(), known.join(", "));
         Error::Unavailable(format!("this NVRTC cannot compile for `{arch}`: try `-arch` with one of {known}"))
     };
-    // A product that is fused with a sum is rounded once, and would differ from the other back ends.
-    let mut options = vec![c"--fmad=false".to_owned(), c"--std=c++17".to_owned()];
+    let mut options = vec![c"--std=c++17".to_owned()];
     if let Some((number, suffix)) = arch.map(parse_arch).transpose()? {
         if !known.contains(&number) {
             return Err(unknown());

@@ -85,7 +85,7 @@ fn limits(device: &cl::Device) -> Result<Limits> {
 pub fn list() -> Result<Vec<Description>> {
     let describe = |device: &cl::Device| {
         let name = device.name()?.trim().to_owned();
-        Ok(Description { name, memory: device.global_mem_size()?, limits: limits(device)? })
+        Ok(Description { capability: None, name, memory: device.global_mem_size()?, limits: limits(device)? })
     };
     devices()?.iter().map(describe).collect()
 }
@@ -199,8 +199,6 @@ impl Device for OpenCl {
         if self.device.single_fp_config()? & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0 {
             options += " -cl-fp32-correctly-rounded-divide-sqrt";
         }
-        // A product that is fused with a sum is rounded once, and would differ from the interpreter's.
-        let source = format!("#pragma OPENCL FP_CONTRACT OFF\n#line 1\n{source}");
         let (id, mut program) = (self.device.id(), Program::create_from_source(&self.context, &source)?);
         if let Err(error) = program.build(&[id], &options) {
             let log = program.get_build_log(id).unwrap_or_default();

@@ -16,6 +16,8 @@ pub struct Pool {
     idle: Idle,
     /// The bytes that are allocated, in use or idle.
     pub held: usize,
+    /// How many buffers it has given out.
+    pub taken: usize,
 }
 
 /// A buffer that goes back to its pool when the last clone is dropped. A kernel may still be using it then, which
@@ -40,7 +42,7 @@ impl Drop for Holder {
 
 impl Pool {
     pub fn new(device: Box<dyn Device>) -> Self {
-        Pool { device, idle: Idle::default(), held: 0 }
+        Pool { device, idle: Idle::default(), held: 0, taken: 0 }
     }
 
     /// A part of a buffer from [`Pool::take`], which keeps the whole from going back.
@@ -71,6 +73,7 @@ impl Pool {
     pub fn take(&mut self, size: usize) -> Result<Lease> {
         // No driver allocates nothing.
         let size = size.max(1);
+        self.taken += 1;
         let (buffer, size) = match self.reuse(size) {
             Some(found) => found,
             None => (self.allocate(size).inspect(|_| self.held += size)?, size),

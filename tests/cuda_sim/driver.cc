@@ -4,7 +4,7 @@
 //   CUDA_SIM_MEMORY   the bytes of memory that each has
 //   CUDA_SIM_FLAGS    more flags for g++
 //   CUDA_SIM_OLD      if it is 1, the driver is older than NVRTC and so refuses its PTX
-//   CUDA_SIM_TRACE    a file that gets a line for each allocation, copy and launch
+//   CUDA_SIM_TRACE    a file that gets a line for each allocation, copy, launch and launch of a graph
 
 #include <dlfcn.h>
 #include <unistd.h>
@@ -15,6 +15,7 @@
 #include <cstring>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "threads.h"
 
@@ -49,6 +50,21 @@ struct Function {
   int static_shared() const { return kernel->shared_end - kernel->shared_start; }
 };
 
+struct Launch {
+  const Kernel* kernel;
+  irc_sim::Index blocks, threads;
+  unsigned shared;
+  // irc gives each argument eight bytes.
+  std::vector<irc_sim::Word> words;
+};
+
+using Graph = std::vector<Launch>;
+
+// Any stream but the default one is only for capturing.
+struct Stream {
+  Graph* captured;
+};
+
 bool is_initialized;
 // What a call that needs a context answers. A kernel's failure stays, as it does on a device.
 Status context = kInvalidContext;
@@ -72,11 +88,24 @@ void trace(const string& what, size_t number) {
 
 Status copy(const char* what, uintptr_t on_device, void* to, const void* from, size_t size) {
   if (context) return context;
-  auto found = allocations.find(on_device);
-  if (found == allocations.end() || found->second.size < size) return kInvalidValue;
+  auto found = allocations.upper_bound(on_device);
+  if (found == allocations.begin()) return kInvalidValue;
+  --found;
+  if (on_device - found->first + size > found->second.size) return kInvalidValue;
   trace(what, size);
   memcpy(to, from, size);
   return kSuccess;
+}
+
+// A launch is asynchronous, so only a later call learns of a failure.
+void run(Launch& launch) {
+  std::vector<void*> arguments;
+  for (auto& word : launch.words) arguments.push_back(&word);
+  if (const char* why =
+          irc_sim::launch(*launch.kernel, launch.blocks, launch.threads, launch.shared, arguments.data())) {
+    fprintf(stderr, "cuda_sim: in %s, %s\n", launch.kernel->name, why);
+    context = kLaunchFailed;
+  }
 }
 
 const Kernel* kernels(void* module) { return static_cast<const Kernel*>(dlsym(module, "irc_kernels")); }
@@ -256,19 +285,67 @@ Status cuFuncSetAttribute(Function* function, int which, int value) {
 }
 
 Status cuLaunchKernel(Function* function, unsigned a, unsigned b, unsigned c, unsigned x, unsigned y, unsigned z,
-                      unsigned shared, void* stream, void** arguments, void** extra) {
+                      unsigned shared, Stream* stream, void** arguments, void** extra) {
   if (context) return context;
   if (function->device != current) return kInvalidHandle;
   size_t threads = size_t(x) * y * z;
   bool fits = threads <= function->kernel->max_threads && z <= 64 && a <= INT32_MAX && b <= 65535 && c <= 65535 &&
               shared <= unsigned(function->allowed_shared);
-  if (!fits || !a || !b || !c || !threads || stream || extra) return kInvalidValue;
-  trace("launch", threads);
-  if (const char* why = irc_sim::launch(*function->kernel, {a, b, c}, {x, y, z}, shared, arguments)) {
-    fprintf(stderr, "cuda_sim: in %s, %s\n", function->kernel->name, why);
-    context = kLaunchFailed;
+  if (!fits || !a || !b || !c || !threads || (stream && !stream->captured) || extra) return kInvalidValue;
+  Launch launch{function->kernel, {a, b, c}, {x, y, z}, shared, {}};
+  for (unsigned each = 0; each < function->kernel->parameters; ++each) {
+    launch.words.push_back(*static_cast<irc_sim::Word*>(arguments[each]));
   }
-  // A launch is asynchronous, so only a later call learns of a failure.
+  if (stream) {
+    stream->captured->push_back(launch);
+    return kSuccess;
+  }
+  trace("launch", threads);
+  run(launch);
+  return kSuccess;
+}
+
+Status cuStreamCreate(Stream** stream, unsigned) {
+  *stream = new Stream{};
+  return context;
+}
+
+Status cuStreamDestroy_v2(Stream* stream) {
+  delete stream;
+  return context;
+}
+
+Status cuStreamBeginCapture_v2(Stream* stream, int) {
+  if (!stream || stream->captured) return kInvalidValue;
+  stream->captured = new Graph;
+  return context;
+}
+
+Status cuStreamEndCapture(Stream* stream, Graph** graph) {
+  *graph = stream->captured;
+  stream->captured = nullptr;
+  return *graph ? context : kInvalidValue;
+}
+
+Status cuGraphInstantiateWithFlags(Graph** executable, Graph* graph, unsigned long long) {
+  *executable = new Graph(*graph);
+  return context;
+}
+
+Status cuGraphDestroy(Graph* graph) {
+  delete graph;
+  return context;
+}
+
+Status cuGraphExecDestroy(Graph* executable) { return cuGraphDestroy(executable); }
+
+Status cuGraphLaunch(Graph* executable, Stream* stream) {
+  if (context) return context;
+  if (stream) return kInvalidValue;
+  trace("graph", executable->size());
+  for (Launch& launch : *executable) {
+    if (!context) run(launch);
+  }
   return kSuccess;
 }
 }

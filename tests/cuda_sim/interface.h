@@ -40,7 +40,7 @@ struct Machine {
 struct Kernel {
   const char* name;
   void (*run)(Machine* machine, void** arguments);
-  unsigned max_threads;
+  unsigned parameters, max_threads;
   unsigned char *shared_start, *shared_end;
 };
 

@@ -29,6 +29,11 @@ void unpack(void (*kernel)(Parameter...), [[maybe_unused]] void** arguments) {
   InOrder{kernel, *static_cast<Parameter*>(*arguments++)...};
 }
 
+template <class... Parameter>
+constexpr unsigned count(void (*)(Parameter...)) {
+  return sizeof...(Parameter);
+}
+
 template <auto kernel>
 void call(Machine* running, void** arguments) {
   machine = running;

@@ -62,7 +62,8 @@ string entry(const string& source, size_t at, const string& section) {
   }
   size_t start = source.rfind(' ', open) + 1;
   string name = source.substr(start, open - start), limits = "__start_" + section + ", __stop_" + section;
-  return "{\"" + name + "\", irc_sim::call<::" + name + ">, " + bound + ", " + limits + "},\n";
+  return "{\"" + name + "\", irc_sim::call<::" + name + ">, irc_sim::count(::" + name + "), " + bound + ", " + limits +
+         "},\n";
 }
 
 string translate(const string& source) {
@@ -122,7 +123,7 @@ Status nvrtcCompileProgram(Program* program, int count, const char** options) {
     if (option.rfind(prefix, 0) == 0) {
       architecture = atoi(option.c_str() + option.find('_') + 1);
       program->is_cubin = option.compare(prefix.size(), 3, "sm_") == 0;
-    } else if (option != "--fmad=false" && option != "--std=c++17") {
+    } else if (option != "--std=c++17") {
       return kInvalidOption;
     }
   }

@@ -2,8 +2,10 @@
 
 use crate::cuda::{irc_with, simulator};
 use crate::opencl::lacks_device;
-use crate::relay_results::{network, targets};
-use crate::support::{Folder, ROOT, Ran, assert_has, example};
+use crate::relay_results::targets;
+use crate::support::{Folder, ROOT, Ran, assert_has};
+#[cfg(feature = "llvm")]
+use crate::{relay_results::network, support::example};
 use safetensors::{Dtype, tensor::TensorView};
 
 const SAMPLES: &str = "tests/programs/version_1";

@@ -29,6 +29,9 @@ const LAYERS: &[&[&str]] = &[
     &["tir::arith", "tir::conditions", "tir::extents", "tir::dialect", "tir::equal", "tir::print"],
     &["tir::analysis"],
     &["tir::parse", "tir::passes", "tir::raise"],
+    &["tir::size"],
+    &["tir::stage"],
+    &["tir::rules"],
     &["tir::schedule"],
     &["relay::ty", "relay::device", "relay::metadata", "relay::ops", "relay::ir"],
     &[

@@ -42,7 +42,7 @@ fn each_pass_is_listed_with_why_it_runs() {
     assert_eq!(reasons(&["-O2"], "FoldConstant"), ["level 2"]);
     assert_eq!(reasons(&["-O3", "--disable-pass", "FoldConstant"], "FoldConstant"), [""; 0]);
     assert_eq!(reasons(&["-O3", "--disable-pass", "FoldScaleAxis"], "BackwardFoldScaleAxis"), [""; 0]);
-    assert_eq!(reasons(&["-O3", "--target", "opencl"], "AlterOpLayout"), [""; 0]);
+    assert_eq!(reasons(&["-O3", "--target", "opencl"], "InferFragment"), [""; 0]);
     assert_has(&reasons(&["-O0"], "FuseOps(fuse_opt_level=0)")[0], "needed for code generation");
     assert_eq!(reasons(&["-O0", "--require-pass", "OpFusion,HoistIfThenElse"], "FuseOps(fuse_opt_level=1)").len(), 1);
 }
@@ -53,7 +53,7 @@ fn a_relay_request_that_cannot_be_met_is_refused_with_the_reason() {
         ("--disable-pass=OpFusion", "fuse_opt_level=0"),
         ("--disable-pass=PlanDevices", "every value must have a device"),
         ("--disable-pass=FlattenBuffer", "each access must have one index"),
-        ("--require-pass=AlterOpLayout", "only for CPUs"),
+        ("--require-pass=InferFragment", "only for CUDA"),
         ("--require-pass=ConvertLayout", "desired_layouts"),
         ("--require-pass=InferType", "not in this pipeline"),
     ] {

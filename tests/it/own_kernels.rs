@@ -21,7 +21,7 @@ fn the_users_kernel_is_used_at_every_level() {
     let (right, nudged) = (own_conv(|text| text), own_conv(|text| text.replace("+= data", "+= 1.0001 * data")));
     for level in LEVELS {
         let listing = right.irc(&["pipeline", "--lang", "relay", "--target", "opencl", level]).out;
-        assert_has(&listing, &format!("FuseOps(fuse_opt_level={})", &level[2..]));
+        assert_has(&listing, &format!("FuseOps(fuse_opt_level={}", &level[2..]));
         let flags = [&IMPL[..], &[level]].concat();
         assert_eq!(assert_agrees(&right, &flags), "");
         assert_ne!(results(&nudged, &flags).0, results(&right, &flags).0);

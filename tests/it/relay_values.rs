@@ -143,10 +143,9 @@ fn many_threads_of_a_gpu_share_a_long_sum() {
     let source = network("def @main(%x: Tensor[(16777216), float32]) { sum(%x) }")
         .irc(&["build", "main.relay", "--emit", "cuda"])
         .out;
-    let trips = source
-        .lines()
-        .filter_map(|line| line.trim().strip_prefix("for (")?.split(['<', ';']).nth(2)?.trim().parse().ok());
-    assert_eq!(trips.max(), Some(64u32), "{source}");
+    // The first kernel has a vector in each of its turns, and the second adds the parts.
+    let (kernels, loads) = (source.matches("__global__").count(), source.matches("(irc_float32x4*)(p0 + ").count());
+    assert_eq!((kernels, loads), (2, 16), "{source}");
 }
 
 #[test]

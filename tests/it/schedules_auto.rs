@@ -56,7 +56,9 @@ fn the_chosen_schedule_keeps_values_at_even_odd_and_tiny_sizes() {
 #[test]
 fn the_printed_trace_gives_the_same_program() {
     let folder = layer([64, 256, 32]);
-    for (target, forms) in [("llvm", ["T.vectorized(", "T.parallel("]), ("cuda", ["scope=\"shared\"", "threadIdx.y"])] {
+    for (target, forms) in
+        [("llvm", ["T.vectorized(", "T.parallel("]), ("cuda", ["scope=\"shared.dyn\"", "threadIdx.y"])]
+    {
         let chosen = succeeds(&folder, &format!("schedule p.tir --auto --target {target}"));
         forms.into_iter().for_each(|form| assert_has(&chosen, form));
         succeeds(&folder, &format!("schedule p.tir --auto --target {target} --print-trace -o t.py"));

@@ -158,6 +158,11 @@ impl<'c> Emitter<'c, '_> {
             let own = self.expr_as(predicate, DType::BOOL.with_lanes(dtype.lanes))?;
             mask = Some(mask.map_or(Ok(own), |mask| self.op(Opcode::And, mask, own))?);
         }
+        if mask.is_none()
+            && let Some(value) = self.load_spaced(access, dtype, span)?
+        {
+            return Ok(value);
+        }
         let positions = match self.locate(access, mask.is_some(), span)? {
             Lanes::Adjacent(address) => return self.read(address, dtype, span),
             Lanes::Scattered(positions) => positions,
@@ -169,6 +174,32 @@ impl<'c> Emitter<'c, '_> {
                 if is_on { read(this) } else { this.int(0, dtype.element()) }.map(Some)
             })
         })
+    }
+
+    /// Reads lanes that are a few elements apart as one run from the first to the last, and drops those between.
+    fn load_spaced(&mut self, access: &Access, dtype: DType, span: Span) -> Outcome<Option<Value<'c>>> {
+        let Some(ExprKind::Ramp { base, stride }) = access.indices.last().map(|last| &last.kind) else {
+            return Ok(None);
+        };
+        let is_plain =
+            access.buffer.strides.is_empty() && access.buffer.dtype.is_scalar() && !dtype.is_bool() && dtype.bits >= 8;
+        let (Some(stride @ 2..=4), 4..=64, true) = (stride.as_int(), dtype.lanes.count, is_plain) else {
+            return Ok(None);
+        };
+        let (count, position) = (i128::from(dtype.lanes.count), self.position(access, Some(base))?);
+        let (first, piece) = (self.element(&access.buffer, position, 0, span)?, count * stride / 2);
+        // Two halves that overlap end at the last lane, so nothing beyond it is read.
+        let (length, half) = (
+            (count - 1) * stride + 1,
+            dtype.with_lanes(crate::base::dtype::Lanes { count: piece as u16, scalable: false }),
+        );
+        let second = self.offset_by(first, self.int((length - piece) * dtype.element().bytes(), DType::INT64)?)?;
+        let [low, high] = [self.read(first, half, span)?, self.read(second, half, span)?].map(Value::into_vector_value);
+        let pick = |lane: i128| if lane * stride < piece { lane * stride } else { lane * stride + 2 * piece - length };
+        let picks = Vec::from_iter((0..count).map(|lane| self.status(pick(lane) as i64)));
+        Ok(Some(
+            self.builder.build_shuffle_vector(low, high, inkwell::types::VectorType::const_vector(&picks), "")?.into(),
+        ))
     }
 
     pub fn store(&mut self, access: &Access, value: &Expr, span: Span) -> Outcome<()> {

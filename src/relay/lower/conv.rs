@@ -1,24 +1,17 @@
 //! Convolutions, in any layout. They are written for the plain one, and the indices simplify to the real one.
 
-use super::formula::Formula;
+use super::LoweringJob;
 use super::matmul::operand;
 use super::movement::{padded, relaid, whole_index, whole_size};
-use super::reduction::Reduction;
-use super::stages::{Panels, Stages, Tiling, Wrap};
-use super::values::*;
-use super::{Hardware, LoweringJob};
+use super::stages::Stages;
 use crate::relay::ops::call::Result;
 use crate::relay::ops::conv::{Conv, Geometry};
-use crate::relay::ops::layout::{Axis, Layout};
+use crate::relay::ops::layout::Layout;
 use crate::relay::ops::window::Window;
 use crate::relay::ty::{Condition, Dim, Size};
 use crate::tir::ir::{BinOp, Expr};
-
-/// The position in a layout of the channels that lie closest together.
-fn inner_channels(layout: &Layout, name: char) -> usize {
-    let is_block = layout.block(name).is_some();
-    layout.axes.iter().position(|axis| axis.name == name && axis.block.is_some() == is_block).unwrap_or(0)
-}
+use crate::tir::stage::formula::Formula;
+use crate::tir::stage::values::*;
 
 fn ends_in(layout: &Layout, name: char) -> bool {
     layout.axes.last().is_some_and(|axis| axis.name == name)
@@ -83,8 +76,7 @@ impl PlainConv {
 
 pub fn lower(job: &mut LoweringJob, member: Conv) -> Result<Formula> {
     let geometry = member.geometry(&job.call)?;
-    let (Conv::Forward(spatial) | Conv::Transposed(spatial)) = member;
-    let (plain_data, plain_kernel) = (&geometry.plain_data, &Layout::plain(&format!("OI{spatial}")));
+    let plain_data = &geometry.plain_data;
     let sizes = |dims: Vec<Dim>| dims.iter().filter_map(Dim::size).collect::<Vec<Size>>();
     let result = sizes(geometry.out_shape(&job.call)?);
     if job.inputs.iter().any(Formula::is_empty) {
@@ -108,7 +100,10 @@ pub fn lower(job: &mut LoweringJob, member: Conv) -> Result<Formula> {
         let reach = window.reach(&weight.shape()[2 + side]);
         job.limit_index(&data.shape()[2 + side] + &result[2 + side] + window.before + window.after + reach)?;
     }
-    let PlainConv { mut data, mut weight, windows } = match geometry.transposed {
+    if let Some(sums) = by_phases(job, &geometry, [&data, &weight], &result) {
+        return Ok(relaid(&sums.cast(job.dtype), plain_data, &geometry.out));
+    }
+    let PlainConv { mut data, weight, windows } = match geometry.transposed {
         true => PlainConv::transposed(&geometry, &data, &weight, &result),
         false => PlainConv::forward(&geometry, data, weight),
     };
@@ -121,42 +116,15 @@ pub fn lower(job: &mut LoweringJob, member: Conv) -> Result<Formula> {
         .all(|(axis, size)| whole_size(&geometry.out, &job.shape, axis.name) == *size);
     let (out, shape) = if is_whole { (&geometry.out, &job.shape) } else { (plain_data, &result) };
     let (inputs, outputs) = (weight.shape()[1].clone(), result[1].floor_div(i128::from(geometry.groups)));
-    let (channels, width) = (inner_channels(out, 'C'), out.position('W').unwrap_or(0));
-    let stages = &mut *job.stages;
-    let tiling = match stages.hardware {
-        Hardware::Gpu { .. } => Tiling { rows: Some(channels).filter(|_| outputs.most() > 1), ..Tiling::default() },
-        // A depthwise convolution does so little with each element that a padded copy would double its time.
-        Hardware::Cpu(_) if geometry.groups > 1 && outputs == 1 && ends_in(out, 'C') => Tiling::along(Some(channels)),
-        Hardware::Cpu(unit) => {
-            let is_padded = geometry.transposed || windows.iter().any(|window| window.before + window.after > 0);
-            if is_padded {
-                data = stored_as(stages, "padded", &data, plain_data, &geometry.data);
-            }
-            // A vector of channels must not straddle two groups.
-            let fits = |&lanes: &i128| geometry.groups == 1 && outputs.most() >= lanes || outputs.floor_mod(lanes) == 0;
-            let lanes = unit.blocks(job.dtype).find(fits);
-            match lanes {
-                Some(lanes) => {
-                    if geometry.transposed || !ends_in(&geometry.kernel, 'O') {
-                        let mut panels = plain_kernel.clone();
-                        panels.axes.push(Axis { name: 'O', block: Some(lanes as u32) });
-                        weight = stored_as(stages, "packed", &weight, plain_kernel, &panels);
-                    }
-                    Tiling {
-                        lanes: Some((channels, lanes)),
-                        rows: Some(width),
-                        streamed: weight.source().filter(|_| ends_in(&geometry.kernel, 'O')),
-                        wrap: wrap(&geometry, &weight.shape()[2..], out),
-                        panels: Some(Panels::over(
-                            &data,
-                            (0..shape.len()).filter(|&axis| out.axes[axis].name == 'C').collect(),
-                        )),
-                    }
-                }
-                None => Tiling::along(Some(width).filter(|_| ends_in(out, 'W'))),
-            }
-        }
-    };
+    if geometry.transposed || windows.iter().any(|window| window.before + window.after > 0) {
+        data = stored_as(job.stages, "padded", &data, plain_data, &geometry.data);
+    }
+    // With an axis for the groups, each is a product of matrices of its own.
+    let channels = out.position('C').filter(|_| geometry.groups > 1 && outputs != 1 && out.block('C').is_none());
+    let mut grouped = shape.clone();
+    channels
+        .into_iter()
+        .for_each(|axis| _ = grouped.splice(axis..=axis, [i128::from(geometry.groups).into(), outputs.clone()]));
 
     // The channels that lie together in the data are the innermost steps.
     let (blocks, block) = match geometry.data.block('C').map(i128::from) {
@@ -169,30 +137,77 @@ pub fn lower(job: &mut LoweringJob, member: Conv) -> Result<Formula> {
     let over = [&[blocks], &weight.shape()[2..], std::slice::from_ref(&block)].concat();
     let (data, weight) = (operand(&data, job.dtype), operand(&weight, job.dtype));
     let term = |at: &[Expr], step: &[Expr]| {
-        let at: Vec<Expr> = plain_data.axes.iter().map(|axis| whole_index(out, at, axis.name)).collect();
+        let (mut at, group) = (at.to_vec(), channels.map(|axis| at[axis].clone()));
+        channels.into_iter().for_each(|axis| at[axis] = at.remove(axis) * &outputs + at[axis].clone());
+        let at: Vec<Expr> = plain_data.axes.iter().map(|axis| whole_index(out, &at, axis.name)).collect();
         let (input, taps) = (step[0].clone() * &block + step[over.len() - 1].clone(), &step[1..over.len() - 1]);
-        let group = if geometry.groups == 1 { int(0) } else { quotient(&at[1], &outputs) };
+        let group = group.unwrap_or_else(|| if geometry.groups == 1 { int(0) } else { quotient(&at[1], &outputs) });
         let mut source = vec![at[0].clone(), group * &inputs + input.clone()];
         for ((window, position), tap) in windows.iter().zip(&at[2..]).zip(taps) {
             source.push(position.clone() * window.stride + tap.clone() * window.dilation);
         }
         apply(BinOp::Mul, data.at(&source), weight.at(&[&[at[1].clone(), input], taps].concat()))
     };
-    let (op, zero) = (BinOp::Add, number(0.0, data.dtype()));
-    let identity = zero.clone();
-    let sums = Reduction { shape, over: &over, op, identity, term: &term, tiling, is_contiguous: false }.lower(stages);
+    let zero = number(0.0, data.dtype());
+    let sums = job.stages.reduce((&grouped, &over), (BinOp::Add, zero.clone()), term).reshaped(shape);
     let sums = sums.map(|sum| select_if(&is_all_padding, zero, sum));
     Ok(relaid(&sums.cast(job.dtype), out, &geometry.out))
 }
 
-/// Whether a tile may take positions from two rows of the image.
-fn wrap(geometry: &Geometry, taps: &[Size], out: &Layout) -> Wrap {
-    let has_rows =
-        |layout: &Layout| layout.to_string().contains("HW") && layout.block('H').or(layout.block('W')).is_none();
-    let is_pointwise = taps.iter().all(|taps| *taps == 1) && geometry.windows.iter().all(|window| window.stride == 1);
-    match has_rows(out) {
-        true if is_pointwise && has_rows(&geometry.data) => Wrap::Freely,
-        true => Wrap::AtACost,
-        false => Wrap::Never,
-    }
+/// A transposed convolution with no multiplication by the zeros between the data's elements, if its strides divide its
+/// kernel. Positions that are a stride apart use the same taps, so each such phase is an ordinary convolution.
+fn by_phases(
+    job: &mut LoweringJob,
+    geometry: &Geometry,
+    [data, weight]: [&Formula; 2],
+    result: &[Size],
+) -> Option<Formula> {
+    let (windows, is_known) =
+        (&geometry.windows, data.shape()[1..].iter().chain(&result[1..]).all(|size| !size.is_open()));
+    let taps = |(window, size): (&Window, &Size)| {
+        size.known().filter(|size| window.dilation == 1 && size % window.stride == 0).map(|size| size / window.stride)
+    };
+    let taps = windows.iter().zip(&weight.shape()[2..]).map(taps).collect::<Option<Vec<i128>>>()?;
+    (geometry.transposed && is_known && windows.iter().any(|window| window.stride > 1)).then_some(())?;
+    let (sides, groups) = (0..windows.len(), i128::from(geometry.groups));
+    let (inputs, outputs) = (weight.shape()[0].floor_div(groups), weight.shape()[1].clone());
+    // A position, with its padding, is a number of whole strides and a phase.
+    let skipped = |side: usize| windows[side].before.div_euclid(windows[side].stride);
+    let strides =
+        |side: usize| (&result[2 + side] + windows[side].before).ceil_div(windows[side].stride) - skipped(side);
+    let shape =
+        [&data.shape()[..2], &Vec::from_iter(sides.clone().map(|side| strides(side) + (taps[side] - 1)))].concat();
+    let before = Vec::from_iter([0, 0].into_iter().chain(sides.clone().map(|side| taps[side] - 1 - skipped(side))));
+    let data = job.stages.stored("padded", &padded(data, &shape, &before, number(0.0, data.dtype())));
+    let (data, weight) = (operand(&data, job.dtype), operand(weight, job.dtype));
+
+    let phases = windows.iter().map(|window| Size::from(window.stride));
+    let shape = [result[0].clone(), groups.into()]
+        .into_iter()
+        .chain(sides.clone().map(strides))
+        .chain(phases)
+        .chain([outputs.clone()]);
+    let over = Vec::from_iter([inputs.clone()].into_iter().chain(taps.iter().map(|&count| count.into())));
+    let sums =
+        job.stages.reduce((&Vec::from_iter(shape), &over), (BinOp::Add, number(0.0, data.dtype())), |at, step| {
+            let (input, output) = (at[1].clone() * &inputs + step[0].clone(), at[at.len() - 1].clone());
+            let places = sides.clone().map(|side| at[2 + side].clone() + step[1 + side].clone());
+            let tap = |side: usize| {
+                (int(taps[side] - 1) - step[1 + side].clone()) * windows[side].stride
+                    + at[2 + windows.len() + side].clone()
+            };
+            let value = data.at(&Vec::from_iter([at[0].clone(), input.clone()].into_iter().chain(places)));
+            apply(
+                BinOp::Mul,
+                value,
+                weight.at(&Vec::from_iter([input, output].into_iter().chain(sides.clone().map(tap)))),
+            )
+        });
+    Some(Formula::new(result, |at| {
+        let position = |side: usize| at[2 + side].clone() + windows[side].before;
+        let strides = sides.clone().map(|side| quotient(&position(side), windows[side].stride) - skipped(side));
+        let phases = sides.clone().map(|side| remainder(&position(side), windows[side].stride));
+        let outer = [at[0].clone(), quotient(&at[1], &outputs)].into_iter();
+        sums.at(&Vec::from_iter(outer.chain(strides).chain(phases).chain([remainder(&at[1], &outputs)])))
+    }))
 }

@@ -1,8 +1,7 @@
 //! The user's own kernel in place of an operator.
 
 use super::assertions::Assertions;
-use super::formula::Formula;
-use super::stages::{Producer, Stages, Verbatim};
+use super::stages::Stages;
 use crate::base::text::count;
 use crate::base::{Code, DType, Diagnostic, Span};
 use crate::relay::ir::Id;
@@ -13,6 +12,8 @@ use crate::tir::analysis::calls::callees;
 use crate::tir::analysis::writes::store_to_input;
 use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_expr};
+use crate::tir::stage::formula::Formula;
+use crate::tir::stage::{Producer, Verbatim};
 use crate::tir::substitute::Substitution;
 use crate::tir::{build, print};
 use rustc_hash::FxHashMap;

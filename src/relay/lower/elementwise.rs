@@ -1,18 +1,19 @@
 //! Operators that make each element from the elements at the same place, or from nothing.
 
-use super::formula::Formula;
+use super::LoweringJob;
 use super::reduce::require;
-use super::stages::{Producer, Tiling};
-use super::values::*;
-use super::{Hardware, LoweringJob};
 use crate::base::{Code, DType};
 use crate::relay::ops::broadcast::Broadcast;
 use crate::relay::ops::call::Result;
 use crate::relay::ops::elementwise::{Elementwise, Math};
 use crate::relay::ops::fill::{Fill, Filler};
+use crate::relay::ops::{accumulator, real};
 use crate::relay::ty::Size;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::ir::{BinOp, Expr};
+use crate::tir::stage::Producer;
+use crate::tir::stage::formula::Formula;
+use crate::tir::stage::values::*;
 
 fn math(function: Math, x: Expr) -> Expr {
     let intrinsic = match function {
@@ -81,18 +82,14 @@ pub fn unary(job: &LoweringJob, member: Elementwise) -> Result<Formula> {
 
 /// Gives the operands the sizes of the result, in a version of the kernel for open sizes that are not stretched.
 ///
-/// That is worth a version for a CPU's last axis, and for every axis if the broadcast could be a reduction's epilogue.
+/// That is worth a version for the last axis, and for every axis if the broadcast could be a reduction's epilogue.
 fn presume_unstretched(job: &mut LoweringJob) {
     let is_reduction = |producer: &Producer| matches!(producer, Producer::Stage(stage) if stage.fold.is_some());
-    let axes = match job.stages.hardware {
-        _ if job.stages.producers.iter().any(is_reduction) => job.shape.len(),
-        Hardware::Cpu(_) => 1,
-        Hardware::Gpu { .. } => 0,
-    };
+    let axes = if job.stages.producers.iter().any(is_reduction) { job.shape.len() } else { 1 };
     for input in &mut job.inputs {
         let mut shape = input.shape().to_vec();
         for (own, result) in shape.iter_mut().rev().zip(job.shape.iter().rev()).take(axes) {
-            if own.is_open() && job.stages.version.is_unstretched(own, result) {
+            if own.is_open() && job.stages.site.version.is_unstretched(own, result) {
                 *own = result.clone();
             }
         }
@@ -158,7 +155,7 @@ fn floored(op: BinOp, a: Expr, b: Expr) -> Expr {
 fn integer_power(job: &mut LoweringJob) -> Formula {
     let (base, exponent, dtype) = (&job.inputs[0], &job.inputs[1], job.dtype);
     let (bits, one) = (i128::from(dtype.bits), number(1.0, dtype));
-    let power = job.stages.fold((&job.shape, dtype), (&[bits.into()], None), Tiling::default(), |at, step, total| {
+    let power = job.stages.fold((&job.shape, dtype), &[bits.into()], |at, step, total| {
         let distance = cast(int(bits - 1) - step[0].clone(), dtype);
         let bit = call(
             Intrinsic::BitwiseAnd,

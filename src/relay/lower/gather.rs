@@ -1,14 +1,14 @@
 //! Operators that pick elements by another tensor's values. No index, however wrong, leaves its tensor.
 
 use super::LoweringJob;
-use super::formula::Formula;
 use super::reduce::require;
-use super::values::*;
 use crate::base::DType;
 use crate::relay::ops::call::Result;
 use crate::relay::ops::gather::{self, Gather};
 use crate::relay::ty::Size;
 use crate::tir::ir::Expr;
+use crate::tir::stage::formula::Formula;
+use crate::tir::stage::values::*;
 
 pub fn lower(job: &mut LoweringJob, member: Gather) -> Result<Formula> {
     let (mut data, call) = (job.inputs[0].clone(), job.call);

@@ -1,21 +1,25 @@
 //! Walks a group of operators, and makes the stages that compute its result.
 
 use super::assertions::{Assertions, ProductLimit};
-use super::formula::Formula;
-use super::stages::{Producer, Stages};
-use super::versions::Version;
-use super::{Customs, Hardware, LoweringJob, Use, custom};
+use super::stages::Stages;
+use super::{Customs, LoweringJob, Scheduling, Use, custom};
 use crate::base::{Code, DType, Diagnostic, Span, Tensor};
 use crate::relay::infer::op_error;
 use crate::relay::ir::{Graph, Id, Kind};
 use crate::relay::ops::call::{Assumptions, Call};
 use crate::relay::ops::{self, Attrs, Op};
 use crate::relay::ty::{Dim, Size, TensorType, Type};
-use crate::tir::ir::Buffer;
+use crate::tir::ir::{Body, Buffer};
+use crate::tir::rules::{self, Site};
+use crate::tir::stage::Producer;
+use crate::tir::stage::formula::Formula;
+use crate::tir::stage::versions::Version;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// A formula larger than this is stored, since each use of a formula repeats it.
 const MAX_FORMULA: u32 = 200;
+/// A formula larger than this is stored if several stages need it.
+const MAX_REPEATED: u32 = 16;
 /// The most steps that one stage may take, which is minutes of work.
 const MAX_STEPS: i128 = 1 << 42;
 /// The most nodes in the expression of an open size. A slice can double that of the axis which it cuts.
@@ -32,8 +36,6 @@ pub struct Group<'g> {
     result: Id,
     /// For each parameter, its value if that is a constant which nothing else needs. It may be shorter than `params`.
     pub weights: Vec<Option<Tensor>>,
-    /// Whether a convolution may take a form that rounds more than its sums do.
-    pub allows_winograd: bool,
 }
 
 impl<'g> Group<'g> {
@@ -44,15 +46,8 @@ impl<'g> Group<'g> {
             Kind::Function(function) if function.is_primitive() => (&function.params, function.body),
             _ => return None,
         };
-        let mut group = Group {
-            graph,
-            params,
-            nodes: Vec::new(),
-            lets: FxHashMap::default(),
-            result,
-            weights: Vec::new(),
-            allows_winograd: false,
-        };
+        let mut group =
+            Group { graph, params, nodes: Vec::new(), lets: FxHashMap::default(), result, weights: Vec::new() };
         let (mut seen, mut pending): (FxHashSet<Id>, _) = (params.iter().copied().collect(), vec![result]);
         while let Some(id) = pending.pop() {
             if !seen.insert(id) {
@@ -92,62 +87,76 @@ impl<'g> Group<'g> {
     pub(super) fn lower(
         &self,
         args: &[Type],
-        hardware: Hardware,
+        Scheduling { hardware, choose, allows_winograd }: Scheduling,
         customs: Customs,
         version: Version,
         assertions: &mut Assertions,
     ) -> Result<(Version, Lowered), Diagnostic> {
-        let (producers, constants, weights, checks) = Default::default();
-        let (name, span) = ("result".to_owned(), self.span());
-        let stages = Stages {
-            hardware,
-            version,
-            name,
-            span,
-            producers,
-            constants,
-            weights,
-            allows_winograd: self.allows_winograd,
-            checks,
-        };
+        let (site, name, span) = (Site::new(hardware, version, Vec::new()), "result".to_owned(), self.span());
+        let stages = Stages { site, name, span, producers: Vec::new(), allows_winograd, checks: Vec::new() };
         let (parts, inputs, checks, used, notes, stage_limits) = Default::default();
         let mut walker =
             Walker { graph: self.graph, customs, assertions, stages, parts, inputs, checks, used, notes, stage_limits };
         for (at, (&param, ty)) in self.params.iter().zip(args).enumerate() {
             let part = walker.input(ty)?;
             let weight = walker.inputs.last().cloned().zip(self.weights.get(at).cloned().flatten());
-            walker.stages.weights.extend(weight);
+            walker.stages.site.weights.extend(weight);
             walker.parts.insert(param, part);
         }
+        let reused = self.read_across_reductions();
         for &id in &self.nodes {
-            let part = walker.node(self, id)?;
+            let part = match walker.node(self, id)? {
+                NodeValue::Tensor(tensor) if reused.contains(&id) && tensor.value.size > MAX_REPEATED => {
+                    NodeValue::Tensor(walker.stages.stored("row", &tensor))
+                }
+                part => part,
+            };
             walker.parts.insert(id, part);
         }
         let Walker { mut stages, parts, inputs, checks, used, notes, stage_limits, .. } = walker;
         let (result, (flags, checks)): (_, (Vec<_>, Vec<_>)) = (&parts[&self.result], checks.into_iter().unzip());
-        let (tables, constants): (Vec<Buffer>, Vec<Tensor>) = std::mem::take(&mut stages.constants).into_iter().unzip();
-        let mut params: indexmap::IndexSet<Buffer> = inputs.into_iter().chain(tables).collect();
-        let first_result = params.len();
+        let mut results = indexmap::IndexSet::new();
         for tensor in result.tensors().iter().chain(&flags) {
             // A temporary that holds a result becomes the parameter for it.
-            let own = tensor.buffer().filter(|buffer| !params.contains(*buffer)).cloned();
-            params.insert(own.unwrap_or_else(|| stages.copy(&stages.name.clone(), tensor)));
+            let is_free = |buffer: &&Buffer| {
+                !inputs.contains(buffer) && !results.contains(*buffer) && stages.site.value_of(buffer).is_none()
+            };
+            let own = tensor.buffer().filter(is_free).cloned();
+            results.insert(own.unwrap_or_else(|| stages.copy(&stages.name.clone(), tensor)));
         }
-        let params: Vec<Buffer> = params.into_iter().collect();
-        let producers = stages.needed_for(&params[first_result..]);
+        let (results, Stages { mut site, producers, .. }) = (Vec::from_iter(results), stages);
+        let (producers, mut allocs) = (rules::fuse(producers, &results, &site), Vec::new());
+        let body = site.schedule(producers, (&results, &|buffer| results.contains(buffer)), choose, &mut allocs);
+        let (constants, result) = (site.constants, result.ty());
         let lowered =
-            Lowered { params, producers, stage_limits, constants, result: result.ty(), checks, customs: used, notes };
-        Ok((stages.version, lowered))
+            Lowered { inputs, results, body, allocs, stage_limits, constants, result, checks, customs: used, notes };
+        Ok((site.version, lowered))
+    }
+
+    /// The nodes that are used both by a reduction, or ahead of one, and after it. Each use is then in a stage of its own.
+    fn read_across_reductions(&self) -> FxHashSet<Id> {
+        let (mut first_use, mut found, mut reductions) = (FxHashMap::default(), FxHashSet::default(), 0);
+        for &id in &self.nodes {
+            let operands = self.graph[id].kind.operands().into_iter();
+            found.extend(operands.filter(|&operand| *first_use.entry(operand).or_insert(reductions) < reductions));
+            reductions += usize::from(
+                matches!(self.graph[id].kind, Kind::Op { op, .. } if matches!(op.kind(), ops::Kind::Reduce(_))),
+            );
+        }
+        found
     }
 }
 
-/// One version of a group, before its stages have loops. The last five fields are those of a [`super::Kernel`].
+/// One version of a group. The last four fields are those of a [`super::Kernel`].
 pub(super) struct Lowered {
-    pub params: Vec<Buffer>,
-    pub producers: Vec<Producer>,
+    pub inputs: Vec<Buffer>,
+    pub results: Vec<Buffer>,
+    pub body: Body,
+    /// The root allocations of the user's kernels.
+    pub allocs: Vec<Buffer>,
     /// The limits on the memory and the work of its stages, each with the message and the span of its assertion.
     pub stage_limits: Vec<(ProductLimit, String, Span)>,
-    pub constants: Vec<Tensor>,
+    pub constants: Vec<(Buffer, Tensor)>,
     pub result: Type,
     pub checks: Vec<Diagnostic>,
     pub customs: Vec<Use>,

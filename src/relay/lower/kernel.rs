@@ -3,13 +3,13 @@
 use super::assertions::Assertions;
 use super::custom::Moved;
 use super::group::{Group, Lowered, limit};
-use super::stages::Producer;
-use super::{Customs, Hardware, Kernel, schedule, versions};
-use crate::base::{DType, Diagnostic, Span};
+use super::{Customs, Kernel, Scheduling};
+use crate::base::{Diagnostic, Span, Tensor};
 use crate::relay::ty::{Condition, Dim, Size, Type};
 use crate::tir::analysis::accesses::Accesses;
-use crate::tir::ir::{self as tir, Block, Body, Buffer, Function, Param, Stmt, StmtKind, Value, Var, key};
+use crate::tir::ir::{self as tir, Block, Body, Buffer, Function, Stmt, StmtKind, Var};
 use crate::tir::rewrite::Rewrite;
+use crate::tir::stage::versions;
 use rustc_hash::FxHashSet;
 
 /// The most tensors that a function takes. The time that LLVM needs grows with their square.
@@ -21,29 +21,46 @@ const MAX_NAMED: usize = 6;
 ///
 /// Each open dimension in them becomes a size variable of the function. The function then starts with
 /// assertions of all that its operators need of those variables, and the shapes of its results are expressions of them.
-pub fn lower(group: &Group, args: &[Type], hardware: Hardware, customs: Customs) -> Result<Kernel, Diagnostic> {
+pub fn lower(group: &Group, args: &[Type], scheduling: Scheduling, customs: Customs) -> Result<Kernel, Diagnostic> {
     let (span, mut assertions) = (group.span(), Assertions::default());
     let args = with_size_variables(args, span);
-    let mut versions = versions::each(|version| group.lower(&args, hardware, customs, version, &mut assertions))?;
-    let params = versions[0].1.params.clone();
+    let mut versions = versions::each(|version| group.lower(&args, scheduling, customs, version, &mut assertions))?;
+    // The versions may have packed a weight in different ways. They share each constant that they have in common.
+    let mut constants: Vec<(Buffer, Tensor)> = Vec::new();
+    let mut shared = |(buffer, tensor): &(Buffer, Tensor), earlier: usize| {
+        let is_same = |(_, known): &&(Buffer, Tensor)| {
+            (known.dtype(), known.shape(), known.bytes()) == (tensor.dtype(), tensor.shape(), tensor.bytes())
+        };
+        let known = constants.iter().take(earlier).find(is_same).map(|(own, _)| own.clone());
+        known.unwrap_or_else(|| constants.push_mut((buffer.clone(), tensor.clone())).0.clone())
+    };
+    let mut tables = Vec::new();
+    for (at, (_, version)) in versions.iter().enumerate() {
+        tables.push(Vec::from_iter(
+            version.constants.iter().map(|each| shared(each, if at == 0 { 0 } else { usize::MAX })),
+        ));
+    }
+    let (all, constants): (Vec<Buffer>, Vec<Tensor>) = constants.into_iter().unzip();
+    let (inputs, results) = (versions[0].1.inputs.clone(), versions[0].1.results.clone());
+    let params = [&inputs[..], &all, &results].concat();
     if params.len() > MAX_TENSORS {
         let message = format!("this needs a kernel of {} tensors, and the limit is {MAX_TENSORS}", params.len());
         return Err(limit(span, message));
     }
 
     let (mut bodies, mut allocs, mut is_undecided) = (Vec::new(), Vec::new(), Condition::from(true));
-    for (condition, version) in &mut versions {
+    for ((condition, version), tables) in versions.iter_mut().zip(tables) {
         let is_chosen = is_undecided.clone() & condition.clone();
         is_undecided = is_undecided & !condition.clone();
         for (limit, message, span) in std::mem::take(&mut version.stage_limits) {
             assertions.add_limit(&is_chosen, limit, message, span);
         }
-        let body = statements(version, hardware, span, &mut allocs);
-        let body = if version.params == params {
-            body
-        } else {
-            Moved::onto(&version.params, &params, Default::default()).body(&body)
-        };
+        allocs.append(&mut version.allocs);
+        let body = std::mem::take(&mut version.body);
+        let own = version.constants.iter().map(|(buffer, _)| buffer);
+        let own = Vec::from_iter(version.inputs.iter().chain(own).chain(&version.results).cloned());
+        let common = [&inputs[..], &tables, &results].concat();
+        let body = if own == common { body } else { Moved::onto(&own, &common, Default::default()).body(&body) };
         bodies.push((condition.expr(), body));
     }
     let choose = |otherwise: Option<Body>, (condition, then): (tir::Expr, Body)| match condition.as_int() {
@@ -59,27 +76,28 @@ pub fn lower(group: &Group, args: &[Type], hardware: Hardware, customs: Customs)
 
     let names = group.ops().take(MAX_NAMED).map(|(op, _)| op.name().replace('.', "_"));
     let name = std::iter::once("fused".to_owned()).chain(names).collect::<Vec<_>>().join("_");
-    let param = |buffer: Buffer| Param {
-        var: Var::new(format!("{}_handle", buffer.name), tir::Type::Prim(DType::HANDLE), span),
-        buffer: Some(buffer),
-    };
-    let attrs = [(key::NO_ALIAS.into(), Value::bool(true))].into();
     // A weight that was rearranged when compiling need not be kept as well.
-    let (mut is_used, mut absorbed) = (FxHashSet::default(), Vec::new());
-    if group.weights.iter().any(Option::is_some) && !versions[0].1.constants.is_empty() {
-        is_used.extend(Accesses::without_scopes(&body, |_| true).iter().map(|access| access.place.pointer().clone()));
-        absorbed.extend(
-            (0..group.weights.len()).filter(|&at| group.weights[at].is_some() && !is_used.contains(&params[at].data)),
-        );
+    let mut is_used: FxHashSet<Var> = params.iter().map(|buffer| buffer.data.clone()).collect();
+    if !all.is_empty() {
+        let accesses = Accesses::without_scopes(&body, |_| true);
+        let used: FxHashSet<Var> = accesses.iter().map(|access| access.place.pointer().clone()).collect();
+        let weights =
+            inputs.iter().zip(&group.weights).filter(|(_, weight)| weight.is_some()).map(|(buffer, _)| buffer);
+        weights
+            .chain(&all)
+            .filter(|buffer| !used.contains(&buffer.data))
+            .for_each(|buffer| _ = is_used.remove(&buffer.data));
     }
-    let params = params
-        .into_iter()
-        .enumerate()
-        .filter(|(at, _)| !absorbed.contains(at))
-        .map(|(_, buffer)| param(buffer))
+    let absorbed = Vec::from_iter((0..inputs.len()).filter(|&at| !is_used.contains(&inputs[at].data)));
+    let constants = all
+        .iter()
+        .zip(constants)
+        .filter(|(buffer, _)| is_used.contains(&buffer.data))
+        .map(|(_, tensor)| tensor)
         .collect();
-    let function = Function { name: name.into(), params, returns: None, attrs, body, without_s_tir: false, span };
-    let Lowered { constants, result, checks, customs, notes, .. } = versions.swap_remove(0).1;
+    let taken = params.into_iter().filter(|buffer| is_used.contains(&buffer.data));
+    let function = Function::taking(&name, &Vec::from_iter(taken), body, span);
+    let Lowered { result, checks, customs, notes, .. } = versions.swap_remove(0).1;
     let result = result.map_dims(&mut |dim| dim.known().map_or(Dim::Any, Dim::from));
     Ok(Kernel { function, constants, absorbed, result, checks, customs, notes })
 }
@@ -95,22 +113,4 @@ fn with_size_variables(args: &[Type], span: Span) -> Vec<Type> {
         None => Dim::from(&Size::variable(&names.next().unwrap_or_default(), span)),
     };
     args.iter().map(|ty| ty.map_dims(&mut variable)).collect()
-}
-
-/// The temporaries and the loops of one version. The root allocations of the user's kernels are added to `allocs`.
-fn statements(version: &mut Lowered, hardware: Hardware, span: Span, allocs: &mut Vec<Buffer>) -> Body {
-    let (producers, params) = (std::mem::take(&mut version.producers), FxHashSet::from_iter(&version.params));
-    let temporaries = producers.iter().flat_map(Producer::writes).filter(|buffer| !params.contains(buffer));
-    let mut stmts: Vec<Stmt> = temporaries.flat_map(schedule::declare).collect();
-    for producer in producers {
-        let body = match producer {
-            Producer::Stage(stage) => schedule::nest(&stage, hardware),
-            Producer::Verbatim(verbatim) => {
-                allocs.extend(verbatim.allocs);
-                verbatim.body
-            }
-        };
-        stmts.push(Stmt::new(StmtKind::Scope(body), span));
-    }
-    stmts.into_iter().collect()
 }

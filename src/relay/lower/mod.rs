@@ -1,7 +1,8 @@
 //! Makes one TIR function of a group of operators, scheduled for its target.
 //!
 //! Each operator becomes a formula for one element of its result, in terms of its arguments' formulas, so fusion
-//! is substitution. A reduction, and whatever it reads many times, becomes a stage with loops of its own.
+//! is substitution. A reduction, and whatever it reads many times, becomes a stage. The operators make no loops:
+//! [`crate::tir::rules`] gives the stages theirs.
 //!
 //! A size may be open: an expression of the variables that the function's arguments give it when it is called.
 
@@ -9,7 +10,6 @@ mod assertions;
 mod conv;
 mod custom;
 mod elementwise;
-mod formula;
 mod gather;
 mod group;
 mod kernel;
@@ -18,49 +18,34 @@ mod movement;
 mod norm;
 mod pool;
 mod reduce;
-mod reduction;
 mod resize;
 mod sampling;
-mod schedule;
 mod stages;
 #[cfg(test)]
 mod tests;
-mod values;
-mod versions;
 mod winograd;
 
 pub use custom::{Custom, Customs, Use};
 pub use group::Group;
 pub use kernel::lower;
 
-use crate::base::{Diagnostic, Target, Tensor, VectorUnit};
+use crate::base::{Diagnostic, Tensor};
 use crate::relay::ops::call::{Call, Result};
 use crate::relay::ops::{Kind, OpError};
 use crate::relay::ty::{Condition, Size, Type};
 use crate::tir::ir::Function;
-use formula::Formula;
+use crate::tir::rules::{Chooser, Hardware};
+use crate::tir::stage::formula::Formula;
+use crate::tir::stage::values;
 use stages::Stages;
 
-/// What a schedule must know of its target.
+/// What decides the loops of a group.
 #[derive(Clone, Copy)]
-pub enum Hardware {
-    Cpu(VectorUnit),
-    /// `threads` is the most threads that a block is given.
-    Gpu {
-        threads: i128,
-    },
-}
-
-impl Hardware {
-    /// `device_limit` is the most threads that the device allows in a block, if the device is known.
-    pub fn of(target: &Target, device_limit: Option<i64>) -> Hardware {
-        const THREADS: i64 = 256;
-        if !target.device().is_gpu() {
-            return Hardware::Cpu(VectorUnit::of(target));
-        }
-        let limits = [target.number("max_num_threads"), target.number("max_threads_per_block"), device_limit];
-        Hardware::Gpu { threads: limits.into_iter().flatten().fold(THREADS, i64::min).max(1).into() }
-    }
+pub struct Scheduling<'s> {
+    pub hardware: Hardware,
+    pub choose: Chooser<'s>,
+    /// Whether a convolution may take a form that rounds more than its sums do.
+    pub allows_winograd: bool,
 }
 
 /// A group as TIR. The function takes the tensors of the arguments, the constants, the tensors of the result, and

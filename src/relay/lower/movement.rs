@@ -1,15 +1,16 @@
 //! Operators that only move elements.
 
-use super::formula::Formula;
+use super::LoweringJob;
 use super::stages::Stages;
-use super::values::*;
-use super::{Hardware, LoweringJob};
 use crate::relay::ops::call::Result;
 use crate::relay::ops::join::{self, Join};
 use crate::relay::ops::layout::Layout;
 use crate::relay::ops::movement::{self, Movement, Slice};
 use crate::relay::ty::{Dim, Size};
 use crate::tir::ir::{BinOp, Expr};
+use crate::tir::rules::Hardware;
+use crate::tir::stage::formula::Formula;
+use crate::tir::stage::values::*;
 
 /// The most nodes that one GPU kernel joins. Each tensor takes two or more, and OpenCL may allow only 128 arguments.
 const MAX_JOINED: u32 = 200;
@@ -143,7 +144,7 @@ pub fn join(job: &mut LoweringJob, member: Join) -> Formula {
 fn joined(stages: &mut Stages, parts: &[(Size, Formula)], axis: usize) -> Formula {
     let size: u32 = parts.iter().map(|(_, part)| part.value.size).sum();
     let mut parts = parts.to_vec();
-    if matches!(stages.hardware, Hardware::Gpu { .. }) && size > MAX_JOINED && parts.len() > 2 {
+    if matches!(stages.site.hardware, Hardware::Gpu(_)) && size > MAX_JOINED && parts.len() > 2 {
         let piece = |some: &[(Size, Formula)]| {
             let piece = joined(stages, some, axis);
             (some[0].0.clone(), stages.stored("piece", &piece))

@@ -1,16 +1,16 @@
 //! Operators that rescale a tensor by statistics along some of its axes.
 
 use super::LoweringJob;
-use super::formula::Formula;
 use super::reduce::{average, statistic};
-use super::reduction::Reduction;
-use super::stages::{Stages, Tiling};
-use super::values::*;
+use super::stages::Stages;
 use crate::relay::ops::call::Result;
 use crate::relay::ops::norm::Norm;
+use crate::relay::ops::real;
 use crate::relay::ty::Size;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::ir::{BinOp, Expr};
+use crate::tir::stage::formula::Formula;
+use crate::tir::stage::values::*;
 
 /// `a op b`, where `b` is stretched to the shape of `a`.
 fn zip(op: BinOp, a: &Formula, b: &Formula) -> Formula {
@@ -23,7 +23,10 @@ fn root(value: Expr) -> Expr {
 
 pub fn lower(job: &mut LoweringJob, member: Norm) -> Result<Formula> {
     let (mut axes, attrs, dtype) = (member.axes(&job.call)?, job.call.attrs, real(job.dtype));
-    let data = job.inputs[0].cast(dtype);
+    // Each statistic reads the data again.
+    let is_read_again = member != Norm::Batch && job.inputs[0].source().is_none();
+    let data =
+        if is_read_again { job.stages.stored("data", &job.inputs[0]) } else { job.inputs[0].clone() }.cast(dtype);
     let deviation = |variance: Expr| root(against(BinOp::Add, variance, attrs.float("epsilon")));
     let channel = if job.inputs.len() > 1 { job.call.data_axis()? } else { 0 };
     let vector = |input: usize| job.inputs[input].cast(dtype).along(channel, &job.shape);
@@ -35,7 +38,10 @@ pub fn lower(job: &mut LoweringJob, member: Norm) -> Result<Formula> {
             let powers = stages.stored("exp", &shifted.map(|x| call(Intrinsic::Exp, vec![x])));
             let total = statistic(stages, &powers, &axes, BinOp::Add);
             match member {
-                Norm::Softmax => zip(BinOp::Div, &powers, &total),
+                // The total is at least 1, so its reciprocal is safe, and one division serves the whole row.
+                Norm::Softmax => {
+                    zip(BinOp::Mul, &powers, &total.map(|total| apply(BinOp::Div, number(1.0, dtype), total)))
+                }
                 _ => zip(BinOp::Sub, &shifted, &total.map(|total| call(Intrinsic::Log, vec![total]))),
             }
         }
@@ -83,16 +89,14 @@ pub fn lower(job: &mut LoweringJob, member: Norm) -> Result<Formula> {
 /// For each element, the sum of the `size` that are around it along `axis`.
 fn neighbours(stages: &mut Stages, data: &Formula, axis: usize, size: i128) -> Formula {
     const MAX_SHORT_REACH: i128 = 16;
-    let (extent, last) = (&data.shape()[axis], data.shape().len() - 1);
+    let extent = &data.shape()[axis];
     // No neighbour is further away than the axis is long. A short window keeps its known length all the same.
     let reach = |side: i128| if extent.is_open() && side <= MAX_SHORT_REACH { side.into() } else { extent.min(side) };
     let (before, after) = (reach(size / 2), reach((size + 1) / 2));
-    let tiling = Tiling::along(Some(last).filter(|&last| last != axis));
     let identity = number(0.0, data.dtype());
     let term = |at: &[Expr], step: &[Expr]| {
         let near = at[axis].clone() + step[0].clone() - &before;
         branch(is_within(&near, extent), data.at(&with(at, axis, near)), number(0.0, data.dtype()))
     };
-    let (shape, over) = (data.shape(), &[&before + after]);
-    Reduction { shape, over, op: BinOp::Add, identity, term: &term, tiling, is_contiguous: false }.lower(stages)
+    stages.reduce((data.shape(), &[&before + after]), (BinOp::Add, identity), term)
 }

@@ -1,11 +1,9 @@
 //! Operators that summarise regions of each image.
 
 use super::LoweringJob;
-use super::formula::Formula;
+use super::movement::padded;
 use super::reduce::average;
-use super::reduction::Reduction;
-use super::stages::Tiling;
-use super::values::*;
+use crate::relay::ops::accumulator;
 use crate::relay::ops::call::Result;
 use crate::relay::ops::layout::image_axes;
 use crate::relay::ops::pool::{self, Pool, Region};
@@ -13,6 +11,8 @@ use crate::relay::ops::window::Window;
 use crate::relay::ty::Size;
 use crate::tir::build;
 use crate::tir::ir::{BinOp, Expr};
+use crate::tir::stage::formula::Formula;
+use crate::tir::stage::values::*;
 
 /// The height or the width of an image, and how it is divided into the regions that are pooled.
 struct PoolAxis {
@@ -75,8 +75,7 @@ pub fn lower(job: &mut LoweringJob, member: Pool) -> Result<Formula> {
     job.limit_index(&sides[0].taps * &sides[1].taps)?;
     let is_max = matches!(member, Pool::Max(_));
     let data = job.stages.stored("image", &job.inputs[0]).cast(if is_max { job.dtype } else { accumulator(job.dtype) });
-    let (dtype, last) = (data.dtype(), job.shape.len() - 1);
-    let tiling = Tiling::along(Some(last).filter(|&last| sides.iter().all(|side| side.axis != last)));
+    let dtype = data.dtype();
     let (identity, op) = match member {
         Pool::Max(_) => (far_end(BinOp::Max, dtype, false), BinOp::Max),
         Pool::Average(_) => (number(0.0, dtype), if dtype.is_bool() { BinOp::Or } else { BinOp::Add }),
@@ -88,19 +87,33 @@ pub fn lower(job: &mut LoweringJob, member: Pool) -> Result<Formula> {
         side.window.is_some_and(|window| window.dilation == 1 && !(side.size.is_open() && fits_in_padding(window)))
     };
     let repeats_edge = is_max && sides.iter().all(has_edge);
+    // Vectors along a row of the image can neither clamp nor test their positions, so that image is padded.
+    let is_known =
+        |side: &PoolAxis| side.window.is_some() && !side.size.is_open() && !side.parts.is_open() && side.size != 0;
+    let is_padded = sides.iter().all(is_known) && sides[1].axis + 1 == job.shape.len() && sides[1].parts.most() >= 16;
+    let (mut shape, mut before) = (data.shape().to_vec(), vec![0; job.shape.len()]);
+    for (side, window) in sides.iter().filter_map(|side| Some((side, side.window?))) {
+        shape[side.axis] = (&side.parts - 1) * window.stride + window.reach(&side.taps);
+        before[side.axis] = window.before;
+    }
+    let is_padded = is_padded && Size::product(&shape).most() <= 4 * data.count().most().min(1 << 24);
+    let whole = is_padded.then(|| padded(&data, &shape, &before, identity.clone()));
+    let whole = whole.map(|whole| if whole.source().is_some() { whole } else { job.stages.stored("padded", &whole) });
     let term = &|at: &[Expr], taps: &[Expr]| {
         let [(row, has_row), (column, has_column)] =
             [0, 1].map(|side| sides[side].element(&at[sides[side].axis], &taps[side]));
         let element = |[row, column]: [Expr; 2]| data.at(&with(&with(at, sides[0].axis, row), sides[1].axis, column));
+        if let Some(whole) = &whole {
+            let [row, column] = [(row, 0), (column, 1)].map(|(position, side)| position + before[sides[side].axis]);
+            return whole.at(&with(&with(at, sides[0].axis, row), sides[1].axis, column));
+        }
         match repeats_edge {
             true => element([(row, 0), (column, 1)].map(|(position, side)| clamp(&position, 0, &sides[side].size - 1))),
             false => branch(all([has_row, has_column]), element([row, column]), identity.clone()),
         }
     };
     let (shape, over) = (&job.shape, &[sides[0].taps.clone(), sides[1].taps.clone()]);
-    let is_contiguous = region == Region::Global && sides[1].axis == last;
-    let totals =
-        Reduction { shape, over, op, identity: identity.clone(), term, tiling, is_contiguous }.lower(job.stages);
+    let totals = job.stages.reduce((shape, over), (op, identity.clone()), term);
     Ok(Formula::new(&job.shape, |at| {
         let with_padding = job.call.attrs.flag("count_include_pad");
         let [rows, columns] = [0, 1].map(|side| sides[side].count(&at[sides[side].axis], with_padding));

@@ -1,16 +1,16 @@
 //! Operators that combine the elements along some axes.
 
 use super::LoweringJob;
-use super::formula::Formula;
-use super::reduction::Reduction;
-use super::stages::{Stages, Tiling};
-use super::values::*;
+use super::stages::Stages;
 use crate::base::{Code, DType};
 use crate::relay::ops::OpError;
+use crate::relay::ops::accumulator;
 use crate::relay::ops::call::Result;
 use crate::relay::ops::reduce::Reduce;
 use crate::relay::ty::{Condition, Size};
 use crate::tir::ir::{BinOp, Expr};
+use crate::tir::stage::formula::Formula;
+use crate::tir::stage::values::*;
 
 /// Parts the axes of a shape into those that are combined, which `axes` lists, and those that are kept.
 struct AxisSplit<'d> {
@@ -46,10 +46,7 @@ fn combine(stages: &mut Stages, data: &Formula, axes: &[usize], op: BinOp) -> Fo
     // A sum of `bool`s is whether any is true.
     let op = if op == BinOp::Add && dtype.is_bool() { BinOp::Or } else { op };
     let (shape, over) = (&split.kept(), &split.combined());
-    let is_contiguous = axes.last().is_some_and(|axis| axis + 1 == data.shape().len());
-    let tiling = Tiling::along(shape.len().checked_sub(1).filter(|_| !is_contiguous));
-    let term = &|at: &[Expr], step: &[Expr]| data.at(&split.merge(at, step));
-    Reduction { shape, over, op, identity, term, tiling, is_contiguous }.lower(stages)
+    stages.reduce((shape, over), (op, identity), |at, step| data.at(&split.merge(at, step)))
 }
 
 /// Combines as [`combine`] does, but keeps each of the axes with a size of 1, so that the result broadcasts to `data`.

@@ -1,14 +1,13 @@
 //! Operators that resample images, one axis after the other, by tables of positions and weights.
 
 use super::LoweringJob;
-use super::formula::Formula;
 use super::sampling::Tables;
-use super::stages::Tiling;
-use super::values::*;
 use crate::relay::ops::call::Result;
 use crate::relay::ops::resize::{Blend, Resize};
 use crate::relay::ty::Condition;
 use crate::tir::ir::BinOp;
+use crate::tir::stage::formula::Formula;
+use crate::tir::stage::values::*;
 
 pub fn lower(job: &mut LoweringJob, member: Resize) -> Result<Formula> {
     let (call, mut image) = (job.call, job.inputs[0].clone());
@@ -23,7 +22,7 @@ pub fn lower(job: &mut LoweringJob, member: Resize) -> Result<Formula> {
     });
     let blend = Blend::of(&call, image.dtype(), job.dtype);
     for tables in &sides {
-        let (axis, last) = (tables.rule.axis, job.shape.len() - 1);
+        let axis = tables.rule.axis;
         let (shape, final_position) = (with(image.shape(), axis, tables.new.clone()), &(&tables.old - 1));
         let Some(width) = tables.rule.width() else {
             let sources = tables.nearest(job)?;
@@ -33,8 +32,8 @@ pub fn lower(job: &mut LoweringJob, member: Resize) -> Result<Formula> {
             continue;
         };
         let (dtype, [sources, weights]) = (blend.dtype(), tables.taps(job, width, blend)?);
-        let (data, tiling) = (image.cast(dtype), Tiling::along(Some(last).filter(|&last| last != axis)));
-        image = job.stages.fold((&shape, dtype), (&[(width as i128).into()], None), tiling, |at, tap, total| {
+        let data = image.cast(dtype);
+        image = job.stages.fold((&shape, dtype), &[(width as i128).into()], |at, tap, total| {
             let entry = [at[axis].clone(), tap[0].clone()];
             let element = data.at(&with(at, axis, clamp(&sources.at(&entry), 0, final_position)));
             [number(0.0, dtype), apply(BinOp::Add, total, apply(BinOp::Mul, weights.at(&entry), element))]

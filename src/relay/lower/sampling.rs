@@ -4,8 +4,6 @@
 //! coordinate that is off by one bit could pick the other neighbour.
 
 use super::LoweringJob;
-use super::formula::Formula;
-use super::values::*;
 use crate::base::scalar::Scalar;
 use crate::base::{Code, DType, Tensor};
 use crate::relay::ops::FLOAT64;
@@ -14,6 +12,8 @@ use crate::relay::ops::resize::{Blend, Float, Rounding, Sampling, SamplingRule};
 use crate::relay::ty::Size;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::ir::{BinOp, Expr};
+use crate::tir::stage::formula::Formula;
+use crate::tir::stage::values::*;
 
 /// A float in a kernel, each of whose operations is rounded on its own.
 #[derive(Clone)]

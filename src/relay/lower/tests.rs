@@ -1,6 +1,6 @@
 //! The TIR of each operator against its evaluator, with known sizes and with open ones.
 
-use super::{Custom, Customs, Group, Hardware, Kernel, lower};
+use super::{Custom, Customs, Group, Kernel, Scheduling, lower};
 use crate::base::scalar::Scalar;
 use crate::base::{Code, DType, Diagnostic, Span, Target, Tensor};
 use crate::interp::tir;
@@ -10,6 +10,7 @@ use crate::relay::ops::{self, Attrs, Data, Op};
 use crate::relay::ty::{Dim, TensorType, Type};
 use crate::runtime::random::{self, Spread};
 use crate::tir::ir::{Function, Module, StmtKind};
+use crate::tir::rules::{FIRST_GUESS, Hardware};
 
 fn tensors(data: &Data) -> Vec<Tensor> {
     match data {
@@ -33,7 +34,8 @@ fn lower_call(op: Op, attrs: &Attrs, types: &[Type], target: &Target, all: &[Cus
     let (mut graph, result) = (Graph::default(), op.infer(types, attrs).map_err(|error| error.code)?);
     let call = Group::add_call(&mut graph, op, attrs, (types, result), Span::NONE);
     let customs = Customs { all, passed_over: &[] };
-    lower(&Group::at(&graph, call).unwrap(), types, Hardware::of(target, None), customs).map_err(|error| error.code)
+    let scheduling = Scheduling { hardware: Hardware::of(target), choose: FIRST_GUESS, allows_winograd: false };
+    lower(&Group::at(&graph, call).unwrap(), types, scheduling, customs).map_err(|error| error.code)
 }
 
 fn interpret(function: &Function, given: &[Option<Tensor>]) -> Result<Vec<Tensor>, Diagnostic> {

@@ -3,16 +3,17 @@
 //! Each tile of the image and each filter is evaluated at a few points. One product of matrices for each pair of points
 //! sums over the channels, and the tiles of the result are interpolated from those sums.
 
-use super::formula::Formula;
-use super::reduction::Reduction;
-use super::stages::{Producer, Stages, Tiling, Verbatim};
-use super::values::*;
-use super::{Hardware, LoweringJob};
+use super::LoweringJob;
+use super::stages::Stages;
 use crate::base::{DType, Span, Tensor, VectorUnit};
 use crate::relay::ops::conv::Geometry;
 use crate::relay::ty::Size;
 use crate::tir::emit;
 use crate::tir::ir::*;
+use crate::tir::rules::{self, Hardware};
+use crate::tir::stage::formula::Formula;
+use crate::tir::stage::values::*;
+use crate::tir::stage::{Producer, Verbatim};
 
 const TAPS: usize = 3;
 /// Beside infinity. Their powers are exact in binary, and the mix of small and large keeps the rounding low.
@@ -87,7 +88,7 @@ impl Sizes {
 
 /// The convolution's result, if it is one that this form suits and its weight is known.
 pub fn lower(job: &mut LoweringJob, geometry: &Geometry) -> Option<Formula> {
-    let Hardware::Cpu(unit) = job.stages.hardware else { return None };
+    let Hardware::Cpu(unit) = job.stages.site.hardware else { return None };
     let known = |shape: &[Size]| <[i128; 5]>::try_from(shape.iter().map(Size::known).collect::<Option<Vec<_>>>()?).ok();
     let sizes = Sizes { data: known(job.inputs[0].shape())?, result: known(&job.shape)? };
     let [inner, outer] = [sizes.data[4], sizes.result[4]];
@@ -101,7 +102,7 @@ pub fn lower(job: &mut LoweringJob, geometry: &Geometry) -> Option<Formula> {
     let is_usable = |weight: &Tensor| {
         weight.shape()[2..4] == [TAPS; 2] && weight.elements::<f32>().iter().all(|value| value.is_finite())
     };
-    let weight = suits.then(|| job.stages.value_of(&job.inputs[1]))?.filter(is_usable)?;
+    let weight = suits.then(|| job.stages.site.value_of(job.inputs[1].buffer()?).cloned())?.filter(is_usable)?;
     let transforms = Transforms::new(sizes.best_side()?);
 
     let (stages, [down, across]) = (&mut *job.stages, sizes.tiles(transforms.side));
@@ -142,18 +143,8 @@ pub fn lower(job: &mut LoweringJob, geometry: &Geometry) -> Option<Formula> {
         let value = evaluated.at(&[point.clone(), step[0].clone(), tile, step[1].clone()]);
         apply(BinOp::Mul, value, filters.at(&[point, block, step[0].clone(), step[1].clone(), channel]))
     };
-    let tiling = Tiling { rows: Some(2), streamed: filters.source(), ..Tiling::along(Some(3)) };
     let (shape, over) = (&spectrum(&sizes.result), &[sizes.data[1], inner].map(Size::from));
-    let sums = Reduction {
-        shape,
-        over,
-        op: BinOp::Add,
-        identity: number(0.0, DType::FLOAT32),
-        term: &term,
-        tiling,
-        is_contiguous: false,
-    }
-    .lower(stages);
+    let sums = stages.reduce((shape, over), (BinOp::Add, number(0.0, DType::FLOAT32)), term);
     let sums = stages.stored("sums", &sums);
 
     let side = transforms.side as i128;
@@ -232,7 +223,7 @@ impl TileNest {
     fn each(&self, &[_, blocks, _, _, block]: &[i128; 5], body: &dyn Fn(&Place) -> Body) -> Body {
         let ([images, down, across], lanes) = (self.tiles, self.unit.lanes(DType::FLOAT32));
         let repeat = |name: &str, extent: i128, kind: ForKind, body: &dyn Fn(Expr) -> Body| {
-            super::schedule::repeat(name, int(extent), kind, self.span, body)
+            rules::repeat(name, int(extent), kind, self.span, body)
         };
         repeat("task", images * down * blocks, ForKind::Parallel, &|task| {
             let outer = unflatten(&task, &[images, down, blocks].map(int));

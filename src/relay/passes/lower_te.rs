@@ -3,11 +3,12 @@
 use crate::base::pass::{Pass, PassOver, options};
 use crate::base::{DType, Diagnostic, Span, Target, Tensor};
 use crate::relay::ir::*;
-use crate::relay::lower::{self, Customs, Group, Hardware, Kernel};
+use crate::relay::lower::{self, Customs, Group, Kernel, Scheduling};
 use crate::relay::ops::AttrValue;
 use crate::relay::ops::vm::VmOp;
 use crate::relay::placement::{Place, Placing};
 use crate::relay::ty::{Name, Type};
+use crate::tir::rules::{FIRST_GUESS, Hardware};
 use crate::tir::{self, ir::key};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -31,12 +32,9 @@ pub static LOWER_TE: PassOver<Module, Options> = Pass {
         "Makes each group of operators a TIR function, scheduled for its target.",
         |module, Options { target, winograd }, diagnostics| {
             let lower = |module: &Module, call: &Call| {
-                call.lower(
-                    module,
-                    Hardware::of(&call.place.target, None),
-                    *winograd,
-                    Customs { all: &[], passed_over: &[] },
-                )
+                let hardware = Hardware::of(&call.place.target);
+                let scheduling = Scheduling { hardware, choose: FIRST_GUESS, allows_winograd: *winograd };
+                call.lower(module, scheduling, Customs { all: &[], passed_over: &[] })
             };
             diagnostics.extend(run(module, &Placing::on(target), &lower, |_, _, lowered, _| Ok(lowered)));
         },
@@ -96,16 +94,10 @@ impl Call {
         Def { name: whole.name.clone(), graph, span: whole.span }
     }
 
-    pub fn lower(
-        &self,
-        module: &Module,
-        hardware: Hardware,
-        allows_winograd: bool,
-        customs: Customs,
-    ) -> Result<Lowered, Diagnostic> {
+    pub fn lower(&self, module: &Module, scheduling: Scheduling, customs: Customs) -> Result<Lowered, Diagnostic> {
         let mut group = self.group(module);
-        (group.weights, group.allows_winograd) = (self.weights.clone(), allows_winograd);
-        let mut kernel = lower::lower(&group, &self.args, hardware, customs)?;
+        group.weights = self.weights.clone();
+        let mut kernel = lower::lower(&group, &self.args, scheduling, customs)?;
         kernel.function.set(key::TARGET, tir::ir::Value::Target(self.place.target.clone()));
         let alone = tir::ir::Module { functions: vec![kernel.function.clone()], ..Default::default() };
         Ok(Lowered { text: tir::print::module(&alone), kernel })

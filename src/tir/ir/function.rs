@@ -57,6 +57,16 @@ const LAUNCH_FLAGS: [&str; 3] =
     ["tir.use_programtic_dependent_launch", "tir.use_cooperative_launch", "tir.use_required_block_dimension"];
 
 impl Function {
+    /// A function whose parameters are these buffers, no two of which overlap.
+    pub fn taking(name: &str, buffers: &[Buffer], body: Body, span: Span) -> Function {
+        let param = |buffer: &Buffer| Param {
+            var: Var::new(format!("{}_handle", buffer.name), Type::Prim(crate::base::DType::HANDLE), span),
+            buffer: Some(buffer.clone()),
+        };
+        let (params, attrs) = (buffers.iter().map(param).collect(), [(key::NO_ALIAS.into(), Value::bool(true))].into());
+        Function { name: name.into(), params, returns: None, attrs, body, without_s_tir: false, span }
+    }
+
     pub fn target(&self) -> Option<&Target> {
         self.attrs.get(key::TARGET)?.as_target()
     }

@@ -9,23 +9,24 @@
 //! so is *tangled*, and steps that could disturb it are refused.
 
 mod affine;
+pub mod auto;
 mod dependence;
 mod import;
 mod instances;
 mod memory;
 mod moving;
 mod nest;
+mod plain;
 mod primitives;
 mod redirect;
 mod regions;
-pub mod rules;
 pub mod trace;
 mod tree;
 
 pub use primitives::{IndexMap, Location, Side};
 pub use tree::Id;
 
-use crate::base::{Code, Diagnostic, Span};
+use crate::base::{Code, Diagnostic, Span, Target};
 use crate::tir::arith::Analyzer;
 use crate::tir::context::{Context, Fact};
 use crate::tir::ir::{Buffer, Module, Range, Var};
@@ -46,6 +47,8 @@ pub struct Schedule {
     tangled: FxHashMap<Var, Tangle>,
     /// The function in which blocks are looked for, unless a step names another.
     function: Option<usize>,
+    /// What the steps that take a form are for, in place of the function's own target.
+    pub target: Option<Target>,
     /// Where the current step is written. A refusal points there.
     pub step: Span,
 }
@@ -60,8 +63,8 @@ enum Tangle {
 
 impl Schedule {
     pub fn new(module: Module) -> Schedule {
-        let (nodes, roots, tangled, function, step) = Default::default();
-        Schedule { module, nodes, roots, tangled, function, step }
+        let (nodes, roots, tangled, function, target, step) = Default::default();
+        Schedule { module, nodes, roots, tangled, function, target, step }
     }
 
     /// The module after the steps so far.

@@ -3,6 +3,7 @@
 mod graph;
 mod host;
 mod invoke;
+mod replay;
 
 use super::executable::{Body, Driver, Executable};
 use super::native::{self, Entry, Linked};
@@ -30,6 +31,7 @@ pub struct Machine<'e> {
     copies: usize,
     /// Kept while a run is profiled.
     profile: Option<Timings<'e>>,
+    replay: replay::Replay,
     places: Places,
     /// For each kernel that is machine code, its address.
     entries: Vec<Option<Entry>>,
@@ -65,6 +67,7 @@ impl<'e> Machine<'e> {
             running: None,
             copies: 0,
             profile: None,
+            replay: Default::default(),
             places,
             entries,
             linked: None,
@@ -147,7 +150,7 @@ impl<'e> Machine<'e> {
     /// Calls the entry with what [`Machine::send`] gave, and waits for every device.
     pub fn run(&mut self, args: &[Value]) -> Result<Value> {
         self.copies = 0;
-        let result = self.call(args)?;
+        let result = self.call_or_replay(args)?;
         self.finish().map_err(|error| self.blame(error, self.entry_span(), Code::GpuLimit))?;
         Ok(result)
     }

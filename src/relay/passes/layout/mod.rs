@@ -29,14 +29,15 @@ options! {
 pub static ALTER_OP_LAYOUT: PassOver<Module, AlterOptions> = Pass {
     level: 3,
     details: "A float32 `nn.conv2d` on a CPU, with static shapes and either one group or one for each channel, becomes \
-        `nn.contrib_conv2d_NCHWc`. The block of output channels is the largest power of two that divides them, from 4 \
-        up to the width of a register tile (32 for AVX-512, 16 for AVX and NEON, 8 for SSE), and a call with no such \
-        block is left. That of input channels is chosen likewise, or else is all of them if there are under 16, or \
-        else 1. The layout is carried on as ConvertLayout does.",
+        `nn.contrib_conv2d_NCHWc`. The block of output channels is the width of a register tile (32 for AVX-512, 16 \
+        for AVX and NEON, 8 for SSE) if that divides them. Otherwise it is all of them if there are 8 to 512, or else \
+        the largest power of two from 4 that divides them, and a call with no such block is left. That of input channels is chosen likewise, or else is all of them if there are under 16, or \
+        else 1. On a GPU, a float `nn.conv2d` gets `NHWC` data and an `OHWI` kernel, or `HWOI` if it is depthwise, and \
+        under 8 input channels are padded with zeros to 16 bytes. The layout is carried on as ConvertLayout does.",
     changes_floats: true,
     ..Pass::new(
         "AlterOpLayout",
-        "Puts the channels of convolutions in blocks that fill a CPU's vectors.",
+        "Lays out the channels of convolutions to fill the target's vectors.",
         |module, options, _| alter(module, &options.target, &options.keep.0),
     )
 };
@@ -67,6 +68,8 @@ struct Wanted {
     data: Layout,
     kernel: Option<Layout>,
     out: Option<Layout>,
+    /// How many input channels of zeros to add, which are last in both layouts.
+    padding: i64,
 }
 
 /// ConvertLayout. Each operator's name comes with the layout of its data, and perhaps that of its kernel.
@@ -81,7 +84,7 @@ pub fn convert(module: &mut Module, desired: &[(String, Vec<String>)], keep: &[S
         propagate(old, free, keep, |_, call| {
             let (data, kernel) = desired.get(&call.op)?.clone();
             let kernel = kernel.or_else(|| default_kernel(call, &data));
-            Some(Wanted { data, kernel, out: None })
+            Some(Wanted { data, kernel, out: None, padding: 0 })
         })
     });
     Ok(())
@@ -133,21 +136,28 @@ fn default_kernel(call: &Applied, data: &Layout) -> Option<Layout> {
 /// AlterOpLayout. `target` is that of the calls which name no device.
 pub fn alter(module: &mut Module, target: &Target, keep: &[String]) {
     build::optimize(module, |old, free| {
-        let devices = build::nearest_devices(old);
+        let (devices, mut follows_conv) = (build::nearest_devices(old), old.per_node(false));
+        for id in old.ids() {
+            let is_conv = |id: Id| matches!(old[id].kind, Kind::Op { op, .. } if op.name() == "nn.conv2d");
+            follows_conv[id] =
+                old[id].kind.operands().into_iter().any(|operand| follows_conv[operand] || is_conv(operand));
+        }
         propagate(old, free, keep, |id, call| {
             let kind = devices[id].as_ref().and_then(|device| device.kind);
             // As when it is compiled, the given target wins over the program's for the same kind of device.
             let named = devices[id].as_ref().and_then(|device| device.target.as_ref());
             let own = named.filter(|_| target.device() != DeviceKind::Cpu).unwrap_or(target);
             let is_on_cpu = kind.map_or(target.device() == DeviceKind::Cpu, |_| kind == kind_named("cpu"));
-            (is_on_cpu && call.name() == "nn.conv2d").then(|| blocked(old, id, VectorUnit::of(own)))?
+            (call.name() == "nn.conv2d").then(|| {
+                if is_on_cpu { blocked(old, id, VectorUnit::of(own), follows_conv[id]) } else { channels_last(old, id) }
+            })?
         })
     });
 }
 
 /// Chooses layouts for a convolution whose blocks of channels fill a CPU's vector registers. Only the numbers of
 /// channels need to be known.
-fn blocked(graph: &Graph, id: Id, unit: VectorUnit) -> Option<Wanted> {
+fn blocked(graph: &Graph, id: Id, unit: VectorUnit, follows_conv: bool) -> Option<Wanted> {
     let call = Applied::of(&graph[id])?;
     let size = |id: Id, layout: &str, name: char| {
         let tensor = graph[id].ty.as_tensor().filter(|tensor| tensor.dtype == DType::FLOAT32)?;
@@ -158,12 +168,19 @@ fn blocked(graph: &Graph, id: Id, unit: VectorUnit) -> Option<Wanted> {
     let (inputs, outputs) =
         (size(call.args[0], call.attrs.str("data_layout"), 'C')?, size(id, call.out_layout(), 'C')?);
     size(call.args[1], call.attrs.str("kernel_layout"), 'O')?;
+    // The lowering pads a block that no full tile divides, which wastes less than narrow tiles would.
+    const MAX_WHOLE: usize = 512;
     let block = |channels: usize| {
-        unit.blocks(DType::FLOAT32).map(|block| block as usize).find(|&block| channels.is_multiple_of(block))
+        let mut blocks = unit.blocks(DType::FLOAT32).map(|block| block as usize).peekable();
+        let is_ragged =
+            blocks.peek().is_some_and(|&full| !channels.is_multiple_of(full) && (8..=MAX_WHOLE).contains(&channels));
+        if is_ragged { Some(channels) } else { blocks.find(|&block| channels.is_multiple_of(block)) }
     };
     let (out, groups) = (block(outputs)?, call.attrs.int("groups") as usize);
     let (data, kernel) = match block(inputs).unwrap_or(if inputs < 16 { inputs } else { 1 }) {
         inner if groups == 1 => (inner, inner),
+        // Changing the layout would take longer than a depthwise convolution does with vectors along its rows.
+        _ if !follows_conv && size(id, call.out_layout(), 'W').is_some_and(|width| width >= 32) => return None,
         _ if groups == inputs && groups == outputs => (out, 1),
         _ => return None,
     };
@@ -171,6 +188,27 @@ fn blocked(graph: &Graph, id: Id, unit: VectorUnit) -> Option<Wanted> {
         data: Layout::parse(&format!("NCHW{data}c"))?,
         kernel: Layout::parse(&format!("OIHW{kernel}i{out}o")),
         out: Layout::parse(&format!("NCHW{out}c")),
+        padding: 0,
+    })
+}
+
+/// Chooses layouts in which a GPU reads both operands of a convolution in vectors, along the sum.
+fn channels_last(graph: &Graph, id: Id) -> Option<Wanted> {
+    const VECTOR_BYTES: i64 = 16;
+    let call = Applied::of(&graph[id])?;
+    let [data, kernel] = ["data_layout", "kernel_layout"]
+        .map(|name| Layout::parse(call.attrs.str(name)).filter(|layout| !has_blocks(layout)));
+    let [image, weight] =
+        [0, 1].map(|arg| graph[call.args[arg]].ty.as_tensor().filter(|tensor| tensor.dtype.is_float()));
+    let (inputs, each) = (image?.shape[data?.position('C')?].known()?, weight?.shape[kernel?.position('I')?].known()?);
+    let (groups, lanes) = (call.attrs.int("groups"), VECTOR_BYTES / image?.dtype.bytes() as i64);
+    // A depthwise weight may have its multiplier along `I`, which a change of layout would mix up.
+    (inputs > 0 && each * groups == inputs).then_some(())?;
+    Some(Wanted {
+        data: Layout::parse("NHWC")?,
+        kernel: Layout::parse(if each == 1 && groups > 1 { "HWOI" } else { "OHWI" }),
+        out: None,
+        padding: if groups == 1 && inputs < 8 { (-inputs).rem_euclid(lanes) } else { 0 },
     })
 }
 
@@ -291,6 +329,16 @@ impl Propagator<'_, '_> {
         Some(restored)
     }
 
+    /// A tensor of four axes, with `count` zeros at the end of the last.
+    fn padded(&mut self, tensor: Id, count: i64) -> Option<Id> {
+        if count == 0 {
+            return Some(tensor);
+        }
+        let widths = [0, 0, 0, count].map(|after| build::ints([0, after]));
+        let zero = self.build.scalar(0.0, self.build.graph[tensor].ty.as_tensor()?.dtype)?;
+        self.build.call("nn.pad", &[tensor, zero], &[("pad_width", AttrValue::List(widths.into()))])
+    }
+
     fn give(&mut self, call: &Applied, wanted: &Wanted) -> Option<Id> {
         let layout = |name: &str| Layout::parse(call.attrs.str(name));
         let Some(kernel) = &wanted.kernel else {
@@ -303,6 +351,8 @@ impl Propagator<'_, '_> {
         };
         let data = self.convert(call.args[0], &layout("data_layout")?, &wanted.data)?;
         let weight = self.convert(call.args[1], &layout("kernel_layout")?, kernel)?;
+        let [data, weight] = [data, weight].map(|tensor| self.padded(tensor, wanted.padding));
+        let (data, weight) = (data?, weight?);
         let is_blocked = call.name() == "nn.conv2d" && has_blocks(&wanted.data);
         let name = if is_blocked { "nn.contrib_conv2d_NCHWc" } else { call.name() };
         let out = wanted.out.as_ref().map_or(AttrValue::None, text);

@@ -19,7 +19,7 @@ use crate::tir::ir::*;
 pub const LANES: usize = 32;
 
 pub const FLOAT16: DType = DType::scalar(Class::Float, 16);
-const BFLOAT16: DType = DType::scalar(Class::BFloat, 16);
+pub const BFLOAT16: DType = DType::scalar(Class::BFloat, 16);
 const INT8: DType = DType::scalar(Class::Int, 8);
 const UINT8: DType = DType::scalar(Class::UInt, 8);
 

@@ -8,6 +8,7 @@ mod cache_write;
 mod compute_at;
 mod compute_inline;
 mod decompose_reduction;
+mod forms;
 mod fuse;
 mod getters;
 mod index_map;

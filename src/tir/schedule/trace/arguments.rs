@@ -102,6 +102,21 @@ impl Arguments {
         if self.is_given(at) { self.int(at) } else { Ok(default) }
     }
 
+    fn within(&self, at: usize, value: i128, most: i128) -> Result<i128> {
+        let error = || bad(self.span(at), format!("`{}` must be from 1 to {most}, and has {value}", self.params[at].0));
+        (1..=most).contains(&value).then_some(value).ok_or_else(error)
+    }
+
+    /// An integer from 1 to `most`.
+    pub fn size(&self, at: usize, most: i128) -> Result<i128> {
+        self.within(at, self.int(at)?, most)
+    }
+
+    pub fn sizes<const N: usize>(&self, at: usize, most: i128) -> Result<[i128; N]> {
+        let sizes = self.ints(at)?.into_iter().map(|value| self.within(at, value, most)).collect::<Result<Vec<_>>>()?;
+        sizes.try_into().map_err(|_| bad(self.span(at), format!("`{}` needs {N} integers", self.params[at].0)))
+    }
+
     pub fn text(&self, at: usize) -> Result<&str> {
         if let Value::Str(text) = self.value(at) { Ok(text) } else { Err(self.wrong(at, "a string", self.value(at))) }
     }

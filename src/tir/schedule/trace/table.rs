@@ -2,7 +2,9 @@
 
 use super::Value;
 use super::arguments::Arguments;
+use crate::base::Target;
 use crate::tir::ir::ForKind;
+use crate::tir::rules::{Form, Staging};
 use crate::tir::schedule::{Id, Location, Result, Schedule, Side};
 
 pub struct Primitive {
@@ -26,6 +28,7 @@ impl Primitive {
     pub fn changes_floats(&self) -> bool {
         ["reorder", "rfactor", "bind", "reverse_compute_at", "transform_block_layout", "pad_einsum", "tensorize"]
             .contains(&self.name)
+            || self.params.first() == Some(&"blocks")
     }
 }
 
@@ -77,6 +80,11 @@ fn move_block(
         Location::Root => Ok(()),
     }
     .map(Value::from)
+}
+
+fn apply_form(sch: &mut Schedule, args: &Arguments, form: Form) -> Result<Value> {
+    let ids = if let Value::List(_) = args.value(0) { args.blocks(sch, 0)? } else { vec![args.block(sch, 0)?] };
+    sch.apply_form(ids, form).map(Value::from)
 }
 
 const MOVE: &[&str] = &["block", "loop", "preserve_unit_loops=False", "index=-1"];
@@ -335,4 +343,57 @@ pub static PRIMITIVES: &[Primitive] = &[
         let id = args.either(sch, 0)?;
         sch.unannotate(id, args.text(1)?).map(Value::from)
     }),
+    query(
+        "use_target",
+        &["target"],
+        "irc's own. Names the target that the steps below make their loops for.",
+        |sch, args| {
+            sch.target = Some(Target::parse(args.text(0)?).map_err(|why| sch.refuse(why))?);
+            Ok(Value::None)
+        },
+    ),
+    change(
+        "vector_loops",
+        &["blocks", "lanes"],
+        "irc's own, for a CPU. Parallel loops, with vectors along the result or along a reduction.",
+        |sch, args| apply_form(sch, args, Form::VectorLoops { lanes: args.size(1, 256)? }),
+    ),
+    change(
+        "register_tiles",
+        &["blocks", "rows", "lanes"],
+        "irc's own, for a CPU. A contraction in tiles that stay in the vector registers, with one operand packed.",
+        |sch, args| apply_form(sch, args, Form::RegisterTiles { rows: args.size(1, 32)?, lanes: args.size(2, 256)? }),
+    ),
+    change(
+        "row_blocks",
+        &["blocks", "rows"],
+        "irc's own. Computes blocks that go along the same rows together, this many rows at a time.",
+        |sch, args| apply_form(sch, args, Form::RowBlocks { rows: args.size(1, 1024)? }),
+    ),
+    change(
+        "thread_elements",
+        &["blocks", "threads"],
+        "irc's own, for a GPU. A thread for each element or short vector, in blocks of this many.",
+        |sch, args| apply_form(sch, args, Form::ThreadElements { threads: args.size(1, 1024)? }),
+    ),
+    change(
+        "thread_rows",
+        &["blocks", "threads"],
+        "irc's own, for a GPU. This many threads for each row, which stays in their registers between reductions.",
+        |sch, args| apply_form(sch, args, Form::ThreadRows { threads: args.size(1, 1024)? }),
+    ),
+    change(
+        "staged_tiles",
+        &["blocks", "tile", "own", "stages=1", "split=1", "tensor_cores=False"],
+        "irc's own, for a GPU. A contraction whose operands pass through shared memory.",
+        |sch, args| {
+            let [stages, split] = [3, 4].map(|at| if args.is_given(at) { args.size(at, 1024) } else { Ok(1) });
+            let (tile, own, tensor_cores) = (args.sizes(1, 512)?, args.sizes(2, 512)?, args.flag(5, false)?);
+            apply_form(
+                sch,
+                args,
+                Form::StagedTiles(Staging { tile, own, stages: stages?, split: split?, tensor_cores }),
+            )
+        },
+    ),
 ];

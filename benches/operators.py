@@ -1,0 +1,145 @@
+"""Times each family of operators alone in irc, ONNX Runtime and OpenVINO. docs/performance.md has the method."""
+
+import argparse
+import os
+import statistics
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import networks
+import numpy as np
+import onnx
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Case:
+    """One call. Its tensors are %a, %b and so on, of which `weights` are constants."""
+
+    family: str
+    relay: str
+    op: str
+    shapes: Sequence[Shape]
+    weights: str = ""
+    attributes: dict[str, Any] = field(default_factory=dict)
+    # What ONNX takes as further inputs, where Relay has attributes.
+    extras: Sequence[Any] = ()
+
+
+def conv(family: str, data: Shape, outputs: int, size: int, stride: int = 1, groups: int = 1) -> Case:
+    strides, pads = [stride] * 2, [size // 2] * 4
+    relay = f"nn.conv2d(%a, %b, strides={strides}, padding={pads}, groups={groups})"
+    weight = (outputs, data[1] // groups, size, size)
+    return Case(family, relay, "Conv", [data, weight], "b", {"strides": strides, "pads": pads, "group": groups})
+
+
+def cases() -> Iterator[Case]:
+    for m, n, k in [(1, 1000, 2048), (5, 333, 777), (37, 250, 129), (197, 768, 768), (1000, 1000, 1000)]:
+        yield Case("dense", "nn.dense(%a, %b)", "Gemm", [(m, k), (n, k)], "b", {"transB": 1})
+    for b, m, n, k in [(1, 300, 300, 300), (12, 197, 197, 64), (64, 33, 17, 50)]:
+        yield Case("matmul", "nn.batch_matmul(%a, %b, transpose_b=False)", "MatMul", [(b, m, k), (b, k, n)])
+    yield conv("conv", (1, 3, 227, 227), 48, 5, 2)
+    yield conv("conv", (1, 40, 37, 37), 72, 3)
+    yield conv("conv", (1, 24, 75, 75), 144, 1)
+    yield conv("conv", (1, 30, 45, 45), 50, 3)
+    yield conv("conv", (8, 128, 20, 20), 128, 3)
+    yield conv("grouped conv", (1, 144, 75, 75), 144, 3, 1, 144)
+    yield conv("grouped conv", (1, 672, 19, 19), 672, 5, 2, 672)
+    yield conv("grouped conv", (1, 256, 28, 28), 256, 3, 1, 32)
+    for data, outputs in [((1, 64, 32, 32), 32), ((1, 256, 9, 9), 128)]:
+        relay = "nn.conv2d_transpose(%a, %b, strides=[2, 2], padding=[1, 1])"
+        window = {"strides": [2, 2], "pads": [1] * 4}
+        yield Case("transposed conv", relay, "ConvTranspose", [data, (data[1], outputs, 4, 4)], "b", window)
+    for image in [(1, 48, 111, 111), (4, 256, 13, 13)]:
+        window = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4}
+        sizes = "pool_size=[3, 3], strides=[2, 2], padding=[1, 1]"
+        yield Case("pool", f"nn.max_pool2d(%a, {sizes})", "MaxPool", [image], "", window)
+        yield Case("pool", f"nn.avg_pool2d(%a, {sizes})", "AveragePool", [image], "", window)
+        yield Case("pool", "nn.global_avg_pool2d(%a)", "GlobalAveragePool", [image])
+        for method, mode in [("nearest_neighbor", {"mode": "nearest"}), ("linear", {"mode": "linear"})]:
+            size = [2 * image[2], 2 * image[3]]
+            extras = [None, None, np.array([*image[:2], *size])]
+            relay = f'image.resize2d(%a, size={size}, method="{method}", rounding_method="round_prefer_floor")'
+            yield Case("resize", relay, "Resize", [image], "", mode, extras)
+    for rows in [(1, 50257), (2364, 197), (5000, 10), (1024, 4096)]:
+        yield Case("softmax", "nn.softmax(%a)", "Softmax", [rows])
+        yield Case("norm", "nn.layer_norm(%a, %b, %c)", "LayerNormalization", [rows, rows[1:], rows[1:]], "bc")
+        for name, op in [("sum", "ReduceSum"), ("max", "ReduceMax")]:
+            for axis in (0, 1) if rows[0] > 1 else (1,):
+                yield Case("reduce", f"{name}(%a, axis=[{axis}], keepdims=True)", op, [rows], extras=[np.array([axis])])
+        yield Case("reduce", 'cast(argmax(%a, axis=[1], keepdims=True), dtype="int64")', "ArgMax", [rows], "", {"axis": 1})
+    yield Case("softmax", "nn.softmax(%a, axis=1)", "Softmax", [(1, 21, 129, 129)], "", {"axis": 1})
+    channels = [(2, 64, 57, 57), (64,), (64,)]
+    yield Case("norm", "nn.instance_norm(%a, %b, %c)", "InstanceNormalization", channels, "bc")
+    for shape in [(33, 1001), (1500, 2001)]:
+        yield Case("elementwise", "add(%a, %b)", "Add", [shape, shape[1:]])
+        yield Case("elementwise", "multiply(%a, %b)", "Mul", [shape, shape])
+        for name, op in [("sigmoid", "Sigmoid"), ("tanh", "Tanh"), ("erf", "Erf"), ("nn.relu", "Relu")]:
+            yield Case("elementwise", f"{name}(%a)", op, [shape])
+        yield Case("movement", "transpose(%a)", "Transpose", [shape])
+        yield Case("movement", "concatenate((%a, %b), axis=1)", "Concat", [shape, shape], "", {"axis": 1})
+        relay, widths = "nn.pad(%a, 0{f}, pad_width=[[1, 2], [3, 4]])", np.array([1, 3, 2, 4])
+        yield Case("movement", relay, "Pad", [shape], extras=[widths])
+    for order in [[0, 2, 1, 3], [0, 2, 3, 1]]:
+        yield Case("movement", f"transpose(%a, axes={order})", "Transpose", [(4, 197, 12, 64)], "", {"perm": order})
+
+
+def write(case: Case, dtype: str, folder: Path) -> networks.Model:
+    random, model = np.random.default_rng(0), networks.Model(folder, "case")
+    tensors = {name: random.uniform(-1, 1, shape).astype(dtype) for name, shape in zip("abc", case.shapes)}
+    weights = {name: array for name, array in tensors.items() if name in case.weights}
+    inputs: dict[str, Any] = {name: array for name, array in tensors.items() if name not in weights}
+    params = ", ".join(f"%{name}: Tensor[({', '.join(map(str, a.shape))}), {dtype}]" for name, a in tensors.items())
+    body = case.relay.replace("{f}", "f" if dtype == "float32" else "f16")
+    model.file(".relay").write_text(f"def @main({params}) {{ {body} }}\n")
+    np.savez(model.file("_inputs.npz"), **inputs)
+    if weights:
+        np.savez(model.file(".npz"), allow_pickle=False, **weights)
+
+    extras = {f"extra{number}": array for number, array in enumerate(case.extras) if array is not None}
+    names = [*tensors, *("" if array is None else f"extra{number}" for number, array in enumerate(case.extras))]
+    kind = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    graph = onnx.helper.make_graph(
+        [onnx.helper.make_node(case.op, names, ["result"], **case.attributes)],
+        case.family,
+        [onnx.helper.make_tensor_value_info(name, kind, array.shape) for name, array in inputs.items()],
+        [onnx.helper.make_tensor_value_info("result", onnx.TensorProto.INT64 if case.op == "ArgMax" else kind, None)],
+        [onnx.numpy_helper.from_array(array, name) for name, array in (weights | extras).items()],
+    )
+    opsets = [onnx.helper.make_opsetid("", 18)]
+    onnx.save(onnx.helper.make_model(graph, opset_imports=opsets, ir_version=8), model.file(".onnx"))
+    return model
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", metavar="FAMILY", help="the families to time")
+    parser.add_argument("--dtype", default="float32", choices=["float32", "float16"])
+    parser.add_argument("--saved", action="store_true", help="run a saved executable, and not the source")
+    parser.add_argument("--irc", default="target/release/irc", type=os.path.abspath)
+    parser.add_argument("--threads", default=len(os.sched_getaffinity(0)), type=int)
+    parser.add_argument("--rounds", default=3, type=int, help="how often the three take turns")
+    parser.add_argument("--runs", default=30, type=int, help="how many runs a turn has")
+    args = parser.parse_args()
+    ratios: dict[str, list[float]] = {}
+    print(f"{'irc, ms':>9}{'ORT':>9}{'OpenVINO':>9}{'ratio':>7}")
+    for case in cases():
+        if args.only and case.family not in args.only:
+            continue
+        with tempfile.TemporaryDirectory() as folder:
+            model = write(case, args.dtype, Path(folder))
+            _, ours, ort, vino = networks.measure(args.irc, model, args.threads, args.runs, args.rounds, args.saved)
+        ratios.setdefault(case.family, []).append(ours / min(ort, vino))
+        shapes = " ".join("x".join(map(str, shape)) for shape in case.shapes[:2])
+        print(f"{ours:9.3f}{ort:9.3f}{vino:9.3f}{ratios[case.family][-1]:7.2f}  {shapes}  {case.relay[:60]}", flush=True)
+    print(f"\n{'family':16}{'cases':>6}{'mean':>7}{'worst':>7}")
+    for family, own in ratios.items():
+        print(f"{family:16}{len(own):6}{statistics.geometric_mean(own):7.2f}{max(own):7.2f}")
+
+
+if __name__ == "__main__":
+    main()

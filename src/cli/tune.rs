@@ -1,0 +1,84 @@
+//! `irc tune`.
+
+use super::pass_args::{NetworkArgs, PassArgs};
+use super::watcher::Watch;
+use super::{Console, Failure, Outcome, Verdict};
+use crate::base::text::count;
+use crate::base::{Sources, Target, render};
+use crate::driver::{Job, Purpose};
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The program: a network, or TIR with plain blocks
+    file: PathBuf,
+    /// The function to tune, as for run
+    #[arg(long, value_name = "NAME")]
+    entry: Option<String>,
+    /// The target, such as llvm, cuda or opencl. Without one, it follows from the file
+    #[arg(long, value_parser = Target::parse)]
+    target: Option<Target>,
+    /// The number of the GPU, as `irc devices` lists it
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    device: usize,
+    #[command(flatten)]
+    options: PassArgs,
+    #[command(flatten)]
+    network: NetworkArgs,
+}
+
+pub fn run(args: Args, console: &mut Console) -> Outcome {
+    if args.options.trace.is_some() {
+        return Err(Failure::usage("`irc tune` chooses the steps itself, so it takes no `--trace`"));
+    }
+    let (choices, mut sources) = (args.options.choices()?, Sources::default());
+    let loaded = console.load_to_call(&args.file, args.entry.as_deref(), Purpose::Transform, &mut sources)?;
+    let path = args.options.records_path(&loaded).ok_or_else(|| {
+        Failure::usage("records cannot be kept beside standard input").with_help("name their file with `--records`")
+    })?;
+    let job = Job {
+        target: args.target,
+        device: args.device,
+        ..args.options.job_to_tune(&loaded, choices, &mut sources, console)?
+    };
+    let job = args.network.added_to(job, &loaded.module, &mut sources, console)?;
+    let cases = Watch::new(&args.options).run(&sources, console, |runner| job.cases(loaded.module, runner))?;
+
+    let (mut records, mut totals, mut tuned) = (job.tuning.records.clone(), [0.0; 2], 0);
+    for (case, number) in cases.pending.iter().zip(1..) {
+        console.progress.say(|| format!("timing kernel {number} of {}", cases.pending.len()));
+        let (file, start, _) = render::place(&sources, case.span());
+        let place = format!("[{number}/{}] {file}:{}", cases.pending.len(), start.line);
+        match job.tune(case, &mut records)? {
+            Some(outcome) => {
+                // The file is replaced whole after each kernel, so an interruption loses only the one under way.
+                console.save(&path, records.text().as_bytes())?;
+                console.remark(&format!("{place}: {}", outcome.summary));
+                (totals, tuned) = ([0, 1].map(|at| totals[at] + outcome.times[at]), tuned + 1);
+            }
+            None => {
+                console.remark(&format!("{place}: {} was not timed, since it fails on made-up inputs", case.describe()))
+            }
+        }
+    }
+    let mut report = match tuned {
+        0 => "no kernel was timed\n".to_owned(),
+        _ => format!(
+            "tuned {}, from {:.3} ms in all to {:.3} ms, in `{}`\n",
+            count(tuned, "kernel"),
+            totals[0],
+            totals[1],
+            path.display()
+        ),
+    };
+    let others = [
+        (cases.recorded, "with a record already"),
+        (cases.open, "with open sizes"),
+        (cases.small, "too small to time"),
+        (cases.pending.len() - tuned, "that made-up inputs do not suit"),
+    ];
+    for (number, why) in others.into_iter().filter(|(number, _)| *number > 0) {
+        report += &format!("left out {} {why}\n", count(number, "kernel"));
+    }
+    console.result(&report, None).map(|_| Verdict::Good)
+}
