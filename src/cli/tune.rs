@@ -6,6 +6,7 @@ use super::{Console, Failure, Outcome, Verdict};
 use crate::base::text::count;
 use crate::base::{Sources, Target, render};
 use crate::driver::{Job, Purpose};
+use crate::files;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -28,7 +29,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args, console: &mut Console) -> Outcome {
-    if args.options.trace.is_some() {
+    if console.is_test() {
+        return Err(Failure::usage("a snapshot test cannot tune, since times differ from run to run"));
+    } else if args.options.trace.is_some() {
         return Err(Failure::usage("`irc tune` chooses the steps itself, so it takes no `--trace`"));
     }
     let (choices, mut sources) = (args.options.choices()?, Sources::default());
@@ -52,7 +55,7 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
         match job.tune(case, &mut records)? {
             Some(outcome) => {
                 // The file is replaced whole after each kernel, so an interruption loses only the one under way.
-                console.save(&path, records.text().as_bytes())?;
+                files::replace(&path, records.text().as_bytes())?;
                 console.remark(&format!("{place}: {}", outcome.summary));
                 (totals, tuned) = ([0, 1].map(|at| totals[at] + outcome.times[at]), tuned + 1);
             }

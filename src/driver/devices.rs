@@ -36,6 +36,7 @@ impl Devices {
             least("max_num_threads", limits.threads_in_all.min(limits.threads[0])),
             least("max_shared_memory_per_block", limits.shared),
         ];
+        options.retain(|_| goal == Goal::Run);
         options.extend(
             capability.filter(|_| place.target.option("arch").is_none()).map(|own| ("arch", format!("sm_{own}"))),
         );

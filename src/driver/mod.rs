@@ -41,6 +41,8 @@ mod subject;
 pub mod table;
 mod timer;
 pub mod traced;
+#[cfg(test)]
+mod traffic_tests;
 mod tune;
 mod validate;
 mod validate_kernel;

@@ -49,6 +49,7 @@ pub const STATEMENT_KEYS: &[&str] = &[
     "storage_alignment",
     "double_buffer_scope",
     "async_scope",
+    "barriers_placed",
     "async_commit_queue_scope",
     "async_wait_queue_scope",
     "async_wait_inflight_count",

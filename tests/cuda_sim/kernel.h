@@ -6,7 +6,7 @@
 #define __global__
 #define __device__
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define threadIdx (irc_sim::machine->thread)
 #define blockIdx (irc_sim::machine->block)

@@ -57,7 +57,7 @@ string entry(const string& source, size_t at, const string& section) {
   string bound = "1024";
   size_t open = source.find('(', at);
   if (source.find("__launch_bounds__", at) < open) {
-    bound = source.substr(open, closing(source, open) - open);
+    bound = std::to_string(atoi(source.c_str() + open + 1));
     open = source.find('(', closing(source, open));
   }
   size_t start = source.rfind(' ', open) + 1;

@@ -49,6 +49,7 @@ mod relay_reading;
 mod relay_results;
 mod relay_values;
 mod report;
+mod rules;
 mod saved;
 mod schedules;
 mod schedules_auto;
@@ -58,6 +59,7 @@ mod snapshots;
 mod stages;
 mod support;
 mod tensor_cores;
+mod tuning;
 #[cfg(feature = "llvm")]
 mod tvm_ffi;
 mod values;

@@ -34,6 +34,18 @@ struct Position {
 fn position(access: &Access) -> Position {
     let (buffer, mut indices) = (&access.buffer, access.indices.to_vec());
     let mut run = lanes_of(buffer.dtype);
+    // Merging shared memory adds an offset to each lane.
+    if let Some(last) = indices.last_mut()
+        && let ExprKind::Binary(BinOp::Add, lanes, shift) = &last.kind
+        && let (ExprKind::Ramp { base, stride }, ExprKind::Broadcast(shift)) = (&lanes.kind, &shift.kind)
+        && base.dtype == shift.dtype
+    {
+        *last = Expr::new(
+            ExprKind::Ramp { base: base.clone() + shift.clone(), stride: stride.clone() },
+            last.dtype,
+            last.span,
+        );
+    }
     if let Some(last) = indices.last_mut()
         && let ExprKind::Ramp { base, stride } = &last.kind
         && (stride.as_int() == Some(1) && base.dtype.is_scalar() && base.dtype.bits >= 32)

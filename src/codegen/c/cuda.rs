@@ -91,8 +91,10 @@ impl Syntax for Cuda {
         ""
     }
 
-    fn kernel_head(&self, block: Option<[i128; 3]>) -> String {
-        let bounds = block.map(|[x, y, z]| format!(" __launch_bounds__({})", x * y * z));
+    fn kernel_head(&self, block: Option<[i128; 3]>, is_staged: bool) -> String {
+        // The compiler cannot see dynamic shared memory, and would spill registers to make room for more blocks.
+        let blocks = if is_staged { ", 1" } else { "" };
+        let bounds = block.map(|[x, y, z]| format!(" __launch_bounds__({}{blocks})", x * y * z));
         format!("extern \"C\" __global__ void{}", bounds.unwrap_or_default())
     }
 

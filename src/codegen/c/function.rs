@@ -131,7 +131,7 @@ impl<'u, 'm> Emitter<'u, 'm> {
 
         let symbol = self.unit.instances[self.instance].symbol.clone();
         let start = match is_kernel(self.function) {
-            true => self.syntax.kernel_head(self.block_shape()),
+            true => self.syntax.kernel_head(self.block_shape(), self.survey.is_staged),
             false => format!("{}{}", self.syntax.words().device_function, self.unit.library.ty(self.result)),
         };
         let head = match declared.join(", ") {

@@ -41,7 +41,7 @@ impl Syntax for OpenCl {
         if has_doubles { "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n\n" } else { "" }
     }
 
-    fn kernel_head(&self, block: Option<[i128; 3]>) -> String {
+    fn kernel_head(&self, block: Option<[i128; 3]>, _: bool) -> String {
         let size = block.map(|[x, y, z]| format!("__attribute__((reqd_work_group_size({x}, {y}, {z})))\n"));
         format!("{}__kernel void", size.unwrap_or_default())
     }

@@ -20,6 +20,8 @@ pub struct Survey {
     pub extents: [Vec<Expr>; 6],
     pub has_async_copies: bool,
     pub has_tensor_cores: bool,
+    /// Whether it has one of the staged products that irc's rules make.
+    pub is_staged: bool,
     /// Whether it has a barrier, or a call that may hide one. Threads may then see one another's writes.
     pub may_synchronize: bool,
     /// The names that `T.call_extern` calls.
@@ -68,6 +70,7 @@ impl Visit for Survey {
         match &stmt.kind {
             StmtKind::Store { access, value, .. } => self.access(&access.buffer, value.dtype),
             StmtKind::Let { var, value } if self.may_be_offset(value) => _ = self.offset_pointers.insert(var.clone()),
+            StmtKind::Attr(attr) if &*attr.key == "barriers_placed" => self.is_staged = true,
             StmtKind::Attr(Attr { node: Value::Expr(node), key, .. }) if &**key == "volatile_scope" => {
                 self.volatile.extend(node.as_var().cloned());
             }

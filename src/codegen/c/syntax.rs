@@ -59,7 +59,8 @@ pub trait Syntax {
     fn preamble(&self, text: &str) -> &'static str;
 
     /// What comes before a kernel's name. `block` is the shape of its blocks, if that is constant.
-    fn kernel_head(&self, block: Option<[i128; 3]>) -> String;
+    /// With `is_staged`, its tiles in shared memory leave room for few blocks at once.
+    fn kernel_head(&self, block: Option<[i128; 3]>, is_staged: bool) -> String;
 
     /// What comes before the element type of a pointer.
     fn qualifier(&self, space: Space) -> &'static str;

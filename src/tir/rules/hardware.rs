@@ -38,14 +38,10 @@ impl Hardware {
             _ if is_cuda => 48,
             _ => 32,
         };
-        let least = |keys: &[&str], own: i128| {
-            keys.iter().filter_map(|key| target.number(key)).map(i128::from).fold(own, i128::min).max(1)
-        };
-        let threads = if is_cuda { 1024 } else { 256 };
-        Hardware::Gpu(Gpu {
-            threads: least(&["max_num_threads", "max_threads_per_block"], threads),
-            shared: least(&["max_shared_memory_per_block"], kibibytes << 10),
-            capability,
-        })
+        let limits = ["max_num_threads", "max_threads_per_block"].into_iter().filter_map(|key| target.number(key));
+        let threads = limits.fold(if is_cuda { 1024 } else { 256 }, i64::min).max(1).into();
+        // A CPU that stands in for a GPU offers megabytes, which no form has a use for.
+        let shared = target.number("max_shared_memory_per_block").unwrap_or(kibibytes << 10).clamp(0, 228 << 10).into();
+        Hardware::Gpu(Gpu { threads, shared, capability })
     }
 }

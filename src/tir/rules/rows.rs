@@ -214,23 +214,22 @@ impl Run {
         self.periods().expr() * code::blocks_of(&self.period().expr(), size)
     }
 
-    fn periods(&self) -> Size {
+    pub(super) fn periods(&self) -> Size {
         let Some((last, others)) = self.parted(&self.stages[0]).0.split_last() else { return 1.into() };
         Size::product(others) * if *last == self.period() { 1.into() } else { last.floor_div(self.period()) }
     }
 
     /// The code for the block with this number. `body` is given the stages for its rows alone, and the buffers that they
-    /// fill for others. What passes between them is in small buffers of `scope`.
+    /// fill for others.
     pub(super) fn block(
         &self,
         (number, size): (&Expr, i128),
-        scope: &str,
         mut body: impl FnMut(Vec<Stage>, &[Buffer]) -> Body,
     ) -> Body {
         let period = self.period();
         let at = values::unflatten(number, &[self.periods().expr(), code::blocks_of(&period.expr(), size)]);
         let mut version =
-            |first: Expr, size: i128| body(self.localised([&at[0], &first], size, scope), &self.results());
+            |first: Expr, size: i128| body(self.localised([&at[0], &first], size, "global"), &self.results());
         let (whole, left) = (period.floor_div(size), period.floor_mod(size));
         let otherwise = match left.known() {
             Some(0) => return version(at[1].clone() * size, size),
@@ -244,8 +243,9 @@ impl Run {
         Stmt::new(StmtKind::If { condition, then, otherwise: Some(otherwise) }, self.span()).into()
     }
 
-    /// The stages for `size` rows, from the one at `first` in the period with this number.
-    fn localised(&self, [number, first]: [&Expr; 2], size: i128, scope: &str) -> Vec<Stage> {
+    /// The stages for `size` rows, from the one at `first` in the period with this number. What passes between
+    /// them is in small buffers of `scope`.
+    pub(super) fn localised(&self, [number, first]: [&Expr; 2], size: i128, scope: &str) -> Vec<Stage> {
         let small = |buffer: &Buffer| {
             let shape = shape_of(buffer);
             let count = leading(&shape, &self.rows).unwrap_or(0);

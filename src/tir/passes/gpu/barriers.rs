@@ -52,6 +52,7 @@ pub fn insert(kernel: &Stmt, origins: &Origins, policy: BarrierPolicy) -> Result
         count: 0,
         open_binders: 0,
         divergence: None,
+        is_trusting: false,
     };
     planner.sequence(Vec::new(), &kernel.clone().into(), Repeat::Once);
     if !planner.errors.is_empty() {
@@ -93,6 +94,8 @@ struct Planner<'p> {
     open_binders: usize,
     /// What keeps some threads from the current statement.
     divergence: Option<Span>,
+    /// Whether the current statement says that it has all its barriers.
+    is_trusting: bool,
 }
 
 impl Planner<'_> {
@@ -113,6 +116,7 @@ impl Planner<'_> {
         carried: Repeat,
         is_generous: bool,
     ) -> Option<[Rc<FlatAccess>; 2]> {
+        (!self.is_trusting).then_some(())?;
         let around = &self.finder.around;
         let (depth, iteration) = match carried {
             Repeat::Once => (around.depth(), None),
@@ -283,6 +287,10 @@ impl Planner<'_> {
             let (mut summary, depth) = (self.sequence(first, &attr.body, Repeat::Once), self.finder.around.depth());
             summary.tail.iter_mut().filter(|each| each.touch.is_write).for_each(|each| each.swapped_at = Some(depth));
             return Some(summary);
+        }
+        if &*attr.key == "barriers_placed" && self.policy.merged.is_none() {
+            let outer = std::mem::replace(&mut self.is_trusting, true);
+            return (Some(self.sequence(first, &attr.body, Repeat::Once)), self.is_trusting = outer).0;
         }
         steps.push(SequenceItem { mark, summary: Summary::of(first) });
         if &*attr.key == "async_wait_inflight_count" {

@@ -22,7 +22,8 @@ pub static THREAD_SYNC: PassOver<Function, Options> = Pass {
         make to one element. A store that reads what another thread overwrites in it is split around a barrier. Under \
         a condition or in a loop on which a block's threads differ, no barrier can go, and one that is really needed \
         there is a `divergent-barrier` error. `T.tvm_thread_invariant` promises that they agree. Two calls that are \
-        both handed pointers are parted only if one reads and the other writes.",
+        both handed pointers are parted only if one reads and the other writes. Nothing is added inside \
+        `T.attr(0, \"barriers_placed\", 1)`, which irc's own pipelines have.",
     needs: "no blocks inside the kernels that use that memory",
     ..Pass::new("ThreadSync", "Adds the barriers that shared memory needs.", |function, options, diagnostics| {
         run(function, options.storage_scope.0, diagnostics)

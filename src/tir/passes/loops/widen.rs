@@ -19,7 +19,7 @@ pub struct Widener {
 fn takes_vectors(intrinsic: Intrinsic) -> bool {
     use Intrinsic::*;
     matches!(intrinsic, Exp | Exp2 | Exp10 | Log | Log2 | Log10 | Sqrt | Sigmoid | Pow | Fma)
-        || matches!(intrinsic, Sin | Cos | Tan | Sinh | Cosh | Tanh | Fabs | Floor | Ceil | Trunc | Round)
+        || matches!(intrinsic, Sin | Cos | Tan | Sinh | Cosh | Tanh | Erf | Fabs | Floor | Ceil | Trunc | Round)
         || matches!(intrinsic, BitwiseAnd | BitwiseOr | BitwiseXor | BitwiseNot | ShiftLeft | ShiftRight | Popcount)
         || matches!(intrinsic, QMultiplyShift | QMultiplyShiftPerAxis | Likely)
 }

@@ -106,9 +106,7 @@ fn row_blocks(site: &mut Site, run: &Run, rows: i128, unit: VectorUnit) -> Body 
     let kind = if site.is_whole_device() && work >= MIN_PARALLEL_WORK { ForKind::Parallel } else { ForKind::Serial };
     let ahead = Vec::from_iter(ahead.iter().map(|copy| site.helper(copy)));
     let blocks = code::repeat("rows", run.blocks(rows), kind, run.span(), |number| {
-        site.inside(Within::Task, |site| {
-            run.block((&number, rows), "global", |stages, results| site.inner(stages, results))
-        })
+        site.inside(Within::Task, |site| run.block((&number, rows), |stages, results| site.inner(stages, results)))
     });
     code::join(ahead.into_iter().chain([blocks]))
 }

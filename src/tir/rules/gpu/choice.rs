@@ -82,11 +82,12 @@ impl Staging {
             (up(depth, deep) / split).ceil(),
         );
         // Beside one multiply-add: staging an element, waiting for a step, a second kernel, and a partial sum's trip.
-        let [staging, waiting, kernel, partial] =
-            if self.tensor_cores { [400.0, 0.0, 1e6, 15.0] } else { [10.0, 3e5, 0.0, 4.5] };
+        // The last is in waves, for the latency that a lone block on a multiprocessor cannot hide.
+        let [staging, waiting, kernel, partial, idle] =
+            if self.tensor_cores { [400.0, 0.0, 1e7, 20.0, 0.5] } else { [100.0, 1e6, 1e6, 10.0, 1.0] };
         let step = deep as f64 * ((down * across) as f64 + staging * (down + across) as f64);
         let joining = kernel + partial * split * batch as f64 * rows as f64 * columns as f64;
-        steps * (waves * step + waiting) + if self.split > 1 { joining } else { 0.0 }
+        steps * ((waves + idle) * step + waiting) + if self.split > 1 { joining } else { 0.0 }
     }
 }
 
@@ -145,7 +146,9 @@ pub fn candidates(site: &mut Site, found: &Contraction, gpu: Gpu) -> Vec<Staging
             .filter(|&split| split == 1 || !found.fold.length().is_open() && steps >= 2 * split);
         // Past 16 the join is slow, which only a sum that could else not fill the GPU repays.
         let tiles = sizes[0] * ((sizes[1] + tile[0] - 1) / tile[0]) * ((sizes[2] + tile[1] - 1) / tile[1]);
-        for split in splits.filter(|&split| split <= 16 || tiles * split <= WAVE && steps >= 16 * split) {
+        for split in splits.filter(|&split| {
+            split == 1 || tiles * split <= if split <= 16 { 8 * WAVE } else { WAVE.min(steps / 16 * tiles) }
+        }) {
             let mut choices = stages.clone().map(|stages| Staging { tile, own, stages, split, tensor_cores });
             all.extend(choices.find(|&staging| examine(found, staging, gpu).is_ok()));
         }

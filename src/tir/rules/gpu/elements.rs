@@ -66,10 +66,10 @@ fn transposed(site: &Site, stage: &Stage, across: usize) -> Body {
         .find(|load| is_across(load) && !has_branch && stage.address(load).stride(&stage.axes.vars[last]) != Some(0));
     let value = turned.as_ref().map_or(stage.value.clone(), |load| code::load(&load.buffer, &load.indices));
     // One more in each row puts the elements of a column in different banks.
-    let square = code::temporary("square", value.dtype, &[WARP.into(), (WARP + 1).into()], "shared.dyn", span);
+    let square = code::temporary("square", value.dtype, &[(WARP * (WARP + 1)).into()], "shared.dyn", span);
     launch(site, build::product(&squares), [TEAM / WARP, WARP], span, |block, [warp, thread]| {
         let first = values::unflatten(&block, &squares);
-        let each = |is_reading: bool, body: &dyn Fn(&mut Substitution, [Expr; 2]) -> Body| {
+        let each = |is_reading: bool, body: &dyn Fn(&mut Substitution, [Expr; 1]) -> Body| {
             code::repeat("row", int(WARP * WARP / TEAM), ForKind::Unrolled, span, |row| {
                 let row = row * (TEAM / WARP) + warp.clone();
                 let offsets = if is_reading { [thread.clone(), row] } else { [row, thread.clone()] };
@@ -79,7 +79,11 @@ fn transposed(site: &Site, stage: &Stage, across: usize) -> Body {
                     .zip(&offsets)
                     .for_each(|(&axis, offset)| at[axis] = at[axis].clone() * WARP + offset.clone());
                 let is_there = build::all([across, last].map(|axis| code::is_below(&at[axis], &extents[axis], WARP)));
-                code::when(is_there, body(&mut stage.axes.set_to(&at).collect(), offsets), span)
+                code::when(
+                    is_there,
+                    body(&mut stage.axes.set_to(&at).collect(), [offsets[0].clone() * (WARP + 1) + offsets[1].clone()]),
+                    span,
+                )
             })
         };
         let read = each(true, &|known, at| code::store(&square, &at, known.expr(&value)));

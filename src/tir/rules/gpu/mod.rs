@@ -10,12 +10,12 @@ use super::contraction::{Contraction, NOT_ONE};
 use super::pack::Packing;
 use super::{Form, Gpu, Run, Site, Within, code};
 use crate::base::Span;
-use crate::tir::emit;
 use crate::tir::ir::{BinOp, Body, Expr, ForKind};
 use crate::tir::stage::Stage;
 use crate::tir::stage::address::{is_contiguous, loads};
 use crate::tir::stage::values::{self, int, product_of, typical, typical_shape};
 use crate::tir::stage::versions::Case;
+use crate::tir::{build, emit};
 
 pub const WARP: i128 = 32;
 /// The bytes of the widest access that one thread can make.
@@ -175,9 +175,15 @@ pub fn apply(site: &mut Site, run: &Run, form: Form, gpu: Gpu) -> Result<Body, S
 
 /// A block for some rows, which keeps what passes between the stages in shared memory. ThreadSync parts the stages.
 fn row_blocks(site: &mut Site, run: &Run, rows: i128) -> Body {
-    launch(&Site::like(site), run.blocks(rows), [TEAM / WARP, WARP], run.span(), |number, thread| {
-        let inner =
-            |site: &mut Site| run.block((&number, rows), "shared.dyn", |stages, results| site.inner(stages, results));
-        site.inside(Within::Block(thread), inner)
-    })
+    let period = run.period().known().expect("the rows that fit a block are known");
+    // The rows that are left over get a kernel of their own, since PoCL miscompiles barriers on both sides of an `if`.
+    let kernels = [(period / rows, rows, 0), ((period % rows).min(1), period % rows, period / rows * rows)];
+    code::join(kernels.into_iter().filter(|(count, ..)| *count > 0).map(|(count, size, first)| {
+        let grid = [run.periods().expr(), int(count)];
+        launch(&Site::like(site), build::product(&grid), [TEAM / WARP, WARP], run.span(), |number, thread| {
+            let at = values::unflatten(&number, &grid);
+            let stages = run.localised([&at[0], &(at[1].clone() * size + first)], size, "shared.dyn");
+            site.inside(Within::Block(thread), |site| site.inner(stages, &run.results()))
+        })
+    }))
 }

@@ -12,6 +12,8 @@ use crate::tir::stage::values::{self, apply, int};
 /// The rows, columns and steps of one `mma`, and the sums of it that each lane holds.
 const MMA: [i128; 3] = [16, 8, 16];
 const MMA_SUMS: i128 = 4;
+/// The columns side by side that one lane ends up with.
+pub const NEIGHBOURS: i128 = 4;
 /// The steps that a thread reads from shared memory at once, without tensor cores.
 const STEPS: i128 = 4;
 
@@ -77,9 +79,12 @@ impl Products<'_> {
         let (a, b) = (self.registers("a", dtype, rows * STEPS), self.registers("b", dtype, STEPS));
         let steps = work.unrolled("depth", tile[2] / STEPS, |depth| {
             let read = |to: &Buffer, first: Expr, side: usize, own: &Expr| {
-                let row = own.clone() * counts[side] + place[side].clone() + side as i128 * tile[0];
+                let row = own.clone() * counts[side] + place[side].clone();
                 code::repeat("lane", int(STEPS), ForKind::Vectorized, work.span, |lane| {
-                    let value = code::load(&work.tiles, &[stage.clone(), row, depth.clone() * STEPS + lane.clone()]);
+                    let value = code::load(
+                        &work.tiles,
+                        &[work.position(stage, (side, row), depth.clone() * STEPS + lane.clone())],
+                    );
                     code::store(to, &[first + lane], value)
                 })
             };
@@ -114,14 +119,8 @@ impl Products<'_> {
             let halves = [values::quotient(lane, 16), values::remainder(&values::quotient(lane, 8), 2)];
             let read = |side: usize| {
                 work.unrolled("part", own[side] / 16, |part| {
-                    let row = place[side].clone() * own[side]
-                        + part.clone() * 16
-                        + rows[side].clone()
-                        + side as i128 * tile[0];
-                    let offset = values::flatten(
-                        &[stage.clone(), row, depth.clone() * 16 + halves[side].clone() * 8],
-                        &work.tiles.shape,
-                    );
+                    let row = place[side].clone() * own[side] + part.clone() * 16 + rows[side].clone();
+                    let offset = work.position(stage, (side, row), depth.clone() * 16 + halves[side].clone() * 8);
                     let args = [
                         Expr::bool(false),
                         int(4),
@@ -155,12 +154,12 @@ impl Products<'_> {
         code::join(fragments.iter().map(code::declared).chain([steps]))
     }
 
-    /// Gives `store` each sum with its row and column in the tile, where `is_there` accepts both. With `is_paired`, two
-    /// columns from an even one are both there or both not.
+    /// Gives `store` each sum with its row and column in the tile, where `is_there` accepts both. With `is_even`, the columns
+    /// are a multiple of [`NEIGHBOURS`].
     pub fn finish(
         &self,
         aside: Option<&Buffer>,
-        is_paired: bool,
+        is_even: bool,
         is_there: &dyn Fn(usize, &Expr) -> Expr,
         store: &dyn Fn([Expr; 2], Expr) -> Body,
     ) -> Body {
@@ -177,20 +176,34 @@ impl Products<'_> {
                 })
             });
         }
-        // Of each 8 by 8 sums a lane has two neighbours.
-        work.unrolled("row", own[0] / 8, |row| {
-            work.unrolled("column", own[1] / 8, |column| {
+        let run = self.registers("run", self.sums.dtype, NEIGHBOURS);
+        let runs = work.unrolled("row", own[0] / 8, |row| {
+            work.unrolled("column", own[1] / 16, |column| {
                 let down = place[0].clone() * own[0] + row.clone() * 8 + values::quotient(&work.lane, 4);
-                let across = place[1].clone() * own[1] + column.clone() * 8 + values::remainder(&work.lane, 4) * 2;
+                let across =
+                    place[1].clone() * own[1] + column.clone() * 16 + values::remainder(&work.lane, 4) * NEIGHBOURS;
+                let first =
+                    (values::quotient(&row, 2) * (own[1] / 8) + column * 2) * MMA_SUMS + values::remainder(&row, 2) * 2;
                 let slot =
-                    (values::quotient(&row, 2) * (own[1] / 8) + column) * MMA_SUMS + values::remainder(&row, 2) * 2;
+                    |lane: &Expr| first.clone() + values::quotient(lane, 2) * MMA_SUMS + values::remainder(lane, 2);
                 let at = |lane: &Expr| [down.clone(), across.clone() + lane.clone()];
-                if !is_paired {
-                    return work.unrolled("lane", 2, |lane| one(at(&lane), slot + lane));
+                if !is_even {
+                    return work.unrolled("lane", NEIGHBOURS, |lane| one(at(&lane), slot(&lane)));
                 }
-                let pair = |lane: Expr| store(at(&lane), self.total(aside, slot + lane));
-                guarded(&at(&int(0)), code::repeat("lane", int(2), ForKind::Vectorized, work.span, pair))
+                let gather =
+                    |lane: Expr| code::store(&run, std::slice::from_ref(&lane), self.total(aside, slot(&lane)));
+                let vector = |lane: Expr| store(at(&lane), code::load(&run, &[lane]));
+                let stores = code::repeat("lane", int(NEIGHBOURS), ForKind::Vectorized, work.span, vector);
+                guarded(&at(&int(0)), code::join([work.unrolled("lane", NEIGHBOURS, gather), stores]))
             })
-        })
+        });
+        code::join([code::declared(&run), runs])
     }
+}
+
+/// Where the tile of the second operand keeps a column. An `mma` gives each lane two of its 8 columns, and in this order
+/// those of two `mma`s are four neighbours, so that a warp stores whole sectors.
+pub fn shuffled(column: &Expr) -> Expr {
+    let digit = |unit: i128, count: i128| values::remainder(&values::quotient(column, unit), count);
+    values::quotient(column, 16) * 16 + digit(2, 2) * 8 + digit(4, 4) * 2 + digit(1, 2)
 }

@@ -1,7 +1,7 @@
 //! A contraction on a GPU. A block stages a tile of each operand in shared memory, a few steps ahead of the one that it
 //! multiplies. A convolution gathers its windows there, so it needs no padded copy.
 
-use super::products::Products;
+use super::products::{self, Products};
 use super::{VECTOR_BYTES, WARP, barrier, choice, launch};
 use crate::base::{DType, Span};
 use crate::tir::builtins::Intrinsic;
@@ -92,7 +92,7 @@ impl Matrix {
 pub struct Work {
     pub staging: Staging,
     pub span: Span,
-    /// By the stage, the row and the step. The rows of the first operand are followed by the columns of the second.
+    /// It is flat, since CompactBufferAllocation would take the padding off its rows.
     pub tiles: Buffer,
     pub warp: Expr,
     pub lane: Expr,
@@ -101,6 +101,12 @@ pub struct Work {
 impl Work {
     pub fn thread(&self) -> Expr {
         self.warp.clone() * WARP + self.lane.clone()
+    }
+
+    /// The position in the tiles of one step of a row. The second side's rows are the columns of the result.
+    pub fn position(&self, stage: &Expr, (side, row): (usize, Expr), step: Expr) -> Expr {
+        let [down, across, _] = self.staging.tile;
+        (stage.clone() * (down + across) + row + side as i128 * down) * self.staging.pitch() + step
     }
 
     pub fn unrolled(&self, name: &str, count: i128, body: impl FnOnce(Expr) -> Body) -> Body {
@@ -141,7 +147,8 @@ impl Work {
             ];
             let copy = code::repeat("lane", int(*lanes), ForKind::Vectorized, self.span, |lane| {
                 let value = elements.at(&[batch.clone(), at[0].clone(), at[1].clone(), lane.clone()]);
-                let place = [stage.clone(), row + side as i128 * tile[0], vector * *lanes + lane];
+                let row = if side == 1 && self.staging.tensor_cores { products::shuffled(&row) } else { row };
+                let place = [self.position(stage, (side, row), vector * *lanes + lane)];
                 code::store(&self.tiles, &place, guarded(build::all(is_there), value))
             });
             code::when(code::is_below(&position, &(rows * across).into(), threads), copy, self.span)
@@ -159,9 +166,10 @@ impl Work {
         let (stages, span) = (self.staging.stages, self.span);
         let each = |body: &dyn Fn(Expr) -> Body| code::repeat("step", steps.expr(), ForKind::Serial, span, body);
         if stages == 1 {
-            return each(&|step| {
+            let step = |step: Expr| {
                 code::join([barrier(span), fetch(&step, &int(0)), barrier(span), multiply(&step, &int(0))])
-            });
+            };
+            return self.marked("barriers_placed", 1, each(&step));
         }
         let start = |step: Expr| {
             let copies = fetch(&step, &values::remainder(&step, stages));
@@ -176,7 +184,8 @@ impl Work {
                 [barrier(span), start(step.clone() + (stages - 1)), multiply(&step, &values::remainder(&step, stages))];
             code::join(wait.into_iter().chain(rest))
         });
-        code::join((0..stages - 1).map(|step| start(int(step))).chain([steps]))
+        // ThreadSync cannot tell the stages apart, and would add a second barrier to each step.
+        self.marked("barriers_placed", 1, code::join((0..stages - 1).map(|step| start(int(step))).chain([steps])))
     }
 }
 
@@ -201,7 +210,7 @@ pub fn apply(site: &mut Site, found: &Contraction, staging: Staging, gpu: Gpu) -
         if is_tall { down.clone() } else { across.clone() },
         if is_tall { across } else { down },
     ];
-    let shape = [staging.stages, tile[0] + tile[1], staging.pitch()].map(Size::from);
+    let shape = [Size::from(staging.stages * (tile[0] + tile[1]) * staging.pitch())];
     let tiles = code::temporary("tiles", dtype, &shape, "shared.dyn", span);
 
     let kernel = launch(site, build::product(&grid), [staging.threads() / WARP, WARP], span, |block, [warp, lane]| {
@@ -240,12 +249,12 @@ pub fn apply(site: &mut Site, found: &Contraction, staging: Staging, gpu: Gpu) -
         let is_there = |side: usize, offset: &Expr| {
             code::is_below(&(first[side].clone() + offset.clone()), &counts[side], tile[side])
         };
-        let is_paired = stage.axes.extents.last().is_some_and(|width| width.floor_mod(2) == 0);
+        let is_even = stage.axes.extents.last().is_some_and(|width| width.floor_mod(products::NEIGHBOURS) == 0);
         code::join([
             code::declared(&tiles),
             products.start(aside.as_ref()),
             work.pipeline(&steps, gpu.is_ampere_or_later(), &fetch, &multiply),
-            products.finish(aside.as_ref(), is_paired, &is_there, &store),
+            products.finish(aside.as_ref(), is_even, &is_there, &store),
         ])
     });
     let Some(parts) = parts else { return kernel };
