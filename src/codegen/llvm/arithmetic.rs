@@ -50,6 +50,17 @@ impl<'c> Emitter<'c, '_> {
 
     fn float_binary(&mut self, op: BinOp, a: Value<'c>, b: Value<'c>, dtype: DType, span: Span) -> Outcome<Value<'c>> {
         use FloatPredicate::*;
+        if dtype.bits == 16 && !dtype.is_scalar() && (op.is_comparison() || matches!(op, BinOp::Min | BinOp::Max)) {
+            let float = DType::FLOAT32.with_lanes(dtype.lanes);
+            let result = self.float_binary(
+                op,
+                self.cast(a, dtype, float, span)?,
+                self.cast(b, dtype, float, span)?,
+                float,
+                span,
+            )?;
+            return if op.is_comparison() { Ok(result) } else { self.cast(result, float, dtype, span) };
+        }
         let floor_div = || self.intrinsic("llvm.floor", &[a.get_type()], &[self.op(Opcode::FDiv, a, b)?]);
         let opcode = match op {
             BinOp::Add => Opcode::FAdd,
@@ -173,6 +184,11 @@ impl<'c> Emitter<'c, '_> {
             (Int, Float) => Opcode::SIToFP,
             (UInt, Float) => Opcode::UIToFP,
             (Float, Float) if to.bits < from.bits => Opcode::FPTrunc,
+            // LLVM would move a comparison back to the half floats, and then do that a lane at a time.
+            (Float, Float) if from.bits == 16 && !from.is_scalar() => {
+                let wide = self.builder.build_cast(Opcode::FPExt, value, ty, "")?;
+                return self.intrinsic("llvm.arithmetic.fence", &[ty], &[wide]);
+            }
             (Float, Float) => Opcode::FPExt,
             (Float, Int | UInt) => {
                 let name = if to.class == Int { "llvm.fptosi.sat" } else { "llvm.fptoui.sat" };

@@ -74,7 +74,7 @@ pub fn lower(job: &mut LoweringJob, member: Pool) -> Result<Formula> {
     }
     job.limit_index(&sides[0].taps * &sides[1].taps)?;
     let is_max = matches!(member, Pool::Max(_));
-    let data = job.stages.stored("image", &job.inputs[0]).cast(if is_max { job.dtype } else { accumulator(job.dtype) });
+    let data = job.stages.stored("image", &job.inputs[0]).cast(accumulator(job.dtype));
     let dtype = data.dtype();
     let (identity, op) = match member {
         Pool::Max(_) => (far_end(BinOp::Max, dtype, false), BinOp::Max),
@@ -120,7 +120,7 @@ pub fn lower(job: &mut LoweringJob, member: Pool) -> Result<Formula> {
         match member {
             Pool::Max(_) => {
                 let has_any = all([rows, columns].map(|count| index(BinOp::Gt, &count, 0)));
-                select(has_any, totals.at(at), far_end(BinOp::Max, dtype, true))
+                select(has_any, cast(totals.at(at), job.dtype), far_end(BinOp::Max, job.dtype, true))
             }
             Pool::Average(_) => cast(average(totals.at(at), index(BinOp::Max, &(rows * columns), 1)), job.dtype),
         }

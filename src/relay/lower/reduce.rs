@@ -111,8 +111,8 @@ pub fn lower(job: &mut LoweringJob, member: Reduce) -> Result<Formula> {
                 Formula::new(data.shape(), |at| apply(BinOp::Sub, wide.at(at), mean.stretched_at(at, data.shape())));
             along(&distances.map(square), BinOp::Add).map(|total| average(total, divisor.expr()))
         }
-        Reduce::Max => finite(BinOp::Max, along(&data, BinOp::Max)),
-        Reduce::Min => finite(BinOp::Min, along(&data, BinOp::Min)),
+        Reduce::Max => finite(BinOp::Max, along(&wide, BinOp::Max).cast(data.dtype())),
+        Reduce::Min => finite(BinOp::Min, along(&wide, BinOp::Min).cast(data.dtype())),
         Reduce::All => along(&data.map(truth), BinOp::And),
         Reduce::Any => along(&data.map(truth), BinOp::Or),
         Reduce::ArgMax => position(job, &axes, BinOp::Max),
@@ -148,7 +148,7 @@ fn with_open_axes_parted(data: &Formula, axes: &[usize], target: &[Size]) -> (Fo
 
 /// Finds the extreme value, and then the first or the last position that has it. A NaN beats every number.
 fn position(job: &mut LoweringJob, axes: &[usize], op: BinOp) -> Formula {
-    let data = job.stages.stored("values", &job.inputs[0]);
+    let data = job.stages.stored("values", &job.inputs[0]).cast(accumulator(job.inputs[0].dtype()));
     let (best, sizes) = (statistic(job.stages, &data, axes, op), AxisSplit { shape: data.shape(), axes }.combined());
     let choice = if job.call.attrs.flag("select_last_index") { BinOp::Max } else { BinOp::Min };
     let positions = Formula::new(data.shape(), |at| {

@@ -98,20 +98,39 @@ fn fold_of(own: &Access, over: Axes, start: Expr, step: &Expr) -> (Fold, Expr) {
         _ => None,
     };
     let Some((merge, term)) = merged else { return (Fold { total, over, start, term: step, merge: None }, so_far) };
-    let identity = merge.identity(step.dtype);
-    let value = if start == identity { so_far } else { merge.of(start, so_far) };
-    (Fold { total, over, start: identity, term, merge: Some(merge) }, value)
+    let has_start = start != merge.identity(step.dtype);
+    // Sums of 16-bit floats are kept in 32 bits, as a graph's are. That rounds less, and is what tensor cores do.
+    let dtype = if merge.op == BinOp::Add && step.dtype.is_float() && step.dtype.bits == 16 {
+        DType::FLOAT32
+    } else {
+        step.dtype
+    };
+    let (total, wide) =
+        (Var::new("total", Type::Prim(dtype), step.span), |value: &Expr| build::cast(value.clone(), dtype));
+    let term = match &term.kind {
+        ExprKind::Binary(BinOp::Mul, a, b) => Expr::binary(BinOp::Mul, wide(a), wide(b), term.span),
+        _ => wide(&term),
+    };
+    let sum = Expr::var(&total, step.span);
+    let value = build::cast(if has_start { merge.of(wide(&start), sum) } else { sum }, step.dtype);
+    (Fold { total, over, start: merge.identity(dtype), term, merge: Some(merge) }, value)
 }
 
 impl Schedule {
     /// Whether the block is alone in serial loops, with no block inside it.
     pub(super) fn is_plain(&self, id: Id) -> bool {
+        self.children(id).is_empty() && self.is_unscheduled(id)
+    }
+
+    /// Whether the block is alone in serial loops, and the loops around any blocks inside it are serial too.
+    pub(super) fn is_unscheduled(&self, id: Id) -> bool {
         let is_bare = |each: Id| {
             self.header(each).kind == ForKind::Serial
                 && self.header(each).annotations.is_empty()
                 && self.children(each).len() == 1
         };
-        self.children(id).is_empty() && self.get_loops(id).into_iter().all(is_bare)
+        let is_serial = |inner: Id| self.as_loop(inner).is_none_or(|node| node.kind == ForKind::Serial);
+        self.get_loops(id).into_iter().all(is_bare) && self.descendants(id).all(is_serial)
     }
 
     /// Whether each axis with more than one value is one loop, and each such loop one axis.

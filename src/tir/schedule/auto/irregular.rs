@@ -43,7 +43,9 @@ pub fn schedule(draft: &mut Draft, id: Id, hardware: Hardware) {
         listed(&spatial)
     );
     // What has no independent iterations still has to run on the device.
-    if draft.attempt(|draft| draft.step(steps)).is_none() {
+    let longest =
+        spatial.iter().max_by_key(|&&at| count(&[at])).map(|at| format!("sch.bind(loops[{at}], \"blockIdx.x\")"));
+    if [steps].into_iter().chain(longest).all(|steps| draft.attempt(|draft| draft.step(steps)).is_none()) {
         draft.step("sch.bind(sch.add_unit_loop((loops + [block])[0]), \"blockIdx.x\")");
     }
 }

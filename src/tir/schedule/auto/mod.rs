@@ -34,7 +34,7 @@ pub fn trace(
         draft.begin();
         inline::cheap_stages(&mut draft, root, target.device().is_gpu());
         let plain = Vec::from_iter(
-            draft.schedule().get_child_blocks(root).into_iter().filter(|&id| draft.schedule().is_plain(id)),
+            draft.schedule().get_child_blocks(root).into_iter().filter(|&id| draft.schedule().is_unscheduled(id)),
         );
         plain.iter().for_each(|&id| irregular::give_own_loops(&mut draft, id));
         let hardware = Hardware::of(&target);
