@@ -39,7 +39,9 @@ def as_torch(stem: Path, device: str) -> Callable[[], Any]:
 
     graph = onnx.load(f"{stem}.onnx").graph
     constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
-    given = {name: torch.tensor(a, device=device) for name, a in (constants | dict(np.load(f"{stem}_inputs.npz"))).items()}
+    given = {
+        name: torch.tensor(a, device=device) for name, a in (constants | dict(np.load(f"{stem}_inputs.npz"))).items()
+    }
     # cuDNN's fastest kernels for half floats want the channels last.
     for name, tensor in given.items():
         if tensor.dim() == 4 and tensor.dtype == torch.float16:
@@ -121,7 +123,9 @@ def main() -> None:
         (ours, result), (theirs, expected) = time_irc(args.irc, stem, args.runs), time_torch(stem, args.runs)
         share = 2e-2 if result.dtype == np.float16 else 1e-4
         np.testing.assert_allclose(result, expected, atol=share * np.abs(expected).max(), equal_nan=False)
-        print(f"{ours:10.0f}{theirs:13.0f}{ours / theirs:7.2f}  {stem}, {result.dtype}, batch {len(result)}", flush=True)
+        print(
+            f"{ours:10.0f}{theirs:13.0f}{ours / theirs:7.2f}  {stem}, {result.dtype}, batch {len(result)}", flush=True
+        )
 
 
 if __name__ == "__main__":

@@ -71,7 +71,9 @@ def cases() -> Iterator[Case]:
         for name, op in [("sum", "ReduceSum"), ("max", "ReduceMax")]:
             for axis in (0, 1) if rows[0] > 1 else (1,):
                 yield Case("reduce", f"{name}(%a, axis=[{axis}], keepdims=True)", op, [rows], extras=[np.array([axis])])
-        yield Case("reduce", 'cast(argmax(%a, axis=[1], keepdims=True), dtype="int64")', "ArgMax", [rows], "", {"axis": 1})
+        yield Case(
+            "reduce", 'cast(argmax(%a, axis=[1], keepdims=True), dtype="int64")', "ArgMax", [rows], "", {"axis": 1}
+        )
     yield Case("softmax", "nn.softmax(%a, axis=1)", "Softmax", [(1, 21, 129, 129)], "", {"axis": 1})
     channels = [(2, 64, 57, 57), (64,), (64,)]
     yield Case("norm", "nn.instance_norm(%a, %b, %c)", "InstanceNormalization", channels, "bc")
@@ -135,7 +137,9 @@ def main() -> None:
             _, ours, ort, vino = networks.measure(args.irc, model, args.threads, args.runs, args.rounds, args.saved)
         ratios.setdefault(case.family, []).append(ours / min(ort, vino))
         shapes = " ".join("x".join(map(str, shape)) for shape in case.shapes[:2])
-        print(f"{ours:9.3f}{ort:9.3f}{vino:9.3f}{ratios[case.family][-1]:7.2f}  {shapes}  {case.relay[:60]}", flush=True)
+        print(
+            f"{ours:9.3f}{ort:9.3f}{vino:9.3f}{ratios[case.family][-1]:7.2f}  {shapes}  {case.relay[:60]}", flush=True
+        )
     print(f"\n{'family':16}{'cases':>6}{'mean':>7}{'worst':>7}")
     for family, own in ratios.items():
         print(f"{family:16}{len(own):6}{statistics.geometric_mean(own):7.2f}{max(own):7.2f}")

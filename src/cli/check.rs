@@ -1,16 +1,12 @@
 //! `irc check`.
 
-use super::console::Style;
-use super::{Console, Failure, Outcome, Verdict};
-use crate::base::diagnostic::apply_safe_fixes;
+use super::{Console, Outcome, Verdict};
 use crate::base::text::count;
-use crate::base::{Code, Diagnostic, Severity, Sources, Target};
+use crate::base::{Severity, Target};
 use crate::check::Config;
-use crate::driver::Module;
-use crate::driver::traced::{Heading, Traced};
-use crate::files::{self, Encoding, guard};
-use crate::tir::parse::host::{has_scripts, is_set_aside};
-use std::path::{Path, PathBuf};
+use crate::files::{self, guard};
+use crate::tir::parse::host::is_set_aside;
+use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,81 +30,16 @@ pub struct Args {
     output: Option<PathBuf>,
 }
 
-/// A fix can still uncover another, such as for a loop that is handed a pointer to a temporary.
-const MAX_FIX_ROUNDS: usize = 100;
-
-struct Checked {
-    sources: Sources,
-    diagnostics: Vec<Diagnostic>,
-    fixes: usize,
-    /// Whether it has any TVMScript or Relay. A Python file need not.
-    has_program: bool,
-    /// The text with the fixes applied, and how it was encoded.
-    text: Option<(String, Encoding)>,
-}
-
-fn check_file(path: &Path, config: &Config, args: &Args, style: Style) -> Result<Checked, Failure> {
-    let (target, as_written) = (args.target.clone().or(config.target.clone()), args.as_written || config.as_written);
-    let config = Config { target, as_written, ..config.clone() };
-    let mut sources = Sources::default();
-    style.apply_to(&mut sources);
-    let input = files::read(path, &mut sources)?;
-    if let Some(refusal) = input.refusal {
-        // Python has other encodings, so nothing need be wrong with the file.
-        let refusal = match input.file.is_python && !files::is_stdin(path) {
-            true => Diagnostic::error(Code::Unsupported, refusal.span, &*refusal.message).into_note(),
-            false => refusal,
-        };
-        return Ok(Checked {
-            sources,
-            diagnostics: vec![refusal],
-            fixes: 0,
-            has_program: !input.file.is_python,
-            text: None,
-        });
-    }
-    if let Some(heading) = Heading::of(&input.file) {
-        let program = files::read_program(&path.parent().unwrap_or(Path::new("")).join(heading.path), &mut sources);
-        let diagnostics = Traced::new(input.file.clone(), &heading, program).diagnostics();
-        let text = args.fix.then(|| (input.file.text.clone(), input.encoding));
-        return Ok(Checked { sources, diagnostics, fixes: 0, has_program: true, text });
-    }
-    let (language, mut file, mut fixes) = (style.language(&input), input.file, 0);
-    let mut diagnostics = Module::check(&file, language, &config);
-    for _ in 0..if args.fix { MAX_FIX_ROUNDS } else { 0 } {
-        let (text, applied @ 1..) = apply_safe_fixes(&file.text, &diagnostics) else { break };
-        let mut new_sources = Sources::default();
-        style.apply_to(&mut new_sources);
-        let new_file = new_sources.add(&*file.name, text);
-        let remaining = Module::check(&new_file, language, &config);
-        let others = |all: &[Diagnostic]| {
-            all.iter().filter(|each| each.is_error() && each.code != Code::UnboundHostAccess).count()
-        };
-        if others(&remaining) > others(&diagnostics) {
-            return Err(Failure::fault(format!(
-                "a fix would have broken `{}`, so the file was left as it is",
-                file.name
-            )));
-        }
-        (sources, file, diagnostics, fixes) = (new_sources, new_file, remaining, fixes + applied);
-    }
-    // A folder's texts are not all kept in memory.
-    let sources = if diagnostics.is_empty() { Sources::default() } else { sources };
-    let has_program = !file.is_python || has_scripts(&file.text);
-    Ok(Checked {
-        sources,
-        diagnostics,
-        fixes,
-        has_program,
-        text: args.fix.then(|| (file.text.clone(), input.encoding)),
-    })
-}
-
 pub fn run(args: Args, console: &mut Console) -> Outcome {
     let paths = console.programs(&args.paths, true, args.force_exclude)?;
     // No file is fixed before all are known not to be the output.
     paths.iter().try_for_each(|(path, _)| guard::reads(path))?;
-    let results = console.for_each("checking", &paths, |path, own| check_file(path, &own.config, &args, console.style));
+    let results = console.for_each("checking", &paths, |path, own| {
+        let (target, as_written) =
+            (args.target.clone().or(own.config.target.clone()), args.as_written || own.config.as_written);
+        let (config, style) = (Config { target, as_written, ..own.config.clone() }, console.style);
+        Ok(files::check(path, &config, args.fix, |sources| style.apply_to(sources), |input| style.language(input))?)
+    });
 
     let (mut report, mut failures) = (String::new(), Vec::new());
     let (mut errors, mut warnings, mut notes, mut fixes, mut printed_text) = (0, 0, 0, 0, false);

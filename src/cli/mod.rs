@@ -4,7 +4,6 @@ mod bisect;
 mod build;
 mod check;
 mod console;
-mod devices;
 mod diff;
 mod execute;
 mod failure;
@@ -15,8 +14,6 @@ mod pipeline;
 mod print;
 mod progress;
 mod reduce;
-#[cfg(test)]
-mod reference_tests;
 mod run;
 mod run_pass;
 mod schedule;
@@ -25,7 +22,7 @@ mod test;
 mod tune;
 mod watcher;
 
-use crate::driver::reference;
+use crate::driver::{devices, reference};
 use crate::files::{self, guard};
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use console::{Console, Style};
@@ -128,7 +125,7 @@ impl Command {
             Command::Tune(args) => tune::run(args, console),
             Command::Bisect(args) => bisect::run(args, console),
             Command::Reduce(args) => reduce::run(args, console),
-            Command::Devices => devices::run(console),
+            Command::Devices => console.result(&devices::listing(), None),
             Command::Diff(args) => diff::run(args, console),
             Command::Passes { name } => console.result(&reference::passes(name.as_deref())?, None),
             Command::Explain { code } => console.result(&reference::explain(code.as_deref())?, None),
@@ -182,4 +179,15 @@ pub fn main() -> ExitCode {
             ExitCode::from(failure.status())
         }
     }
+}
+
+#[test]
+fn the_reference_page_of_the_commands_is_current() {
+    let mut cli = Cli::command();
+    cli.build();
+    let section = |own: &mut clap::Command| {
+        format!("## irc {}\n\n```text\n{}```\n", own.get_name().to_owned(), own.render_help())
+    };
+    let sections = Vec::from_iter(cli.get_subcommands_mut().filter(|own| own.get_name() != "help").map(section));
+    crate::driver::reference_tests::assert_current("Commands", &sections.join("\n"));
 }

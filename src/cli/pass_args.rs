@@ -4,7 +4,7 @@ use super::console::Loaded;
 use super::{Console, Failure};
 use crate::base::text::nearest;
 use crate::base::{Sources, Target};
-use crate::driver::{Choices, Invocation, Job, Module, OwnKernels, Pass, Records, Settings, Tuning};
+use crate::driver::{Choices, Invocation, Job, Module, OwnKernels, Pass, Settings, Tuning};
 use crate::files;
 use crate::relay::ir::Kind;
 use crate::relay::ops::{self, Op};
@@ -184,15 +184,8 @@ impl PassArgs {
         let trace = self.trace.as_ref().map(|path| files::read(&console.resolve(path), sources)).transpose()?;
         console.require(sources, trace.as_ref().map_or(&[], |input| input.refusal.as_slice()))?;
         let params = (!self.params.is_empty()).then(|| console.tensors(&self.params)).transpose()?;
-        let mut records = Records::default();
-        if let Some(path) = self.records_path(loaded).map(|path| console.resolve(&path)).filter(|path| path.exists()) {
-            let input = files::read(&path, sources)?;
-            console.require(sources, input.refusal.as_slice())?;
-            records = Records::read(&input.file.text).map_err(|why| {
-                let failure = Failure::usage(format!("cannot use the tuning records in `{}`: {why}", path.display()));
-                failure.with_help("without the file, each kernel gets the first guess")
-            })?;
-        }
+        let path = self.records_path(loaded).map(|path| console.resolve(&path)).filter(|path| path.exists());
+        let records = path.map(|path| files::read_records(&path)).transpose()?.unwrap_or_default();
         Ok(Job {
             tuning: Tuning::new(records).into(),
             entry: loaded.entry.clone(),

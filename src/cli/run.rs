@@ -7,7 +7,7 @@ use super::{Console, Failure, Outcome, Verdict};
 use crate::base::text::listed;
 use crate::base::{Code, Diagnostic, Sources};
 use crate::driver::execute::{Outputs, Saved};
-use crate::driver::{Coverage, Runner, Sample, Subject, Timer, Tolerance, compare_with_saved, results};
+use crate::driver::{Coverage, Runner, Sample, Subject, Timer, results};
 use crate::files;
 use crate::interp::tir::AsWritten;
 use crate::runtime::random::Spread;
@@ -183,28 +183,10 @@ impl Run<'_> {
         self.conclude(&subject, &sample, outputs, console)
     }
 
-    /// Holds the results to those in the file at `path`. A result that the file does not have is not compared.
+    /// Holds the results to those in the file at `path`.
     fn compare(&self, path: &Path, subject: &Subject, outputs: &Outputs, console: &mut Console) -> Outcome {
-        let ((format, saved), found) = (files::read_tensors(&console.resolve(path))?, results::tensors(outputs));
-        let (mut errors, mut compared) = (Vec::new(), Vec::new());
-        for (name, tensor) in saved {
-            let own = if format == Format::Npy {
-                found.first().filter(|_| found.len() == 1)
-            } else {
-                found.iter().find(|(own, _)| *own == name)
-            };
-            let Some((name, own)) = own else {
-                let what = if format == Format::Npy { "a tensor with no name".to_owned() } else { format!("`{name}`") };
-                let results = listed(found.iter().take(20).map(|(name, _)| name), "and");
-                return Err(Failure::usage(format!("`{}` has {what}, but the results are {results}", path.display())));
-            };
-            let how = compare_with_saved(name, &tensor?, own, Tolerance::of(&subject.module));
-            errors.extend(how.map(|how| Diagnostic::error(Code::Difference, subject.span, how)));
-            compared.push(name);
-        }
-        if compared.is_empty() {
-            return Err(Failure::usage(format!("`{}` has no tensor to compare", path.display())));
-        }
+        let (format, saved) = files::read_tensors(&console.resolve(path))?;
+        let (errors, compared) = subject.against_saved((path, format), saved, outputs)?;
         if errors.is_empty() {
             console.remark(&format!("as expected: {}", listed(compared.into_iter().take(20), "and")));
         }

@@ -26,7 +26,7 @@ pub struct Args {
 }
 
 const COMMANDS: Commands =
-    Commands { exists: Command::has_subcommand, run: run_command, has_target: super::devices::has };
+    Commands { exists: Command::has_subcommand, run: run_command, has_target: crate::driver::devices::has };
 
 pub fn run(args: Args, console: &mut Console) -> Outcome {
     if matches!(console.style.format, Format::Sarif | Format::Github) {

@@ -2,9 +2,8 @@
 
 use super::pass_args::{NetworkArgs, PassArgs};
 use super::watcher::Watch;
-use super::{Console, Failure, Outcome, Verdict};
-use crate::base::text::count;
-use crate::base::{Sources, Target, render};
+use super::{Console, Failure, Outcome};
+use crate::base::{Sources, Target};
 use crate::driver::{Job, Purpose};
 use crate::files;
 use std::path::PathBuf;
@@ -47,41 +46,10 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
     let job = args.network.added_to(job, &loaded.module, &mut sources, console)?;
     let cases = Watch::new(&args.options).run(&sources, console, |runner| job.cases(loaded.module, runner))?;
 
-    let (mut records, mut totals, mut tuned) = (job.tuning.records.clone(), [0.0; 2], 0);
-    for (case, number) in cases.pending.iter().zip(1..) {
-        console.progress.say(|| format!("timing kernel {number} of {}", cases.pending.len()));
-        let (file, start, _) = render::place(&sources, case.span());
-        let place = format!("[{number}/{}] {file}:{}", cases.pending.len(), start.line);
-        match job.tune(case, &mut records)? {
-            Some(outcome) => {
-                // The file is replaced whole after each kernel, so an interruption loses only the one under way.
-                files::replace(&path, records.text().as_bytes())?;
-                console.remark(&format!("{place}: {}", outcome.summary));
-                (totals, tuned) = ([0, 1].map(|at| totals[at] + outcome.times[at]), tuned + 1);
-            }
-            None => {
-                console.remark(&format!("{place}: {} was not timed, since it fails on made-up inputs", case.describe()))
-            }
-        }
-    }
-    let mut report = match tuned {
-        0 => "no kernel was timed\n".to_owned(),
-        _ => format!(
-            "tuned {}, from {:.3} ms in all to {:.3} ms, in `{}`\n",
-            count(tuned, "kernel"),
-            totals[0],
-            totals[1],
-            path.display()
-        ),
-    };
-    let others = [
-        (cases.recorded, "with a record already"),
-        (cases.open, "with open sizes"),
-        (cases.small, "too small to time"),
-        (cases.pending.len() - tuned, "that made-up inputs do not suit"),
-    ];
-    for (number, why) in others.into_iter().filter(|(number, _)| *number > 0) {
-        report += &format!("left out {} {why}\n", count(number, "kernel"));
-    }
-    console.result(&report, None).map(|_| Verdict::Good)
+    // The file is replaced whole after each kernel, so an interruption loses only the one under way.
+    let report = job.tune_all(&cases, &sources, &mut |records, outcome| {
+        console.remark(outcome);
+        files::replace(&path, records.text().as_bytes())
+    })?;
+    console.result(&report, None)
 }

@@ -104,7 +104,7 @@ impl Job {
         let target_of = |function: &tir::Function| {
             devices.target(&place(function.target().filter(|_| self.target.is_none()).unwrap_or(&default)), goal)
         };
-        auto::trace(&module.tir, target_of, &|target, run, site, forms| {
+        auto::trace(&module.tir, target_of, |target, run, site, forms| {
             self.tuning.choose(run, site, forms, (&devices, &place(target)))
         })
     }

@@ -2,8 +2,8 @@
 
 use super::records::{Records, Tuning};
 use super::{Error, Goal, Job, Module, Result, Runner, Tolerance, compare};
-use crate::base::text::printable;
-use crate::base::{Span, Tensor};
+use crate::base::text::{count, printable};
+use crate::base::{Sources, Span, Tensor, render};
 use crate::relay::placement::Place;
 use crate::runtime::random::{Maker, Needs, Spread};
 use crate::runtime::value::Value;
@@ -34,18 +34,21 @@ pub struct Case {
 /// The kernels of a program, and why some are not to be timed.
 #[derive(Default)]
 pub struct Cases {
-    pub pending: Vec<Case>,
-    pub recorded: usize,
-    pub open: usize,
-    pub small: usize,
+    pending: Vec<Case>,
+    recorded: usize,
+    open: usize,
+    small: usize,
 }
 
 /// What came of timing one kernel.
-pub struct Tuned {
+struct Tuned {
     /// The times of the first guess and of the winner, in milliseconds.
-    pub times: [f64; 2],
-    pub summary: String,
+    times: [f64; 2],
+    summary: String,
 }
+
+/// A buffer that a kernel takes, with its value if that is known.
+type Parameter = (Buffer, Option<Tensor>);
 
 struct Trial {
     executable: Executable,
@@ -82,9 +85,42 @@ impl Job {
         Ok(cases)
     }
 
+    /// Tunes each pending kernel, and gives a report. After each, `done` is given all the records and what came of it.
+    pub fn tune_all(
+        &self,
+        cases: &Cases,
+        sources: &Sources,
+        done: &mut dyn FnMut(&Records, &str) -> Result<()>,
+    ) -> Result<String> {
+        let (mut records, mut totals, mut tuned) = (self.tuning.records.clone(), [0.0; 2], 0);
+        for (case, number) in cases.pending.iter().zip(1..) {
+            let (outcome, (file, start, _)) = (self.tune(case, &mut records)?, render::place(sources, case.span()));
+            if let Some(Tuned { times, .. }) = &outcome {
+                (totals, tuned) = ([0, 1].map(|at| totals[at] + times[at]), tuned + 1);
+            }
+            let untimed = || format!("{} was not timed, since it fails on made-up inputs", case.describe());
+            let summary = outcome.map_or_else(untimed, |outcome| outcome.summary);
+            done(&records, &format!("[{number}/{}] {file}:{}: {summary}", cases.pending.len(), start.line))?;
+        }
+        let mut report = match tuned {
+            0 => "no kernel was timed\n".to_owned(),
+            _ => format!("tuned {}, from {:.3} ms in all to {:.3} ms\n", count(tuned, "kernel"), totals[0], totals[1]),
+        };
+        let others = [
+            (cases.recorded, "with a record already"),
+            (cases.open, "with open sizes"),
+            (cases.small, "too small to time"),
+            (cases.pending.len() - tuned, "that made-up inputs do not suit"),
+        ];
+        for (number, why) in others.into_iter().filter(|(number, _)| *number > 0) {
+            report += &format!("left out {} {why}\n", count(number, "kernel"));
+        }
+        Ok(report)
+    }
+
     /// Times the candidates of `case`, and adds the winner to `records`. It gives nothing if made-up inputs do not suit
     /// the kernel, as when they are indices.
-    pub fn tune(&self, case: &Case, records: &mut Records) -> Result<Option<Tuned>> {
+    fn tune(&self, case: &Case, records: &mut Records) -> Result<Option<Tuned>> {
         let forms = [&[Form::plainest(case.site.hardware)], &case.forms[..]].concat();
         let compiled: Vec<Result<_>> = forms.par_iter().map(|&form| self.compile_alone(case, form)).collect();
         let mut trials = Vec::new();
@@ -148,9 +184,8 @@ impl Job {
         Ok(Some(Tuned { times: [times[0], times[best]], summary }))
     }
 
-    /// The kernel in one form as a program of its own, and each parameter with its value if that is known.
-    #[expect(clippy::type_complexity)]
-    fn compile_alone(&self, case: &Case, form: Form) -> Result<(Executable, Vec<(Buffer, Option<Tensor>)>)> {
+    /// The kernel in one form as a program of its own, and its parameters.
+    fn compile_alone(&self, case: &Case, form: Form) -> Result<(Executable, Vec<Parameter>)> {
         let mut site = Site::like(&case.site);
         let body = site.apply(&case.run, form).map_err(|why| Error::Fault(format!("a candidate {why}")))?;
         let mut buffers = [case.run.results(), case.run.inputs()].concat();
@@ -174,12 +209,12 @@ impl Job {
 }
 
 impl Case {
-    pub fn span(&self) -> Span {
+    fn span(&self) -> Span {
         self.run.stages[0].value.span.or(self.run.stages[0].buffer.span)
     }
 
-    /// Such as "128 × 1536, each a sum of 384".
-    pub fn describe(&self) -> String {
+    /// Such as "dense [128, 1536] over 384".
+    fn describe(&self) -> String {
         let stage = self.run.stages.iter().max_by_key(|stage| stage.work().most()).expect("a run has a stage");
         let sizes = Vec::from_iter(stage.axes.extents.iter().map(ToString::to_string));
         let steps = stage.fold.as_ref().map_or(String::new(), |fold| format!(" over {}", fold.length()));
@@ -188,8 +223,8 @@ impl Case {
     }
 
     /// Floats are positive, so that a root or a logarithm gives numbers to compare, and integers are 0 or 1.
-    fn arguments(&self, params: Vec<(Buffer, Option<Tensor>)>) -> Result<Vec<Value>> {
-        let made = |(at, (buffer, known)): (usize, (Buffer, Option<Tensor>))| {
+    fn arguments(&self, params: Vec<Parameter>) -> Result<Vec<Value>> {
+        let made = |(at, (buffer, known)): (usize, Parameter)| {
             let (mut maker, name) = (Maker::new(1, Spread::Small), at.to_string());
             maker.needs.insert(name.clone(), if buffer.dtype.is_float() { Needs::POSITIVE } else { Needs::index(2) });
             let shape = buffer.shape.iter().map(|size| size.as_int().unwrap_or(0) as usize).collect();

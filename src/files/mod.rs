@@ -1,5 +1,6 @@
 //! Finds, reads and writes files, and runs the linker. It prints nothing, and its errors are the driver's.
 
+mod check;
 pub mod dump;
 mod encoding;
 mod find;
@@ -9,10 +10,11 @@ mod read;
 pub mod settings;
 mod write;
 
+pub use check::check;
 pub use encoding::Encoding;
 pub use find::{expand, is_program, under};
 pub use link::link;
-pub use read::{Input, is_executable, map, read, read_program, read_tensors};
+pub use read::{Input, is_executable, map, read, read_program, read_records, read_tensors};
 pub use write::{replace, write};
 
 use crate::base::SourceFile;

@@ -173,3 +173,14 @@ pub fn read_program(path: &Path, sources: &mut Sources) -> std::result::Result<A
         .refusal
         .map_or(Ok(input.file), |refusal| Err(format!("`{}` cannot be read: {}", path.display(), refusal.message)))
 }
+
+/// The records that `irc tune` has written.
+pub fn read_records(path: &Path) -> Result<crate::driver::Records> {
+    let Input { file, refusal, .. } = read(path, &mut Sources::default())?;
+    refusal.map_or_else(|| crate::driver::Records::read(&file.text), |error| Err(error.message.clone())).map_err(
+        |why| {
+            let error = Error::usage(format!("cannot use the tuning records in `{}`: {why}", path.display()));
+            error.with_help("without the file, each kernel gets the first guess")
+        },
+    )
+}

@@ -2,7 +2,7 @@
 
 use crate::cuda::{irc_with, simulator};
 use crate::rules::good;
-use crate::support::{Folder, assert_has, example};
+use crate::support::{Folder, assert_has};
 
 const NETWORK: &str = "def @main(%x: Tensor[(40, 64), T], %y: Tensor[(48, 64), T], %z: Tensor[(700, 48), T]) {
   (nn.dense(%x, %y), nn.softmax(%z))
@@ -31,7 +31,7 @@ fn every_candidate_for_a_gpu_gives_the_same_values() {
 #[test]
 #[cfg(feature = "llvm")]
 fn a_build_takes_the_recorded_form_only_on_its_device_and_for_its_rules() {
-    let folder = Folder::with(&[("p.tir", &example("plain_matmul.tir"))]);
+    let folder = Folder::with(&[("p.tir", &crate::support::example("plain_matmul.tir"))]);
     let trace = || good(folder.irc(&["schedule", "p.tir", "--auto", "--print-trace"])).out;
     let first_guess = trace();
     assert_has(&good(folder.irc(&["tune", "p.tir"])).err, "[1/1] p.tir:");

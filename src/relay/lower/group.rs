@@ -126,7 +126,7 @@ impl<'g> Group<'g> {
         }
         let (results, Stages { mut site, producers, .. }) = (Vec::from_iter(results), stages);
         let (producers, mut allocs) = (rules::fuse(producers, &results, &site), Vec::new());
-        let body = site.schedule(producers, (&results, &|buffer| results.contains(buffer)), choose, &mut allocs);
+        let body = site.schedule(producers, &results, choose, &mut allocs);
         let (constants, result) = (site.constants, result.ty());
         let lowered =
             Lowered { inputs, results, body, allocs, stage_limits, constants, result, checks, customs: used, notes };

@@ -8,6 +8,7 @@
 
 mod assertions;
 mod conv;
+mod conv_phases;
 mod custom;
 mod elementwise;
 mod gather;

@@ -92,12 +92,10 @@ impl Site {
     }
 
     /// The statements that compute `results`. The root allocations of verbatim parts are added to `allocs`.
-    ///
-    /// `is_declared` says which buffers have their memory already.
     pub fn schedule(
         &mut self,
         producers: Vec<Producer>,
-        (results, is_declared): (&[Buffer], &dyn Fn(&Buffer) -> bool),
+        results: &[Buffer],
         choose: Chooser,
         allocs: &mut Vec<Buffer>,
     ) -> Body {
@@ -114,7 +112,7 @@ impl Site {
                     (verbatim.writes, verbatim.body)
                 }
             };
-            temporaries.extend(written.iter().filter(|buffer| !is_declared(buffer)).flat_map(declare));
+            temporaries.extend(written.iter().filter(|buffer| !results.contains(buffer)).flat_map(declare));
             stmts.push(Stmt::new(StmtKind::Scope(body), written.first().map_or(Span::NONE, |buffer| buffer.span)));
         }
         temporaries.into_iter().chain(stmts).collect()
@@ -123,7 +121,7 @@ impl Site {
     /// The first guess for stages that a form has made. All but `results` are temporaries.
     fn inner(&mut self, stages: Vec<Stage>, results: &[Buffer]) -> Body {
         let producers = stages.into_iter().map(Producer::Stage).collect();
-        self.schedule(producers, (results, &|buffer| results.contains(buffer)), FIRST_GUESS, &mut Vec::new())
+        self.schedule(producers, results, FIRST_GUESS, &mut Vec::new())
     }
 
     /// Declares the buffer of `stage`, and fills it.

@@ -35,6 +35,14 @@ pub struct Packing<'p> {
     lanes: Option<i128>,
 }
 
+/// Where the elements of a copy are in a weight.
+struct Source {
+    weight: Tensor,
+    first: i128,
+    /// The extent of each axis of the copy, and the stride along it in the weight.
+    axes: Vec<(i128, i128)>,
+}
+
 impl<'p> Packing<'p> {
     pub fn new(contraction: &'p Contraction, operand: &'p Operand, lanes: Option<i128>) -> Packing<'p> {
         let vars = &contraction.stage.axes.vars;
@@ -85,8 +93,7 @@ impl<'p> Packing<'p> {
         self.source(site).is_some()
     }
 
-    /// The weight, the position there of the copy's first element, and the extent and stride of each of its axes.
-    fn source(&self, site: &Site) -> Option<(Tensor, i128, Vec<(i128, i128)>)> {
+    fn source(&self, site: &Site) -> Option<Source> {
         let (Contraction { stage, fold, .. }, load) = (self.contraction, as_load(&self.operand.value)?);
         let (tensor, address) = (site.value_of(&load.buffer)?, stage.address(&load));
         let vars = Vec::from_iter(self.axes.iter().map(|&axis| &stage.axes.vars[axis]).chain(&fold.over.vars));
@@ -99,13 +106,16 @@ impl<'p> Packing<'p> {
         let extents = self.shape().iter().map(Size::known).collect::<Option<Vec<_>>>()?;
         let fits =
             values::product_of(extents.iter().copied().chain([tensor.dtype().bytes()])) <= Tensor::MAX_BYTES as i128;
-        (is_affine && fits && !self.operand.has_window)
-            .then(|| (tensor.clone(), address.0.constant, extents.into_iter().zip(strides).collect()))
+        (is_affine && fits && !self.operand.has_window).then(|| Source {
+            weight: tensor.clone(),
+            first: address.0.constant,
+            axes: extents.into_iter().zip(strides).collect(),
+        })
     }
 
     /// Adds the copy of a weight to the site's constants, and gives the contraction that reads it.
     pub fn when_compiling(&self, site: &mut Site) -> Option<Stage> {
-        let ((weight, first, axes), stage) = (self.source(site)?, self.contraction.stage);
+        let (Source { weight, first, axes }, stage) = (self.source(site)?, self.contraction.stage);
         let mut copy = Tensor::zeros(weight.dtype(), axes.iter().map(|axis| axis.0 as usize).collect()).ok()?;
         let (&(width, stride), outer) = axes.split_last()?;
         let (size, last) = (weight.dtype().bytes() as usize, self.axes.len().wrapping_sub(1));

@@ -49,6 +49,9 @@ impl Blocking {
     }
 }
 
+/// Gives a position in a whole reduction, from that of a part and that within the part.
+type Position<'p> = &'p dyn Fn(&[Expr], &[Expr]) -> Vec<Expr>;
+
 impl Site {
     /// Whether `stage` is a reduction to cut: one with under `count_below` results, of at least `least_length` steps.
     pub(super) fn is_long(&mut self, stage: &Stage, count_below: i128, least_length: i128) -> bool {
@@ -72,8 +75,7 @@ impl Site {
         let Blocking { axis, size } = Blocking::of_sizes(over, most);
         let (total, whole) = (Expr::var(&fold.total, stage.buffer.span), over[axis].floor_div(size));
         let blocks = with(&over[..=axis], axis, whole.clone());
-        // `old` gives the position in the whole reduction, from that among the blocks and that in the new one.
-        let part = |blocks: &[Size], over: &[Size], old: &dyn Fn(&[Expr], &[Expr]) -> Vec<Expr>| {
+        let part = |blocks: &[Size], over: &[Size], old: Position| {
             let (axes, over) = (Axes::new("i", &[blocks, &stage.axes.extents].concat()), Axes::new("k", over));
             let buffer = code::temporary("parts", total.dtype, &axes.extents, "global", stage.buffer.span);
             let (at, value) = (axes.indices(), total.clone());

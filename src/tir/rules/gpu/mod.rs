@@ -3,6 +3,7 @@
 mod choice;
 mod elements;
 mod products;
+mod row_view;
 mod rows;
 mod staged;
 
@@ -66,10 +67,10 @@ fn barrier(span: Span) -> Body {
 
 /// Whether the stages are faster in one kernel than in one each.
 pub fn suits(site: &Site, run: &Run, gpu: Gpu) -> bool {
-    rows::length(run).is_some_and(|length| {
+    row_view::length(run).is_some_and(|length| {
         // One block for each of a few long rows would leave the rest of the GPU idle.
         let is_spread = typical(&run.rows) >= WARP || typical(&length) <= 8 * FULL_BLOCK_STEPS;
-        typical(&length) >= 4 && is_spread && rows::is_along_memory(run)
+        typical(&length) >= 4 && is_spread && row_view::is_along_memory(run)
     }) || site.is_whole_device() && fits_block(run, BLOCK_ROWS, gpu)
 }
 
@@ -105,7 +106,7 @@ pub fn candidates(site: &mut Site, run: &Run, gpu: Gpu) -> Vec<Form> {
         rows::candidates(site, run, gpu).into_iter().map(|threads| Form::ThreadRows { threads })
     };
     let [stage] = &run.stages[..] else {
-        return match rows::length(run) {
+        return match row_view::length(run) {
             Some(_) => by_rows(site, run).collect(),
             None => vec![Form::RowBlocks { rows: BLOCK_ROWS }],
         };
@@ -154,7 +155,7 @@ pub fn apply(site: &mut Site, run: &Run, form: Form, gpu: Gpu) -> Result<Body, S
         (Form::ThreadElements { .. }, None) => Ok(site.one_by_one(run)),
         (Form::ThreadRows { threads }, _) => {
             let run = only.as_ref().map_or(run.clone(), Run::alone);
-            let length = rows::length(&run)
+            let length = row_view::length(&run)
                 .ok_or("needs reductions along rows of one length, and stages that map those rows")?;
             threads.count_ones().eq(&1).then_some(()).ok_or("needs a power of two for its threads")?;
             Ok(is_cut(site, BUSY_BLOCKS / 4, FULL_BLOCK_STEPS, BUSY_BLOCKS)

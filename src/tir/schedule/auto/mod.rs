@@ -16,11 +16,11 @@ use draft::{Draft, quoted};
 
 /// The trace for the functions of `module`, each for the target that `target_of` gives.
 ///
-/// A nest that has been scheduled already, or that holds more than one block, is left as it is.
+/// A nest that has been scheduled already, or that has several blocks side by side, is left as it is.
 pub fn trace(
     module: &Module,
     target_of: impl Fn(&Function) -> Target,
-    choose: &(dyn Fn(&Target, &Run, &Site, &[Form]) -> usize + Sync),
+    choose: impl Fn(&Target, &Run, &Site, &[Form]) -> usize + Sync,
 ) -> String {
     let (mut schedule, mut text) = (Schedule::new(module.clone()), String::new());
     for (at, function) in module.functions.iter().enumerate() {

@@ -9,7 +9,6 @@ use crate::base::Sources;
 use crate::driver::{Language, Module, Pass};
 use crate::tir::builtins::{Builtin, Form, Intrinsic};
 use crate::tir::schedule::trace::PRIMITIVES;
-use clap::CommandFactory;
 
 fn builtins_page() -> String {
     let rows = |builtins: Vec<Builtin>| -> String {
@@ -40,15 +39,6 @@ fn primitives_page() -> String {
     format!("What a [trace](../schedules.md) can call on `sch`.\n\n| Method | Meaning |\n|---|---|\n{rows}")
 }
 
-fn commands_page() -> String {
-    let mut cli = super::Cli::command();
-    cli.build();
-    let section = |command: &mut clap::Command| {
-        format!("## irc {}\n\n```text\n{}```\n", command.get_name().to_owned(), command.render_help())
-    };
-    cli.get_subcommands_mut().filter(|command| command.get_name() != "help").map(section).collect::<Vec<_>>().join("\n")
-}
-
 #[test]
 fn the_reference_pages_are_current() {
     let passes: Vec<_> = Pass::all().map(|pass| format!("## {}\n\n{}", pass.name, describe(pass))).collect();
@@ -58,23 +48,24 @@ fn the_reference_pages_are_current() {
         .collect();
     let pages = [
         ("Builtins", builtins_page()),
-        ("Commands", commands_page()),
         ("Operators", operators_page()),
         ("Passes", passes.join("\n")),
         ("Primitives", primitives_page()),
         ("Diagnostics", codes.join("\n")),
     ];
-    for (title, body) in pages {
-        let path = format!("{}/docs/reference/{}.md", env!("CARGO_MANIFEST_DIR"), title.to_lowercase());
-        let text = format!(
-            "# {title}\n\n<!-- Generated from the source. To update it: IRC_BLESS=1 cargo test --lib reference -->\n\n{body}"
-        );
-        if std::env::var_os("IRC_BLESS").is_some() {
-            std::fs::write(&path, &text).unwrap();
-        }
-        let stored = std::fs::read_to_string(&path).unwrap_or_default().replace("\r\n", "\n");
-        assert!(stored == text, "{path} is stale: run `IRC_BLESS=1 cargo test --lib reference`");
+    pages.into_iter().for_each(|(title, body)| assert_current(title, &body));
+}
+
+pub fn assert_current(title: &str, body: &str) {
+    let path = format!("{}/docs/reference/{}.md", env!("CARGO_MANIFEST_DIR"), title.to_lowercase());
+    let text = format!(
+        "# {title}\n\n<!-- Generated from the source. To update it: IRC_BLESS=1 cargo test --lib reference -->\n\n{body}"
+    );
+    if std::env::var_os("IRC_BLESS").is_some() {
+        std::fs::write(&path, &text).unwrap();
     }
+    let stored = std::fs::read_to_string(&path).unwrap_or_default().replace("\r\n", "\n");
+    assert!(stored == text, "{path} is stale: run `IRC_BLESS=1 cargo test --lib reference`");
 }
 
 #[test]

@@ -1,0 +1,105 @@
+//! Any stage on a CPU: which axis its vectors lie along.
+
+use super::loops::{MIN_TASKS, Tiling};
+use super::nest;
+use crate::base::VectorUnit;
+use crate::tir::context::branch_of;
+use crate::tir::ir::{BinOp, Body, Expr, ExprKind};
+use crate::tir::rules::{Site, code, transposed_axis};
+use crate::tir::stage::Stage;
+use crate::tir::stage::address::{self, is_contiguous, is_tested, uses};
+use crate::tir::stage::formula::Axes;
+use crate::tir::stage::values::{self, product_of, typical, typical_shape};
+use crate::tir::visit::any_part;
+
+/// The fewest steps of a reduction that are worth a task.
+const MIN_STEPS_IN_TASK: i128 = 1 << 14;
+
+pub fn is_long(site: &mut Site, stage: &Stage) -> bool {
+    site.is_long(stage, MIN_TASKS, 2 * MIN_STEPS_IN_TASK)
+}
+
+pub fn apply(site: &mut Site, stage: &Stage, lanes: i128, unit: VectorUnit) -> Body {
+    if is_long(site, stage) {
+        let length = stage.fold.as_ref().map_or(0, |fold| typical(&fold.length()));
+        return site.in_parts(stage, MIN_STEPS_IN_TASK.max(length / (4 * MIN_TASKS)));
+    }
+    if let Some(pieces) = pieces(stage) {
+        return code::join(pieces.iter().map(|piece| site.alone(piece)));
+    }
+    let tiling = match &stage.fold {
+        Some(_) => along_sum(stage, lanes, unit).unwrap_or_else(|| along_result(stage, lanes)),
+        None => elementwise(stage, lanes, unit),
+    };
+    nest(site, stage, &tiling)
+}
+
+/// An elementwise stage in two, if its value is one of two by a test of the last axis, as a concatenation's is.
+fn pieces(stage: &Stage) -> Option<[Stage; 2]> {
+    /// More pieces than would fit in this many nodes cost more to compile than they save.
+    const MAX_NODES: u32 = 200;
+    let (last, mut middle) = (stage.axes.vars.len().checked_sub(1).filter(|_| stage.fold.is_none())?, None);
+    let extent =
+        stage.axes.extents[last].known().filter(|_| stage.value.size <= MAX_NODES && stage.work().most() >= 1 << 12)?;
+    any_part(&stage.value, |part| {
+        if let Some([condition, ..]) = branch_of(part)
+            && let ExprKind::Binary(BinOp::Lt | BinOp::Le, a, b) = &condition.kind
+        {
+            let is_strict = i128::from(matches!(condition.kind, ExprKind::Binary(BinOp::Lt, ..)));
+            let own = |side: &Expr| side.as_var() == Some(&stage.axes.vars[last]);
+            let limits = [
+                b.as_int().filter(|_| own(a)).map(|b| b + 1 - is_strict),
+                a.as_int().filter(|_| own(b)).map(|a| a + is_strict),
+            ];
+            middle = limits.into_iter().flatten().find(|limit| (8..=extent - 8).contains(limit));
+        }
+        middle.is_some()
+    });
+    Some([(0, middle?), (middle?, extent)].map(|(first, end)| {
+        let axes = Axes::new("i", &values::with(&stage.axes.extents, last, (end - first).into()));
+        let old = values::with(&axes.indices(), last, axes.indices()[last].clone() + first);
+        stage.along(axes, &old)
+    }))
+}
+
+/// Lanes that share a reduction whose terms are neighbours.
+fn along_sum(stage: &Stage, most: i128, unit: VectorUnit) -> Option<Tiling> {
+    /// The fewest neighbours that repay merging the lanes.
+    const MIN_LENGTH: i128 = 8;
+    let fold = stage.fold.as_ref().filter(|fold| fold.merge.is_some())?;
+    let (step, length) = (fold.over.vars.last()?, fold.over.extents.last()?.most());
+    let is_run = length >= MIN_LENGTH && uses(&fold.term, step) && is_contiguous(&fold.term, step, &stage.all_axes());
+    let lanes = 1 << most.min(length).max(1).ilog2();
+    // Several rows hide the latency of each one's additions, and may share an operand.
+    let rows =
+        stage.axes.vars.len().checked_sub(1).map(|axis| (axis, unit.tile_rows(lanes, fold.total.dtype()).min(4)));
+    is_run.then_some(Tiling { sum_lanes: Some(lanes), rows, ..Tiling::default() })
+}
+
+/// A reduction for each lane, along the last axis of the result.
+fn along_result(stage: &Stage, lanes: i128) -> Tiling {
+    let (Some(fold), Some(last)) = (&stage.fold, stage.axes.vars.len().checked_sub(1)) else {
+        return Tiling::default();
+    };
+    let vars = &stage.axes.vars;
+    let has_stride = |load: &_| stage.address(load).stride(&vars[last]).is_some();
+    let is_vector = !is_tested(&fold.term, &vars[last]) && address::loads(&fold.term).iter().all(has_stride);
+    let is_few = product_of(typical_shape(&stage.axes.extents)) / lanes < 4 * MIN_TASKS;
+    let rows = last.checked_sub(1).filter(|&axis| is_vector && !is_few && !is_tested(&fold.term, &vars[axis]));
+    Tiling { lanes: is_vector.then_some((last, lanes)), rows: rows.map(|axis| (axis, 4)), ..Tiling::default() }
+}
+
+fn elementwise(stage: &Stage, lanes: i128, unit: VectorUnit) -> Tiling {
+    let Some(last) = stage.axes.vars.len().checked_sub(1) else { return Tiling::default() };
+    let (vars, extent) = (&stage.axes.vars, stage.axes.extents[last].known());
+    if let Some(across) = transposed_axis(stage) {
+        // A square of elements uses each line of the cache whole, on both sides.
+        let side = unit.lanes(stage.value.dtype).min(lanes);
+        return Tiling { lanes: Some((last, side)), rows: Some((across, side)), ..Tiling::default() };
+    }
+    // LLVM finds the vectors in a long innermost loop by itself, but would unroll a short one.
+    let is_short = extent.is_some_and(|extent| (4..=lanes).contains(&extent) && extent.count_ones() == 1);
+    let is_regular =
+        extent.is_some_and(|extent| extent >= 4) && is_contiguous(&stage.value, &vars[last], &[&stage.axes]);
+    Tiling { lanes: (is_short || is_regular).then_some((last, lanes)), ..Tiling::default() }
+}
