@@ -261,7 +261,7 @@ impl Request<'_> {
                 options.alignment = options.alignment.max(OPENCL_ALIGNMENT);
             }
         } else if let Some(options) = invocation.options_of_mut(&FUSE_OPS) {
-            options.join_rows |= self.level >= 3;
+            options.join_rows |= self.level >= 3 && !settings.gives(pass, "join_rows");
             shown.push(format!("fuse_opt_level={}", options.fuse_opt_level.0));
             shown.extend(options.join_rows.then(|| "join_rows=True".to_owned()));
         }

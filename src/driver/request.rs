@@ -39,6 +39,10 @@ impl Settings {
         Settings { level, ..self.clone() }
     }
 
+    pub(super) fn gives(&self, pass: &Pass, option: &str) -> bool {
+        self.values.iter().any(|(owner, name, _)| (*owner, *name) == (pass.name, option))
+    }
+
     /// Reads `key=value`.
     pub fn add(&mut self, setting: &str) -> Result<(), String> {
         let (key, value) =

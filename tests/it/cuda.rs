@@ -196,8 +196,8 @@ fn nvrtc_compiles_every_program() {
         let built = ptx(&source, "cuda", flags);
         assert!(built.out.contains(".visible .entry"), "{source}\n{}", built.err);
     }
-    let unfused = ptx(&example("matmul.tir"), "cuda", &["--require-pass=DefaultGPUSchedule"]).out;
-    assert!(unfused.contains("mul.rn.f32") && !unfused.contains("fma."), "{unfused}");
+    let product = ptx(&example("matmul.tir"), "cuda", &["--require-pass=DefaultGPUSchedule"]).out;
+    assert_has(&product, "fma.rn.f32");
     for (arch, why) in [("sm_1", "this NVRTC cannot compile for `sm_1`"), ("ampere", "is not a CUDA architecture")] {
         let refused = ptx(&example("vector_add.tir"), &format!("cuda -arch={arch}"), &[]);
         assert_eq!(refused.status, 2);

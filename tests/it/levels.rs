@@ -45,6 +45,8 @@ fn each_pass_is_listed_with_why_it_runs() {
     assert_eq!(reasons(&["-O3", "--target", "opencl"], "InferFragment"), [""; 0]);
     assert_has(&reasons(&["-O0"], "FuseOps(fuse_opt_level=0)")[0], "needed for code generation");
     assert_eq!(reasons(&["-O0", "--require-pass", "OpFusion,HoistIfThenElse"], "FuseOps(fuse_opt_level=1)").len(), 1);
+    assert_eq!(reasons(&["-O3"], "FuseOps(fuse_opt_level=3, join_rows=True)").len(), 1);
+    assert_eq!(reasons(&["-O3", "--config", "relay.FuseOps.join_rows=false"], "FuseOps(fuse_opt_level=3)").len(), 1);
 }
 
 #[test]

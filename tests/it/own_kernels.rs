@@ -97,7 +97,7 @@ fn a_kernel_is_used_only_for_the_attributes_that_it_implements() {
     );
     assert_has(&assert_agrees(&folder, &IMPL), "irc's own kernel is used here");
     let source = folder.irc(&[&["build", "main.relay", "--emit", "opencl"], &IMPL[..]].concat()).out;
-    assert_eq!((source.matches("__kernel").count(), source.matches("float total[").count()), (2, 1));
+    assert_eq!((source.matches("__kernel").count(), source.matches("float own[").count()), (2, 1));
 }
 
 #[test]

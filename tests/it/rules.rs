@@ -138,3 +138,11 @@ fn a_network_is_replayed_as_one_graph_unless_the_host_reads_from_it() {
     let calls = last_calls(&program("if (sum(%1) > 0f) { exp(%1) } else { %0 }")).unwrap();
     assert!(calls[0].starts_with("launch") && calls[1].starts_with("copy_out"), "{calls:?}");
 }
+
+#[test]
+fn each_row_of_a_weight_for_a_gpu_starts_a_sector() {
+    let (folder, weights) = prepared(LAYERS[4], "float32");
+    let lower = [&["lower", "main.relay", "-O3", "--target", "cuda", "--print-after", "LowerTE"], weights].concat();
+    // The window of 3 × 3 × 4 floats is four and a half sectors.
+    assert_has(&good(folder.irc(&lower)).err, "T.Buffer((24, 4, 3, 4), \"float32\")");
+}

@@ -97,7 +97,7 @@ pub fn lower(job: &mut LoweringJob, member: Reduce) -> Result<Formula> {
         }
     }
     // The extreme of no floats is the far end of their finite range, though a search for one starts from an infinity.
-    let has_no_terms = Condition::from(length.is_open() && data.dtype().is_float()) & length.equals(0);
+    let has_no_terms = Condition::from(data.dtype().is_float()) & length.equals(0);
     let finite =
         |op, extremes: Formula| extremes.map(|value| select_if(&has_no_terms, far_end(op, value.dtype, true), value));
     let mut along = |data: &Formula, op| combine(job.stages, data, &axes, op);

@@ -33,6 +33,8 @@ pub struct Packing<'p> {
     /// The axes of the result that it varies along. With `lanes`, the last is cut into panels of that many.
     axes: Vec<usize>,
     lanes: Option<i128>,
+    /// How many places, which nothing reads, a weight's copy has after the first axis of the sum.
+    pub slack: i128,
 }
 
 /// Where the elements of a copy are in a weight.
@@ -47,7 +49,7 @@ impl<'p> Packing<'p> {
     pub fn new(contraction: &'p Contraction, operand: &'p Operand, lanes: Option<i128>) -> Packing<'p> {
         let vars = &contraction.stage.axes.vars;
         let batch = contraction.batch.iter().filter(|&&axis| uses(&operand.value, &vars[axis]));
-        Packing { contraction, operand, axes: batch.chain(&operand.axes).copied().collect(), lanes }
+        Packing { contraction, operand, axes: batch.chain(&operand.axes).copied().collect(), lanes, slack: 0 }
     }
 
     fn shape(&self) -> Vec<Size> {
@@ -116,12 +118,17 @@ impl<'p> Packing<'p> {
     /// Adds the copy of a weight to the site's constants, and gives the contraction that reads it.
     pub fn when_compiling(&self, site: &mut Site) -> Option<Stage> {
         let (Source { weight, first, axes }, stage) = (self.source(site)?, self.contraction.stage);
-        let mut copy = Tensor::zeros(weight.dtype(), axes.iter().map(|axis| axis.0 as usize).collect()).ok()?;
+        let mut shape = Vec::from_iter(axes.iter().map(|axis| axis.0));
+        let filled = shape[self.axes.len()..].iter().product::<i128>() as usize;
+        shape[self.axes.len()] += self.slack;
+        let pitch = shape[self.axes.len()..].iter().product::<i128>() as usize;
+        let mut copy = Tensor::zeros(weight.dtype(), shape.iter().map(|&size| size as usize).collect()).ok()?;
         let (&(width, stride), outer) = axes.split_last()?;
         let (size, last) = (weight.dtype().bytes() as usize, self.axes.len().wrapping_sub(1));
         let columns = self.lanes.and_then(|_| stage.axes.extents[self.axes[last]].known());
         let mut at = vec![0; outer.len()];
-        for row in copy.elements_mut::<u8>().chunks_exact_mut(width as usize * size) {
+        let sums = copy.elements_mut::<u8>().chunks_exact_mut(pitch.max(1) * size);
+        for row in sums.flat_map(|sum| sum[..filled * size].chunks_exact_mut(width as usize * size)) {
             let start = first + at.iter().zip(outer).map(|(index, axis)| index * axis.1).sum::<i128>();
             // The last panel ends in zeros.
             let count = columns.map_or(width, |columns| columns - at[last] * width);
@@ -136,7 +143,8 @@ impl<'p> Packing<'p> {
                 .enumerate()
                 .for_each(|(later, index)| *index = if later == 0 { *index + 1 } else { 0 });
         }
-        let buffer = code::temporary("constant", weight.dtype(), &self.shape(), "global", stage.buffer.span);
+        let shape = Vec::from_iter(shape.into_iter().map(Size::from));
+        let buffer = code::temporary("constant", weight.dtype(), &shape, "global", stage.buffer.span);
         site.constants.push((buffer.clone(), copy));
         Some(self.reading(&buffer, uncast(&self.operand.value).1))
     }

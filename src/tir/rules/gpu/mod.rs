@@ -8,10 +8,11 @@ mod rows;
 mod staged;
 
 use super::contraction::{Contraction, NOT_ONE};
-use super::pack::Packing;
+use super::pack::{Packing, uncast};
 use super::{Form, Gpu, Run, Site, Within, code};
 use crate::base::Span;
 use crate::tir::ir::{BinOp, Body, Expr, ForKind};
+use crate::tir::size::Size;
 use crate::tir::stage::Stage;
 use crate::tir::stage::address::{is_contiguous, loads};
 use crate::tir::stage::values::{self, int, product_of, typical, typical_shape};
@@ -21,6 +22,8 @@ use crate::tir::{build, emit};
 pub const WARP: i128 = 32;
 /// The bytes of the widest access that one thread can make.
 const VECTOR_BYTES: i128 = 16;
+/// The least that is read from global memory at once.
+const SECTOR_BYTES: i128 = 32;
 /// The threads of a block that has several rows, or several stages, to compute.
 const TEAM: i128 = 4 * WARP;
 /// The rows of an attention that one block takes, which are those of its tiles.
@@ -129,9 +132,20 @@ fn along_sum(site: &mut Site, stage: &Stage) -> Stage {
         let Some(found) = Contraction::of(&stage) else { return stage };
         let (operand, step) =
             (if is_rows { &found.rows } else { &found.columns }, &found.fold.over.vars[found.fold.over.vars.len() - 1]);
-        let is_strided = !operand.axes.is_empty() && !is_contiguous(&operand.value, step, &stage.all_axes());
-        is_strided.then(|| Packing::new(&found, operand, None).when_compiling(site)).flatten().unwrap_or(stage)
+        let (is_strided, mut packing) =
+            (!is_contiguous(&operand.value, step, &stage.all_axes()), Packing::new(&found, operand, None));
+        packing.slack = slack(&found.fold.over.extents, uncast(&operand.value).0.dtype.bytes()).unwrap_or(0);
+        let is_copied = !operand.axes.is_empty() && (is_strided || packing.slack > 0);
+        is_copied.then(|| packing.when_compiling(site)).flatten().unwrap_or(stage)
     })
+}
+
+/// How much longer the first axis of a weight's sum should be, if every other row would start in the middle of a sector
+/// of memory. Each read of such a row costs one more sector.
+fn slack(steps: &[Size], bytes: i128) -> Option<i128> {
+    let steps = steps.iter().map(Size::known).collect::<Option<Vec<_>>>()?;
+    let spare = |more: i128| product_of(steps[1..].iter().copied().chain([steps[0] + more, bytes])) % SECTOR_BYTES;
+    (spare(0) == VECTOR_BYTES).then(|| (1..=VECTOR_BYTES).find(|&more| spare(more) == 0))?
 }
 
 pub fn apply(site: &mut Site, run: &Run, form: Form, gpu: Gpu) -> Result<Body, String> {
