@@ -130,3 +130,11 @@ fn mistakes_are_found_at_their_lines() {
         assert_has(&ran.err, message);
     }
 }
+
+#[test]
+fn a_profile_counts_the_rows_of_ldmatrix_and_no_registers() {
+    let table = on(&kernel(MMA, "float16", "float32"), &["run", "-", "--profile", "--random-inputs=small"]).err;
+    // Rows of 64 bytes put every other one of a matrix's eight in the same banks.
+    assert_eq!(table.matches("4-way bank conflicts").count(), 2, "{table}");
+    assert_eq!(table.matches(" global ").count(), 3, "{table}");
+}

@@ -15,6 +15,7 @@ use crate::tir::stage::formula::Formula;
 use crate::tir::stage::values::*;
 
 /// The height or the width of an image, and how it is divided into the regions that are pooled.
+#[derive(Clone)]
 struct PoolAxis {
     axis: usize,
     size: Size,
@@ -74,7 +75,7 @@ pub fn lower(job: &mut LoweringJob, member: Pool) -> Result<Formula> {
     }
     job.limit_index(&sides[0].taps * &sides[1].taps)?;
     let is_max = matches!(member, Pool::Max(_));
-    let data = job.stages.stored("image", &job.inputs[0]).cast(accumulator(job.dtype));
+    let mut data = job.stages.stored("image", &job.inputs[0]).cast(accumulator(job.dtype));
     let dtype = data.dtype();
     let (identity, op) = match member {
         Pool::Max(_) => (far_end(BinOp::Max, dtype, false), BinOp::Max),
@@ -87,10 +88,27 @@ pub fn lower(job: &mut LoweringJob, member: Pool) -> Result<Formula> {
         side.window.is_some_and(|window| window.dilation == 1 && !(side.size.is_open() && fits_in_padding(window)))
     };
     let repeats_edge = is_max && sides.iter().all(has_edge);
-    // Vectors along a row of the image can neither clamp nor test their positions, so that image is padded.
     let is_known =
         |side: &PoolAxis| side.window.is_some() && !side.size.is_open() && !side.parts.is_open() && side.size != 0;
-    let is_padded = sides.iter().all(is_known) && sides[1].axis + 1 == job.shape.len() && sides[1].parts.most() >= 16;
+    let has_rows = sides.iter().all(is_known) && sides[1].axis + 1 == job.shape.len();
+    let (counted, is_wide) = (sides.clone(), sides[1].parts.most() >= 16);
+    // The rows of a tall window are combined first, in whole vectors. That repays its pass if it leaves fewer rows, or
+    // spares comparisons of single elements.
+    let shrinks = |times: i128| sides[0].parts.most().saturating_sub(1).saturating_mul(times) < sides[0].size.most();
+    if has_rows && sides[0].taps.most() >= 3 && shrinks(if is_max && !is_wide { 1 } else { 2 }) {
+        let (side, shape) = (&counted[0], with(data.shape(), sides[0].axis, sides[0].parts.clone()));
+        data = job.stages.reduce((&shape, std::slice::from_ref(&side.taps)), (op, identity.clone()), |at, tap| {
+            let (row, has_row) = side.element(&at[side.axis], &tap[0]);
+            match repeats_edge {
+                true => data.at(&with(at, side.axis, clamp(&row, 0, &side.size - 1))),
+                false => branch(has_row, data.at(&with(at, side.axis, row)), identity.clone()),
+            }
+        });
+        let window = Some(Window { stride: 1, dilation: 1, before: 0, after: 0 });
+        sides[0] = PoolAxis { size: side.parts.clone(), taps: 1.into(), window, ..side.clone() };
+    }
+    // Vectors along a row of the image can neither clamp nor test their positions, so that image is padded.
+    let is_padded = has_rows && is_wide;
     let (mut shape, mut before) = (data.shape().to_vec(), vec![0; job.shape.len()]);
     for (side, window) in sides.iter().filter_map(|side| Some((side, side.window?))) {
         shape[side.axis] = (&side.parts - 1) * window.stride + window.reach(&side.taps);
@@ -116,7 +134,7 @@ pub fn lower(job: &mut LoweringJob, member: Pool) -> Result<Formula> {
     let totals = job.stages.reduce((shape, over), (op, identity.clone()), term);
     Ok(Formula::new(&job.shape, |at| {
         let with_padding = job.call.attrs.flag("count_include_pad");
-        let [rows, columns] = [0, 1].map(|side| sides[side].count(&at[sides[side].axis], with_padding));
+        let [rows, columns] = [0, 1].map(|side| counted[side].count(&at[counted[side].axis], with_padding));
         match member {
             Pool::Max(_) => {
                 let has_any = all([rows, columns].map(|count| index(BinOp::Gt, &count, 0)));

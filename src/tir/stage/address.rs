@@ -93,6 +93,12 @@ impl Stage {
 
     /// The same, with neighbouring axes as one wherever all its accesses run on from the end of the inner one.
     pub fn coalesced(&self) -> Stage {
+        self.coalesced_past_tests(0)
+    }
+
+    /// The same, and an inner axis of up to `narrow` positions also joins one that is used outside the accesses, as in
+    /// the test for a padded border.
+    pub fn coalesced_past_tests(&self, narrow: i128) -> Stage {
         let addresses: Vec<Address> = self.loads().iter().chain([&self.target()]).map(|at| self.address(at)).collect();
         let without_loads = |expr: &Expr| replace_loads(expr, &|load| Some(values::number(0.0, load.buffer.dtype)));
         let others: Vec<Expr> = self.exprs().map(without_loads).collect();
@@ -103,7 +109,8 @@ impl Stage {
                 (Some(a), Some(b), Some(extent)) => a == b * extent,
                 _ => false,
             };
-            addresses.iter().all(runs_on) && !others.iter().any(|expr| uses(expr, a) || uses(expr, b))
+            let is_narrow = axes.extents[inner].most() <= narrow;
+            addresses.iter().all(runs_on) && !others.iter().any(|expr| uses(expr, a) && !is_narrow || uses(expr, b))
         })
     }
 

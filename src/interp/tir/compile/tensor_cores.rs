@@ -25,7 +25,8 @@ impl Compiler<'_> {
 
     fn operand(&mut self, operand: &Operand, call: Span) -> WarpOperand {
         let span = operand.pointer.span.or(call);
-        let mut buffer = emit::buffer(&operand.name(), operand.element, emit::int(1), "global", span);
+        // A profile leaves out what is `local`. The warp moves these elements together, so they are no accesses of threads.
+        let mut buffer = emit::buffer(&operand.name(), operand.element, emit::int(1), "local", span);
         let declared = base_pointer(&operand.pointer).map_or(span, |var| var.span);
         buffer = BufferData { span: declared, ..BufferData::clone(&buffer) }.into();
         let index = Var::new("index", Type::Prim(DType::INT64), span);

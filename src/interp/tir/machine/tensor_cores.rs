@@ -10,6 +10,7 @@ use crate::interp::tir::matrices::{self, Element};
 use crate::interp::tir::memory::{self, DEFINED};
 use crate::runtime::raw::advanced;
 use crate::tir::analysis::tensor_cores::{Holder, LANES, Operand};
+use crate::tir::analysis::traffic::{Space, Touch};
 
 /// An element of an operand.
 struct Spot {
@@ -114,6 +115,10 @@ impl Machine<'_> {
             if offset % operand.align != 0 {
                 let error = Diagnostic::error(Code::BadArgument, own.place.span, operand.misalignment());
                 return Err(self.in_thread(error.here(format!("one starts at byte {offset}")), lanes[0]));
+            }
+            if let (Holder::Rows(_), Some(traffic)) = (operand.holder, &mut self.traffic) {
+                let touch = Touch { thread: lanes[row], offset: offset as usize, bytes: operand.row_bytes() as usize };
+                traffic.add(own.place.span, Space::Shared, false, [touch]);
             }
             let lane = |column: usize| match operand.holder {
                 // The first lane's copy of a fragment stands for the warp's.

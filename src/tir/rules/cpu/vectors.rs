@@ -27,11 +27,12 @@ pub fn apply(site: &mut Site, stage: &Stage, lanes: i128, unit: VectorUnit) -> B
     if let Some(pieces) = pieces(stage) {
         return code::join(pieces.iter().map(|piece| site.alone(piece)));
     }
-    let tiling = match &stage.fold {
-        Some(_) => along_sum(stage, lanes, unit).unwrap_or_else(|| along_result(stage, lanes)),
-        None => elementwise(stage, lanes, unit),
-    };
-    nest(site, stage, &tiling)
+    if stage.fold.is_some() {
+        return nest(site, stage, &along_sum(stage, lanes, unit).unwrap_or_else(|| along_result(stage, lanes)));
+    }
+    // The three channels of an image are too few for a vector, but a row of its pixels is not.
+    let stage = &stage.coalesced_past_tests(3);
+    nest(site, stage, &elementwise(stage, lanes, unit))
 }
 
 /// An elementwise stage in two, if its value is one of two by a test of the last axis, as a concatenation's is.
