@@ -34,6 +34,7 @@ const LAYERS: &[&str] = &[
     "def @main(%x: Tensor[(1, 8, 5, 6), T], %w: Tensor[(8, 9, 4, 4), T]) { nn.conv2d_transpose(%x, %w, strides=[2, 2], padding=[3, 1]) }",
     "def @main(%x: Tensor[(2, 3, 9, 41), T]) { nn.max_pool2d(%x, pool_size=[3, 3], strides=[2, 2], padding=[1, 1], ceil_mode=True) }",
     "def @main(%x: Tensor[(2, 3, 12, 9), T]) { nn.avg_pool2d(%x, pool_size=[3, 2], strides=[2, 1], padding=[2, 1], ceil_mode=True) }",
+    "def @main(%x: Tensor[(1, 2, 5, 7, 16), T]) { negative(layout_transform(%x, src_layout=\"NCHW16c\", dst_layout=\"NCHW\")) }",
     "def @main(%x: Tensor[(2, 45, 37), T], %y: Tensor[(2, 37, 20), T]) { concatenate((transpose(%x, axes=[0, 2, 1]), %y), axis=2) }",
 ];
 

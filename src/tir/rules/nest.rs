@@ -75,6 +75,8 @@ pub struct Tile {
     pub sum_lanes: Option<i128>,
     /// The sums of the last side are computed for a multiple of this many lanes, since their operand is padded so.
     pub padding: Option<i128>,
+    /// A load that runs along the first side, where the stores run along the second.
+    pub turned: Option<Access>,
 }
 
 pub struct Nest<'n> {
@@ -106,7 +108,7 @@ impl Nest<'_> {
     }
 
     /// A statement for each element of a tile. `stmt` is given its indices, and its position in a buffer of totals.
-    fn each(&self, tile: &Tile, stmt: &dyn Fn(&[Expr], &Expr) -> Body) -> Body {
+    pub fn each(&self, tile: &Tile, stmt: &dyn Fn(&[Expr], &Expr) -> Body) -> Body {
         let sizes = Vec::from_iter(tile.widened().sides.iter().map(|side| int(side.1)));
         let body = |offsets: &[Expr]| {
             let mut at = tile.first.clone();
@@ -200,7 +202,13 @@ impl Nest<'_> {
     }
 
     pub fn tile(&self, tile: &Tile) -> Body {
-        let Some(fold) = &self.stage.fold else { return self.finish(tile, None) };
+        let Some(fold) = &self.stage.fold else {
+            return tile
+                .turned
+                .as_ref()
+                .and_then(|load| self.square(tile, load))
+                .unwrap_or_else(|| self.finish(tile, None));
+        };
         let axes = fold.over.vars.iter().zip(&fold.over.extents);
         let segments: Vec<Segment> = axes.map(|(var, extent)| Segment::whole(&var.name, extent)).collect();
         if let Some((lanes, merge)) = tile.sum_lanes.zip(fold.merge) {

@@ -27,6 +27,8 @@ pub struct Tiling {
     pub sum_lanes: Option<i128>,
     /// See [`Tile::padding`].
     pub padding: Option<i128>,
+    /// See [`Tile::turned`].
+    pub turned: Option<Access>,
     pub panels: Option<Panels>,
     /// The load of a weight that is read once, a panel at a time and in the order of its memory.
     pub streamed: Option<Access>,
@@ -108,6 +110,9 @@ impl Nest<'_> {
         }
         let cut = |axis: usize| match (lanes, *rows) {
             (Some((along, most)), _) if along == axis => Cut::into_tiles(&extents[axis], most),
+            (_, Some((along, most))) if along == axis && tiling.turned.is_some() => {
+                Cut::into_tiles(&extents[axis], most)
+            }
             (_, Some((along, most))) if along == axis => Cut::evenly(&extents[axis], most),
             _ => Cut::into_tiles(&extents[axis], 1),
         };
@@ -159,7 +164,15 @@ impl Nest<'_> {
                     Ahead::of(self.stage, load, &places, &values::with(&first, axis, first[axis].clone() * count))
                 });
                 let body = self.sized(
-                    Tile { first, sides: Vec::new(), wraps, ahead, sum_lanes: *sum_lanes, padding: tiling.padding },
+                    Tile {
+                        first,
+                        sides: Vec::new(),
+                        wraps,
+                        ahead,
+                        sum_lanes: *sum_lanes,
+                        padding: tiling.padding,
+                        turned: tiling.turned.clone(),
+                    },
                     &sides,
                 );
                 is_there.map_or(body.clone(), |is_there| emit::when(is_there, body, self.span).into())

@@ -3,6 +3,7 @@
 mod loads;
 mod loops;
 mod prefetch;
+mod squares;
 mod tiles;
 mod vectors;
 

@@ -143,6 +143,6 @@ pub fn apply(site: &mut Site, found: &Contraction, [most_rows, lanes]: [i128; 2]
     let one = unit.lanes(found.fold.total.dtype()).min(lanes);
     let padding = (lanes % one == 0 && !extents[axis].is_open() && is_padded(&reader, axis, lanes)).then_some(one);
     let (lanes, rows) = (Some((axis, lanes)), rows.map(|axis| (axis, most_rows)));
-    let tiling = Tiling { lanes, rows, wraps, sum_lanes: None, padding, panels: Some(panels), streamed };
+    let tiling = Tiling { turned: None, lanes, rows, wraps, sum_lanes: None, padding, panels: Some(panels), streamed };
     code::join(copy.map(|copy| site.helper(&copy)).into_iter().chain([super::nest(site, &reader, &tiling)]))
 }

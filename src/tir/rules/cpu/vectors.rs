@@ -1,7 +1,7 @@
 //! Any stage on a CPU: which axis its vectors lie along.
 
 use super::loops::{MIN_TASKS, Tiling};
-use super::nest;
+use super::{nest, squares};
 use crate::base::VectorUnit;
 use crate::tir::context::branch_of;
 use crate::tir::ir::{BinOp, Body, Expr, ExprKind};
@@ -31,7 +31,8 @@ pub fn apply(site: &mut Site, stage: &Stage, lanes: i128, unit: VectorUnit) -> B
         return nest(site, stage, &along_sum(stage, lanes, unit).unwrap_or_else(|| along_result(stage, lanes)));
     }
     // The three channels of an image are too few for a vector, but a row of its pixels is not.
-    let stage = &stage.coalesced_past_tests(3);
+    let stage = stage.coalesced_past_tests(3);
+    let stage = &squares::unblocked(&stage).filter(|parted| transposed_axis(parted).is_some()).unwrap_or(stage);
     nest(site, stage, &elementwise(stage, lanes, unit))
 }
 
@@ -95,8 +96,9 @@ fn elementwise(stage: &Stage, lanes: i128, unit: VectorUnit) -> Tiling {
     let (vars, extent) = (&stage.axes.vars, stage.axes.extents[last].known());
     if let Some(across) = transposed_axis(stage) {
         // A square of elements uses each line of the cache whole, on both sides.
-        let side = unit.lanes(stage.value.dtype).min(lanes);
-        return Tiling { lanes: Some((last, side)), rows: Some((across, side)), ..Tiling::default() };
+        let side = unit.lanes(stage.value.dtype).min(lanes).min(squares::MAX_SIDE);
+        let turned = squares::turned_load(stage, across);
+        return Tiling { lanes: Some((last, side)), rows: Some((across, side)), turned, ..Tiling::default() };
     }
     // LLVM finds the vectors in a long innermost loop by itself, but would unroll a short one.
     let is_short = extent.is_some_and(|extent| (4..=lanes).contains(&extent) && extent.count_ones() == 1);
