@@ -70,7 +70,8 @@ impl Nest<'_> {
         });
         let write = self.each(tile, &|at, slot| {
             let mut known: Substitution = self.stage.axes.set_to(at).collect();
-            let turned = |own: &Access| (own == load).then(|| code::load(&squares[squares.len() - 1], &[slot.clone()]));
+            let element = code::load(&squares[squares.len() - 1], std::slice::from_ref(slot));
+            let turned = |own: &Access| (own == load).then(|| element.clone());
             code::finish(self.stage, |expr| known.expr(&replace_loads(expr, &turned)))
         });
         Some(code::join(squares.iter().map(code::declared).chain([read]).chain(steps).chain([write])))
