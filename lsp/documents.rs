@@ -117,8 +117,10 @@ impl State {
             let is_stale = |open: &&mut Open| (&open.document.config, open.is_excluded) != (&config, is_excluded);
             let Some(open) = self.open.get_mut(uri).filter(is_stale) else { return false };
             let Document { file, language, .. } = &*open.document;
-            (open.document, open.is_excluded) =
-                (Arc::new(Document::new(&file.name, file.text.clone(), *language, config)), is_excluded);
+            (open.document, open.is_excluded) = (
+                Arc::new(Document::new(&file.name, file.text.clone(), *language, config, file.project.clone())),
+                is_excluded,
+            );
             true
         });
         changed
@@ -148,7 +150,8 @@ impl State {
         let language =
             by_extension.or_else(by_id).unwrap_or_else(|| Language::of(&Sources::default().add(name, &*item.text)));
         let ((config, is_excluded), version) = (self.settings(&item.uri), item.version);
-        let document = Arc::new(Document::new(name, item.text, language, config));
+        let project = crate::files::project(item.uri.to_file_path().ok().as_deref(), Vec::new());
+        let document = Arc::new(Document::new(name, item.text, language, config, project));
         self.open.insert(item.uri, Open { document, version, is_in_step: true, is_being_checked: false, is_excluded });
     }
 

@@ -30,7 +30,13 @@ pub fn flat(items: Vec<Item>, container: Option<&str>, lines: Lines, uri: &Url) 
 fn saved(path: &Path) -> Option<Arc<Document>> {
     let is_wanted = path.metadata().ok()?.len() <= MAX_BYTES && !Settings::of(path).is_ok_and(|own| own.excludes(path));
     let file = files::read(is_wanted.then_some(path)?, &mut Sources::default()).ok()?.file;
-    Some(Arc::new(Document::new(&file.name, file.text.clone(), Language::of(&file), Config::default())))
+    Some(Arc::new(Document::new(
+        &file.name,
+        file.text.clone(),
+        Language::of(&file),
+        Config::default(),
+        file.project.clone(),
+    )))
 }
 
 /// The symbols of the open files and of those in `folders` that have the letters of `query`, in order.

@@ -41,6 +41,7 @@ pub mod lsp;
 mod reduce;
 mod relay;
 mod runtime;
+mod script;
 mod tir;
 mod vm;
 

@@ -3,6 +3,7 @@
 use super::Dialect;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 /// A range of bytes in a source file.
@@ -67,6 +68,30 @@ pub struct Position {
     pub column: usize,
 }
 
+/// What the Python in a file may take from outside it.
+#[derive(Clone, Debug, Default)]
+pub struct Project {
+    /// The name and the text of each value that the user has given.
+    pub defines: Vec<(String, String)>,
+    /// Where the file is, from the root, if it is on a disk.
+    pub path: Option<PathBuf>,
+    /// Gives the text of another file. Without it no import is followed.
+    pub reader: Option<fn(&Path) -> Option<String>>,
+}
+
+impl Project {
+    /// Reads `NAME=VALUE`.
+    pub fn define(text: &str) -> Result<(String, String), String> {
+        let parts = text.split_once('=').map(|(name, value)| (name.trim().to_owned(), value.trim().to_owned()));
+        let is_valid = |(name, value): &(String, String)| super::names::identifier(name) == **name && !value.is_empty();
+        parts.filter(is_valid).ok_or_else(|| "it must be a name, `=` and a value, such as n=128".to_owned())
+    }
+
+    pub fn read(&self, path: &Path) -> Option<String> {
+        self.reader?(path)
+    }
+}
+
 #[derive(Debug)]
 pub struct SourceFile {
     pub id: FileId,
@@ -74,6 +99,7 @@ pub struct SourceFile {
     pub text: String,
     /// Whether it is any Python, with TVMScript somewhere in it.
     pub is_python: bool,
+    pub project: Project,
     /// The dialect that the user asked for, or else detected when first needed.
     dialect: OnceLock<Dialect>,
     /// Computed when first needed: a file without diagnostics never pays for it.
@@ -88,8 +114,8 @@ impl SourceFile {
 
     /// Text that irc made, which is not among the [`Sources`].
     pub fn generated(text: String) -> SourceFile {
-        let (name, dialect, line_starts, block_starts) = Default::default();
-        SourceFile { id: FileId(u32::MAX), name, text, is_python: false, dialect, line_starts, block_starts }
+        let (name, project, dialect, line_starts, block_starts) = Default::default();
+        SourceFile { id: FileId(u32::MAX), name, text, is_python: false, project, dialect, line_starts, block_starts }
     }
 
     pub fn is_named_python(name: &str) -> bool {
@@ -155,8 +181,17 @@ impl SourceFile {
     pub fn section(&self, range: std::ops::Range<usize>) -> SourceFile {
         let blank = |byte: u8| if matches!(byte, b'\n' | b'\r') { char::from(byte) } else { ' ' };
         let text = self.text[..range.start].bytes().map(blank).collect::<String>() + &self.text[range];
-        let (dialect, line_starts, block_starts) = Default::default();
-        SourceFile { id: self.id, name: self.name.clone(), text, is_python: false, dialect, line_starts, block_starts }
+        let (project, dialect, line_starts, block_starts) = Default::default();
+        SourceFile {
+            id: self.id,
+            name: self.name.clone(),
+            text,
+            is_python: false,
+            project,
+            dialect,
+            line_starts,
+            block_starts,
+        }
     }
 
     /// The span of the given bytes of this file.
@@ -175,6 +210,8 @@ pub struct Sources {
     pub is_python: Option<bool>,
     /// The dialect of the files that are added from now on, if it is not to be detected.
     pub dialect: Option<Dialect>,
+    /// The surroundings of the files that are added from now on.
+    pub project: Project,
 }
 
 impl Sources {
@@ -184,7 +221,8 @@ impl Sources {
         let is_python = self.is_python.unwrap_or_else(|| SourceFile::is_named_python(&name));
         let dialect = self.dialect.map_or_else(OnceLock::new, OnceLock::from);
         let (text, (line_starts, block_starts)) = (text.into(), Default::default());
-        let file = SourceFile { id, name, is_python, text, dialect, line_starts, block_starts };
+        let file =
+            SourceFile { id, name, is_python, project: self.project.clone(), text, dialect, line_starts, block_starts };
         let file = Arc::new(file);
         self.files.push(file.clone());
         file

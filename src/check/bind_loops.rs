@@ -261,7 +261,9 @@ impl Text {
     fn of(file: &SourceFile) -> Text {
         let (source, (loops, owners, bounds)) = (&file.text, Default::default());
         let mut text = Text { loops, owners, bounds, dialect: file.dialect() };
-        let tree = if file.is_python { host::parse(source) } else { py::parse(source).0 };
+        let Some(tree) = (if file.is_python { host::parse(source) } else { Some(py::parse(source).0) }) else {
+            return text;
+        };
         text.collect(&tree, tree.top_level(), 0, 2 * MAX_FUSED);
         text
     }

@@ -26,6 +26,8 @@ pub struct Config {
     pub as_written: bool,
     pub severities: Severities,
     pub scope: Scope,
+    /// Whether the functions are templates, in which guesses stand for types and symbols for sizes.
+    pub has_stand_ins: bool,
 }
 
 /// Whether a diagnostic's line has a comment such as `# irc: ignore[data-race, unused]` that names its code.

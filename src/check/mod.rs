@@ -66,7 +66,12 @@ pub fn tir(written: &Module, file: &SourceFile, config: &Config) -> Vec<Diagnost
     });
     let (mut diagnostics, mut binder) = (Vec::new(), bind_loops::Binder::new(file));
     for (found, nests, placed, is_guessed) in each {
-        diagnostics.extend(found);
+        // These may be the fault of a guess.
+        diagnostics.extend(
+            found
+                .into_iter()
+                .filter(|each| !config.has_stand_ins || !matches!(each.code, Code::TypeMismatch | Code::BadArgument)),
+        );
         let unbound = binder.report(&placed, nests).into_iter();
         diagnostics.extend(unbound.map(|each| if is_guessed { with_no_target(each) } else { each }));
     }
@@ -93,8 +98,9 @@ fn add_probed<'m>(
     let probe::Findings { races, sized, others, is_cut_short } = probe::findings(function, callees, options);
     let races = races.into_iter().filter(|race| race.diagnostic.is_error() || !is_compiling);
     let races = races.map(|race| race_fix::with_fix(race, function, callees, options, file));
-    // The sizes that it will be called with may all be safe, and generated code checks them.
-    let sized = sized.into_iter().map(|each| if is_compiling { each.into_warning() } else { each });
+    // The sizes that it will be called with may all be safe, and generated code checks them. So may a template's.
+    let sized =
+        sized.into_iter().map(|each| if is_compiling || config.has_stand_ins { each.into_warning() } else { each });
     for new in races.chain(sized).chain(others) {
         match found.iter_mut().find(|known| (known.code, known.span) == (new.code, new.span)) {
             Some(known) if new.is_error() && !known.is_error() => *known = new,

@@ -4,8 +4,8 @@ use super::{Console, Outcome, Verdict};
 use crate::base::text::count;
 use crate::base::{Severity, Target};
 use crate::check::Config;
+use crate::driver::python::Tally;
 use crate::files::{self, guard};
-use crate::tir::parse::host::is_set_aside;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -37,13 +37,13 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
     let results = console.for_each("checking", &paths, |path, own| {
         let (target, as_written) =
             (args.target.clone().or(own.config.target.clone()), args.as_written || own.config.as_written);
-        let (config, style) = (Config { target, as_written, ..own.config.clone() }, console.style);
+        let (config, style) = (Config { target, as_written, ..own.config.clone() }, &console.style);
         Ok(files::check(path, &config, args.fix, |sources| style.apply_to(sources), |input| style.language(input))?)
     });
 
     let (mut report, mut failures) = (String::new(), Vec::new());
     let (mut errors, mut warnings, mut notes, mut fixes, mut printed_text) = (0, 0, 0, 0, false);
-    let (mut set_aside, mut plain) = (0, 0);
+    let (mut tally, mut plain) = (Tally::default(), 0);
     for ((path, _), result) in paths.iter().zip(results) {
         let saved = result.and_then(|checked| {
             match &checked.text {
@@ -67,7 +67,7 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
         }
         fixes += checked.fixes;
         plain += usize::from(!checked.has_program);
-        set_aside += checked.diagnostics.iter().filter(|each| checked.has_program && is_set_aside(each)).count();
+        tally.add(checked.tally);
     }
     report += &console.document();
     if args.output.is_some() || console.style.format.is_for_tools() && !printed_text {
@@ -82,15 +82,15 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
         (notes, count(notes, "note")),
         (fixes, count(fixes, "fix") + " applied"),
     ];
-    let left_out =
-        [(set_aside, count(set_aside, "definition")), (plain, count(plain, "Python file") + " with no TVMScript")];
-    let joined = |title: &str, counts: &[(usize, String)]| {
-        let texts: Vec<&str> = counts.iter().filter(|(number, _)| *number > 0).map(|(_, text)| &**text).collect();
-        if texts.is_empty() { String::new() } else { format!("{title}{}", texts.join(", ")) }
-    };
-    let (found, checked) = (joined(": ", &counts), paths.len() - failures.len() - plain);
-    if !found.is_empty() || checked == 0 && plain > 0 {
-        console.remark(&format!("{} checked{found}{}", count(checked, "file"), joined(". Not checked: ", &left_out)));
+    let found = Vec::from_iter(counts.iter().filter(|(number, _)| *number > 0).map(|(_, text)| &**text)).join(", ");
+    let checked = paths.len() - failures.len() - plain;
+    if !found.is_empty() || checked == 0 && plain > 0 || !tally.is_empty() {
+        let mut sentences =
+            vec![format!("{} checked{}{found}", count(checked, "file"), if found.is_empty() { "" } else { ": " })];
+        sentences.extend((!tally.is_empty()).then(|| tally.to_string()));
+        sentences
+            .extend((plain > 0).then(|| format!("Not checked: {} with no TVMScript", count(plain, "Python file"))));
+        console.remark(&sentences.join(". "));
     }
     console.conclude(Verdict::good_if(errors == 0), failures)
 }

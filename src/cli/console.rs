@@ -2,6 +2,7 @@
 
 use super::progress::Progress;
 use super::{Failure, Outcome, Verdict};
+use crate::base::source::Project;
 use crate::base::text::count;
 use crate::base::{Diagnostic, Dialect, Severity, SourceFile, Sources, annotations, diagnostic, render};
 use crate::check::Config;
@@ -25,7 +26,7 @@ const MAX_SHOWN_IN_ALL: usize = 300;
 /// The most files of which a command says that they cannot be read or written.
 const MAX_FAILURES: usize = 20;
 
-#[derive(clap::Args, Clone, Copy, Default)]
+#[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Everywhere")]
 pub struct Style {
     /// How diagnostics look
@@ -43,6 +44,9 @@ pub struct Style {
     /// The dialect of TVMScript that the input is in, 0.19 or 0.27, whatever it looks like
     #[arg(long, global = true, value_name = "VERSION", value_parser = Dialect::of_version)]
     pub dialect: Option<Dialect>,
+    /// Give a name in the Python around a script this value, such as n=128 or dtype=float16
+    #[arg(long, short = 'D', global = true, value_name = "NAME=VALUE", value_parser = Project::define)]
+    define: Vec<(String, String)>,
     /// Print Relay's devices and small constants in place, which TVM cannot read
     #[arg(long, global = true)]
     pub inline_constants: bool,
@@ -94,7 +98,7 @@ impl Style {
 
     /// Has `sources` take the files that are added to it as the flags say.
     pub fn apply_to(&self, sources: &mut Sources) {
-        sources.dialect = self.dialect;
+        (sources.dialect, sources.project.defines) = (self.dialect, self.define.clone());
         sources.is_python = self.lang.map(|_| self.asks_for_python());
     }
 

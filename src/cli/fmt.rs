@@ -31,7 +31,7 @@ struct Formatted {
     text: Result<String, Vec<Diagnostic>>,
 }
 
-fn format_file(path: &Path, style: Style) -> Result<Formatted, Failure> {
+fn format_file(path: &Path, style: &Style) -> Result<Formatted, Failure> {
     if files::is_python(path) || style.asks_for_python() {
         let refusal = Failure::usage(format!("`{}` is a Python file, which irc does not format", path.display()));
         return Err(refusal.with_help("use a Python formatter, or name it `.tir` if it holds only TVMScript"));
@@ -48,7 +48,7 @@ fn format_file(path: &Path, style: Style) -> Result<Formatted, Failure> {
 
 pub fn run(args: Args, console: &mut Console) -> Outcome {
     let paths = console.programs(&args.paths, false, args.force_exclude)?;
-    let results = console.for_each("formatting", &paths, |path, _| format_file(path, console.style));
+    let results = console.for_each("formatting", &paths, |path, _| format_file(path, &console.style));
 
     let (mut changed, mut broken, mut failures) = (0, 0, Vec::new());
     for ((path, _), result) in paths.iter().zip(results) {

@@ -76,7 +76,7 @@ pub enum Purpose {
 /// What the checks find in TIR that was read from `file`, before [`Config::gather`].
 pub fn tir_findings(module: &tir::ir::Module, file: &SourceFile, config: &Config) -> Vec<Diagnostic> {
     let mut found = check::tir(module, file, config);
-    if config.scope == Scope::Everything {
+    if config.scope == Scope::Everything && !config.has_stand_ins {
         found.extend(laid_out::shared_memory_limits(module, config.target.as_ref()));
     }
     found
@@ -110,7 +110,7 @@ impl Module {
     /// Every problem in a file.
     pub fn check(file: &SourceFile, language: Language, config: &Config) -> Vec<Diagnostic> {
         if file.is_python {
-            return python::check(file, config);
+            return python::check(file, config).0;
         }
         let (module, read) = Module::read(file, language, Purpose::Check);
         config.gather(file, read, module.findings(file, config))

@@ -1,13 +1,13 @@
 //! Checks one file, and applies the fixes that are safe to its text.
 
 use crate::base::diagnostic::apply_safe_fixes;
-use crate::base::{Code, Diagnostic, Sources};
+use crate::base::{Code, Diagnostic, SourceFile, Sources};
 use crate::check::Config;
 use crate::driver::Module;
+use crate::driver::python::{self, Tally};
 use crate::driver::traced::{Heading, Traced};
 use crate::driver::{Error, Language, Result};
 use crate::files::{self, Encoding};
-use crate::tir::parse::host::has_scripts;
 use std::path::Path;
 
 /// A fix can still uncover another, such as for a loop that is handed a pointer to a temporary.
@@ -19,6 +19,7 @@ pub struct Checked {
     pub fixes: usize,
     /// Whether it has any TVMScript or Relay. A Python file need not.
     pub has_program: bool,
+    pub tally: Tally,
     /// The text with the fixes applied, and how it was encoded.
     pub text: Option<(String, Encoding)>,
 }
@@ -45,6 +46,7 @@ pub fn check(
             diagnostics: vec![refusal],
             fixes: 0,
             has_program: !input.file.is_python,
+            tally: Tally::default(),
             text: None,
         });
     }
@@ -52,16 +54,21 @@ pub fn check(
         let program = files::read_program(&path.parent().unwrap_or(Path::new("")).join(heading.path), &mut sources);
         let diagnostics = Traced::new(input.file.clone(), &heading, program).diagnostics();
         let text = fix.then(|| (input.file.text.clone(), input.encoding));
-        return Ok(Checked { sources, diagnostics, fixes: 0, has_program: true, text });
+        return Ok(Checked { sources, diagnostics, fixes: 0, has_program: true, tally: Tally::default(), text });
     }
     let (language, mut file, mut fixes) = (language(&input), input.file, 0);
-    let mut diagnostics = Module::check(&file, language, config);
+    let check = |file: &SourceFile| match file.is_python {
+        true => python::check(file, config),
+        false => (Module::check(file, language, config), Tally::default()),
+    };
+    let (mut diagnostics, tally) = check(&file);
     for _ in 0..if fix { MAX_FIX_ROUNDS } else { 0 } {
         let (text, applied @ 1..) = apply_safe_fixes(&file.text, &diagnostics) else { break };
         let mut new_sources = Sources::default();
         prepare(&mut new_sources);
+        new_sources.project = file.project.clone();
         let new_file = new_sources.add(&*file.name, text);
-        let remaining = Module::check(&new_file, language, config);
+        let remaining = check(&new_file).0;
         let others = |all: &[Diagnostic]| {
             all.iter().filter(|each| each.is_error() && each.code != Code::UnboundHostAccess).count()
         };
@@ -75,6 +82,13 @@ pub fn check(
     }
     // A folder's texts are not all kept in memory.
     let sources = if diagnostics.is_empty() { Sources::default() } else { sources };
-    let has_program = !file.is_python || has_scripts(&file.text);
-    Ok(Checked { sources, diagnostics, fixes, has_program, text: fix.then(|| (file.text.clone(), input.encoding)) })
+    let has_program = !file.is_python || !tally.is_empty() || !diagnostics.is_empty();
+    Ok(Checked {
+        sources,
+        diagnostics,
+        fixes,
+        has_program,
+        tally,
+        text: fix.then(|| (file.text.clone(), input.encoding)),
+    })
 }

@@ -14,7 +14,7 @@ pub use check::check;
 pub use encoding::Encoding;
 pub use find::{expand, is_program, under};
 pub use link::link;
-pub use read::{Input, is_executable, map, read, read_program, read_records, read_tensors};
+pub use read::{Input, is_executable, map, project, read, read_program, read_records, read_tensors};
 pub use write::{replace, write};
 
 use crate::base::SourceFile;

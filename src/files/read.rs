@@ -3,6 +3,7 @@
 use super::encoding::{Encoding, uncoloured};
 use super::{failed, guard, is_stdin};
 use crate::base::ndarray::{self, Entry};
+use crate::base::source::Project;
 use crate::base::text::nearest;
 use crate::base::{Code, Diagnostic, SourceFile, Sources};
 use crate::driver::{Error, Result};
@@ -63,8 +64,25 @@ fn content_of(path: &Path, most: u64, may_do: fn(&[u8]) -> bool) -> Result<Conte
     outcome.map_err(|error| unreadable(path, &error))
 }
 
+/// The surroundings of the file at `path`, in which its imports are looked for.
+pub fn project(path: Option<&Path>, defines: Vec<(String, String)>) -> Project {
+    /// A module of the project that is larger than this is not followed.
+    const MAX_BYTES: u64 = 4 << 20;
+    let reader = |path: &Path| {
+        path.metadata().ok().filter(|own| own.is_file() && own.len() <= MAX_BYTES)?;
+        let bytes = std::fs::read(path).ok()?;
+        Encoding::of(&bytes).decode(bytes).ok()
+    };
+    Project { defines, path: path.map(super::settings::absolute), reader: Some(reader) }
+}
+
 pub fn read(path: &Path, sources: &mut Sources) -> Result<Input> {
     let name = if is_stdin(path) { "<stdin>".to_owned() } else { path.display().to_string() };
+    sources.project = project(
+        Some(path)
+            .filter(|path| SourceFile::is_named_python(&name) || sources.is_python == Some(true) && !is_stdin(path)),
+        std::mem::take(&mut sources.project.defines),
+    );
     let may_be_text = |head: &[u8]| Encoding::of(head) != Encoding::UTF_8 || !head.contains(&0);
     let (bytes, is_binary) = match content_of(path, SourceFile::MAX_BYTES as u64, may_be_text)? {
         Content::Whole(bytes) => (bytes, false),

@@ -152,7 +152,7 @@ fn read(path: &Path, root: &Path, sources: &mut Sources) -> Result<Option<Settin
 }
 
 /// `path` from the root, with its folder as the file system knows it, so that `..` leads to the right settings.
-fn absolute(path: &Path) -> PathBuf {
+pub(super) fn absolute(path: &Path) -> PathBuf {
     let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
     let real = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
     real().unwrap_or(path)

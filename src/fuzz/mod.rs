@@ -102,9 +102,11 @@ fn python(text: &str) -> bool {
     let mut sources = Sources::default();
     let file = sources.add("input.py", text);
     assert_located(&sources, &file, &Module::check(&file, Language::Tir, &Default::default()));
-    let scripts = host::read(&file, false, None).all.into_iter();
-    let whole: Vec<_> = scripts.filter(|script| script.diagnostics.is_empty()).collect();
-    whole.iter().for_each(|script| assert_prints(&script.module.clone().into(), text));
+    let instances = host::read(&file, false, None).all.into_iter().flat_map(|script| script.instances);
+    let whole = Vec::from_iter(
+        instances.map(|own| own.program).filter(|own| own.diagnostics.is_empty() && own.open.is_empty()),
+    );
+    whole.iter().for_each(|program| assert_prints(&program.module.clone().into(), text));
     !whole.is_empty()
 }
 

@@ -18,6 +18,7 @@ pub use completion::Completion;
 pub use outline::{Item, folds};
 pub use view::View;
 
+use crate::base::source::Project;
 use crate::base::{Diagnostic, Index, SourceFile, Sources, Span, Target};
 use crate::check::Config;
 use crate::driver::traced::Traced;
@@ -112,8 +113,9 @@ impl Names {
 }
 
 impl Document {
-    pub fn new(name: &str, text: String, language: Language, config: Config) -> Document {
+    pub fn new(name: &str, text: String, language: Language, config: Config, project: Project) -> Document {
         let mut sources = Sources::default();
+        sources.project = project;
         let file = sources.add(name, text);
         Document {
             file,
@@ -132,7 +134,7 @@ impl Document {
 
     /// The next version of this document.
     pub fn revised(&self, text: String) -> Document {
-        let next = Document::new(&self.file.name, text, self.language, self.config.clone());
+        let next = Document::new(&self.file.name, text, self.language, self.config.clone(), self.file.project.clone());
         Document { settled: self.settled.clone(), ..next }
     }
 
@@ -143,7 +145,13 @@ impl Document {
             new.extend([&old[copied..range.start], text]);
             copied = range.end;
         }
-        Document::new(&self.file.name, new + &old[copied..], self.language, self.config.clone())
+        Document::new(
+            &self.file.name,
+            new + &old[copied..],
+            self.language,
+            self.config.clone(),
+            self.file.project.clone(),
+        )
     }
 
     /// The same as `irc check` gives.

@@ -3,7 +3,7 @@
 use super::{Document, Sort};
 use crate::base::Span;
 use crate::driver::traced::Heading;
-use crate::tir::parse::host::is_set_aside;
+use crate::tir::parse::host::Extent;
 use irc_grammar::python::indent_at;
 use std::ops::Range;
 
@@ -20,16 +20,36 @@ impl Document {
         self.layout.get_or_init(|| {
             let scripts = crate::tir::parse::host::read(&self.file, false, None);
             let mut programs = Vec::new();
-            for script in scripts.all.into_iter().filter(|script| !script.module.functions.is_empty()) {
-                if !script.diagnostics.iter().any(is_set_aside) {
-                    programs.push((script.title, script.name, script.whole));
+            for script in &scripts.all {
+                // The passes need all the values, which the general instance or else the only other must have.
+                let exact = |function: Span| {
+                    Vec::from_iter(script.instances.iter().filter(|own| own.program.is_exact(function)))
+                };
+                let is_ready = |function: Span| {
+                    exact(function).len() == 1
+                        || script.general().program.is_exact(function)
+                        || function == script.name
+                            && !script.members.is_empty()
+                            && script.extent(function) == Extent::Whole
+                };
+                if script.functions.iter().chain(&script.members).chain([&script.name]).all(|&name| is_ready(name)) {
+                    programs.extend(
+                        (!script.functions.is_empty()).then(|| (script.title.clone(), script.name, script.whole)),
+                    );
                     continue;
                 }
                 // The module cannot be printed whole, but these can each be.
-                let wholes = script.module.functions.iter().filter_map(|function| {
-                    let at = scripts.places.partition_point(|place| place.end < function.span.start);
-                    Some((format!("{}.{}", script.title, function.name), function.span, *scripts.places.get(at)?))
-                });
+                let wholes = script
+                    .general()
+                    .program
+                    .module
+                    .functions
+                    .iter()
+                    .filter(|own| script.members.contains(&own.span) && is_ready(own.span))
+                    .filter_map(|function| {
+                        let at = scripts.places.partition_point(|place| place.end < function.span.start);
+                        Some((format!("{}.{}", script.title, function.name), function.span, *scripts.places.get(at)?))
+                    });
                 programs.extend(wholes);
             }
             Layout { places: scripts.places, programs }

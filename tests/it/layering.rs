@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 /// A module belongs to the longest part whose path starts its own.
 const LAYERS: &[&[&str]] = &[
     &["base"],
-    &["runtime"],
+    &["runtime", "script"],
     &[
         "tir::ir",
         "tir::builtins",

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 const FILE: &str = r#"from tvm.script import ir as I, tir as T
 N = 4
-other = int(N)
+other = int(input())
 
 @I.ir_module
 class Module:
@@ -43,15 +43,18 @@ fn entry_picks_one_program() {
         ("print a.py --entry main", 2, "`Module.main` or `make.main`"),
         ("print a.py --entry helpr", 2, "did you mean `--entry helper`?"),
         ("print none.py", 2, "has no TVMScript"),
-        ("print a.py --entry Module", 1, "error[unsupported]: `spare` is not read"),
-        ("run a.py --entry spare", 1, "error[unsupported]: `spare` is not read"),
+        ("print a.py --entry Module", 1, "error[unsupported]: `spare` is a template: `other` is computed"),
+        ("run a.py --entry spare", 1, "error[unsupported]: `spare` is a template: `other` is computed"),
         ("run a.py --entry Module.main", 0, "[0, 0, 0, 4]"),
         ("run a.py --entry make.main", 0, "[7, 0, 0, 0]"),
         ("run-pass a.py --entry Module.main --pass Simplify", 0, "def helper("),
         ("lower a.py --entry make.main", 0, "= 7"),
         ("build a.py --entry make.main --emit cuda", 1, "unbound-host-access"),
         ("diff b.tir a.py --entry make.main", 1, "a.py:23:"),
-        ("check a.py", 0, "1 file checked: 1 note"),
+        ("run a.py --entry spare --define other=3", 0, "[0, 0, 0]"),
+        ("run a.py --entry make.main -D N=2", 0, "[7, 0]"),
+        ("check a.py --define N", 2, "such as n=128"),
+        ("check a.py", 0, "1 file checked. Functions in Python: 4 read whole, 0 in part, 0 not at all"),
     ] {
         let ran = folder.irc(&args.split(' ').collect::<Vec<_>>());
         assert_eq!(ran.status, status, "{args}: {ran:?}");
@@ -79,6 +82,55 @@ fn a_folder_is_checked_and_never_formatted() {
     assert_has(errors[0], "a.py:23:");
 }
 
+const TEMPLATE: &str = "from tvm.script import tir as T
+from project.sizes import padded
+from .. import macros
+from ..macros import *
+
+def make(n=6):
+    @T.prim_func
+    def kernel(A: T.Buffer((padded(n),), 'int32')):
+        macros.fill(A, n)
+        A[last(A)] = -1
+";
+
+#[test]
+fn imports_are_followed_within_the_project() {
+    let folder = Folder::with(&[]);
+    std::fs::create_dir_all(folder.path("project/kernels")).unwrap();
+    for (name, text) in [
+        ("__init__.py", "from . import macros\nfrom .sizes import TILE\n"),
+        ("sizes.py", "import project\nTILE = 4\ndef padded(n):\n    return -(-n // project.TILE) * TILE\n"),
+        (
+            "macros.py",
+            "from tvm.script import tir as T\nVALUE = 7\nlast = lambda B: B.shape[0] - 1\n\
+             @T.macro\ndef fill(B, n):\n    for i in range(n + 1):\n        B[i] = VALUE\n",
+        ),
+        ("kernels/fill.py", TEMPLATE),
+        ("kernels/twice.py", &format!("{TEMPLATE}make(2)\n")),
+    ] {
+        std::fs::write(folder.path(&format!("project/{name}")), text).unwrap();
+    }
+    for (args, status, said) in [
+        ("run project/kernels/fill.py", 0, "[7, 7, 7, 7, 7, 7, 7, -1]"),
+        ("run project/kernels/fill.py -D n=1", 0, "[7, 7, 0, -1]"),
+        ("run project/kernels/twice.py", 2, "one has n = 2, and another n = 6"),
+        ("check project/kernels/fill.py -D n=4 --format short", 1, "fill.py:9:9: error[out-of-bounds]"),
+    ] {
+        let ran = folder.irc(&args.split(' ').collect::<Vec<_>>());
+        assert_eq!(ran.status, status, "{args}: {ran:?}");
+        assert_has(&(ran.out + &ran.err), said);
+    }
+}
+
+#[test]
+fn a_fix_for_some_values_is_not_applied_to_a_template() {
+    let text = "import tvm\ndef make(n):\n    @T.prim_func\n    def f(A: T.Buffer((n,))):\n        for i in range(n):\n            A[i] = 0.0\nmake(8)\n";
+    let folder = Folder::with(&[("a.py", text)]);
+    assert_has(&folder.irc(&["check", "a.py", "--target", "cuda", "--fix"]).err, "unbound-host-access");
+    assert_eq!(folder.read("a.py"), text);
+}
+
 #[test]
 fn an_ill_formed_function_is_printed_and_not_transformed() {
     let text = "@T.prim_func(check_well_formed=False)\ndef f():\n    n = T.int32()\n    T.evaluate(n)\n";
@@ -96,9 +148,21 @@ fn long_chains_end() {
     let found = irc::check("a.py", &format!("n0 = 0\n{constants}{}", function("A[n20000] = 0")));
     assert_has(&found[0].to_string(), "20000");
 
-    let names = (0..20_000).map(|n| format!("n{n}")).collect::<Vec<_>>().join(",");
-    let found = irc::check("a.py", &format!("{names} = {}\n{}", "1,".repeat(20_000), function(&format!("[{names}]"))));
-    assert_has(&found[0].to_string(), "is computed by Python");
+    for python in [
+        "def n(): return n()\nn = n()".to_owned(),
+        "def n(k): return n(k) + n(k) if input() else 1\nn = n(1)".to_owned(),
+        "n = 1\nwhile True: n += 1".to_owned(),
+        "n = sum(sum(1 for a in range(9999)) for b in range(9999))".to_owned(),
+        "n = [1]\nfor a in range(99): n = [n, n]\nn = len(n) + input()".to_owned(),
+        format!("n = {}input(){}", "(-".repeat(20_000), ")".repeat(20_000)),
+        format!("n = input(){}", " + 1".repeat(40_000)),
+        format!("n = 0\n{}", "if input(): n += 1\n".repeat(20_000)),
+    ] {
+        let found = irc::check("a.py", &format!("{python}\n{}", function("A[n] = typo")));
+        assert_has(&found.last().unwrap().to_string(), "`typo` is not defined");
+    }
+    let found = irc::check("a.py", &format!("n = {}1\n{}", "-".repeat(1_000_000), function("pass")));
+    assert_has(&found[0].to_string(), "nested more than");
 
     let comment = "#".repeat(1000);
     let macros: String =
@@ -138,9 +202,7 @@ fn ask(editor: &mut Editor, method: &str, line: usize, character: usize) -> Valu
 fn the_server_speaks_only_inside_tvmscript() {
     let mut editor = Editor::start(json!({"capabilities": {}})).0;
     editor.open("a.py", FILE);
-    let found = editor.diagnostics();
-    assert_eq!((found.as_array().unwrap().len(), &found[0]["severity"]), (1, &json!(3)));
-    assert_eq!(found[0]["range"]["start"], json!({"line": 16, "character": 8}));
+    assert_eq!(editor.diagnostics(), json!([]));
 
     assert_has(&ask(&mut editor, "hover", 12, 15).to_string(), "the constant 4");
     assert_has(&ask(&mut editor, "completion", 21, 18).to_string(), "thread_binding");

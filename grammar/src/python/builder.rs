@@ -21,7 +21,7 @@ impl Pending {
             Pending::Infix(_, Or) => 1,
             Pending::Infix(_, And) => 2,
             Pending::Prefix(_, UnaryOp::Not) => 3,
-            Pending::Infix(_, Eq | Ne | Lt | Le | Gt | Ge) => 4,
+            Pending::Infix(_, Eq | Ne | Lt | Le | Gt | Ge | Is | IsNot | In | NotIn) => 4,
             Pending::Infix(_, BitOr) => 5,
             Pending::Infix(_, BitXor) => 6,
             Pending::Infix(_, BitAnd) => 7,
@@ -44,7 +44,10 @@ pub struct Builder<'s> {
 
 impl<'s> Builder<'s> {
     pub fn new(source: &'s str) -> Self {
-        let tree = Tree { source, exprs: Vec::new(), items: Vec::new(), stmts: Vec::new() };
+        Builder::adding_to(Tree { source, exprs: Vec::new(), items: Vec::new(), stmts: Vec::new() })
+    }
+
+    pub fn adding_to(tree: Tree<'s>) -> Self {
         Builder { tree, line_ends: Vec::new(), open_items: Vec::new(), operators: Vec::new() }
     }
 

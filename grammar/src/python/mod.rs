@@ -2,6 +2,8 @@
 //!
 //! The grammar describes logical lines. [`parse`] starts it again after each that fails, and nests the
 //! lines by indentation afterwards, so a mistake costs one line and never the rest of the file.
+//!
+//! [`parse_python`] gives the same kind of tree for a file of any Python.
 
 mod builder;
 mod errors;
@@ -10,6 +12,7 @@ mod lines;
 pub mod literal;
 mod token;
 mod tree;
+mod whole_file;
 
 lalrpop_util::lalrpop_mod!(
     #[allow(clippy::all, unused)]
@@ -20,6 +23,7 @@ lalrpop_util::lalrpop_mod!(
 pub use lines::indent_at;
 pub use token::{Token, is_keyword};
 pub use tree::*;
+pub use whole_file::parse_python;
 
 use crate::{ErrorKind, MAX_ERRORS, Range, SyntaxError};
 use logos::Logos;
@@ -49,16 +53,24 @@ pub fn too_long(source: &str) -> Option<SyntaxError> {
 }
 
 /// Statements that were parsed apart from the rest of their file. [`Tree::suite`] gives them.
+#[derive(Clone, Default)]
 pub struct Part {
     stmts: std::ops::Range<usize>,
     pub errors: Vec<SyntaxError>,
 }
 
-/// Parses only some of a file, into one tree. Each part is read as if its ranges of lines were a file of their own.
-pub fn parse_parts<'r>(source: &str, parts: impl Iterator<Item = &'r [Range]>) -> (Tree<'_>, Vec<Part>) {
+/// Parses only some ranges of a file's lines, as if they were a file of their own.
+pub fn parse_ranges<'s>(source: &'s str, ranges: &[Range]) -> (Tree<'s>, Vec<SyntaxError>) {
     let mut builder = builder::Builder::new(source);
-    let parts = parts.map(|ranges| add_part(&mut builder, ranges)).collect();
-    (builder.tree, parts)
+    let errors = add_part(&mut builder, ranges).errors;
+    (builder.tree, errors)
+}
+
+/// As [`parse_ranges`], into a tree that has other parts.
+pub fn parse_into<'s>(tree: Tree<'s>, ranges: &[Range]) -> (Tree<'s>, Part) {
+    let mut builder = builder::Builder::adding_to(tree);
+    let part = add_part(&mut builder, ranges);
+    (builder.tree, part)
 }
 
 fn add_part(builder: &mut builder::Builder, ranges: &[Range]) -> Part {

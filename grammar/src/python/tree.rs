@@ -24,6 +24,18 @@ impl<'s> Tree<'s> {
         Suite(&self.stmts[part.stmts.clone()])
     }
 
+    /// The part that has the statements of `suite` from its first to its `count`th, which must be of this tree.
+    pub fn part(&self, suite: &Suite, count: usize) -> super::Part {
+        let start = suite.0.first().and_then(|first| self.stmts.element_offset(first)).unwrap_or(0);
+        let length: usize = suite.clone().take(count).map(|(_, body)| 1 + body.0.len()).sum();
+        super::Part { stmts: start..start + length, errors: Vec::new() }
+    }
+
+    /// Every expression, each after its parts.
+    pub fn exprs(&self) -> &[Expr] {
+        &self.exprs
+    }
+
     /// The source text of an expression.
     pub fn text(&self, id: ExprId) -> &'s str {
         self[id].range.of(self.source)
@@ -87,6 +99,19 @@ pub enum ExprKind {
     Conditional { condition: ExprId, then: ExprId, otherwise: ExprId },
     Lambda { params: List, body: ExprId },
 
+    // These come only from a whole file of Python.
+    /// An f-string. Its parts are [`ExprKind::Text`], strings, and the expressions between braces.
+    Format(List),
+    /// A piece of an f-string that has no escape in it.
+    Text,
+    /// Each clause is an [`ExprKind::Clause`] or a condition. A dictionary's element is an [`ExprKind::Pair`].
+    Comprehension { element: ExprId, clauses: List },
+    Clause { target: ExprId, iter: ExprId },
+    /// `**value`.
+    DoubleStarred(ExprId),
+    /// Any other expression, with those that are directly inside it.
+    Other(List),
+
     // The rest appear only inside particular lists.
     Starred(ExprId),
     Keyword { name: Range, value: ExprId },
@@ -109,12 +134,17 @@ pub enum UnaryOp {
 #[rustfmt::skip]
 pub enum BinaryOp {
     Or, And, Eq, Ne, Lt, Le, Gt, Ge, BitOr, BitXor, BitAnd, Shl, Shr,
-    Add, Sub, Mul, Div, FloorDiv, Mod, Pow,
+    Add, Sub, Mul, Div, FloorDiv, Mod, Pow, Is, IsNot, In, NotIn,
 }
 
 impl BinaryOp {
     pub fn is_comparison(self) -> bool {
-        matches!(self, Self::Eq | Self::Ne | Self::Lt | Self::Le | Self::Gt | Self::Ge)
+        matches!(self, Self::Eq | Self::Ne | Self::Lt | Self::Le | Self::Gt | Self::Ge) || self.is_python_only()
+    }
+
+    /// Whether it is one of the comparisons that TVMScript's own values lack.
+    pub fn is_python_only(self) -> bool {
+        matches!(self, Self::Is | Self::IsNot | Self::In | Self::NotIn)
     }
 }
 
@@ -154,6 +184,13 @@ pub enum StmtKind {
     With(List),
     /// A line with a syntax error, and the names on it, any of which it may have meant to define.
     Broken { names: List },
+
+    // These come only from a whole file of Python.
+    Raise,
+    /// `global` or `nonlocal`, with its names.
+    Shared(List),
+    /// Any other statement, with the targets that it binds or deletes.
+    Other(List),
 }
 
 impl StmtKind {

@@ -5,6 +5,7 @@ use super::memory::{Located, Sharing};
 use super::threads::coordinates;
 use super::value::{Thread, Value};
 use crate::base::{Code, Diagnostic, Span};
+use crate::tir::analysis::traffic::WARP;
 use crate::tir::ir::*;
 use rustc_hash::FxHashMap;
 
@@ -188,6 +189,19 @@ impl Probe<'_> {
 
     #[cold]
     fn race(&mut self, located: &Located, memory: u32, [earlier, later]: [Touch; 2], is_copy: bool) {
+        // A block of several warps whose threads exchange values only within each warp is written for lockstep.
+        let is_in_one_statement = self.order.open.last().is_some_and(|open| open.began <= earlier.clock);
+        let is_in_one_warp =
+            earlier.task == later.task && usize::from(earlier.thread) / WARP == usize::from(later.thread) / WARP;
+        let is_lockstep = self.width > WARP
+            && is_in_one_warp
+            && is_in_one_statement
+            && earlier.is_write != later.is_write
+            && !is_copy;
+        // Code that irc generates has no lockstep to rely on.
+        let is_lockstep = is_lockstep && !self.options.splits_statements;
+        let var = &self.memories[memory as usize].var;
+        self.found.races.retain(|race| is_lockstep || race.memory != *var || race.diagnostic.is_error());
         if self.is_reported(memory) {
             return;
         }
@@ -226,6 +240,11 @@ impl Probe<'_> {
         let error =
             Diagnostic::error(Code::DataRace, later.span, message).here(format!("{} {by} {second}", verb(&later)));
         let mut diagnostic = error.label(earlier.span, format!("{} {by} {first}", verb(&earlier))).help(help);
+        if is_lockstep {
+            diagnostic = diagnostic.into_warning().note(
+                "they are in one warp, so this works for as long as its lanes run in lockstep, which no GPU promises",
+            );
+        }
         if self.kernel.is_none() {
             diagnostic = diagnostic.label(self.order.parallel_loop, "its iterations may run at once");
         }

@@ -149,6 +149,15 @@ impl Form {
         OPERATIONS.iter().find(|(form, _)| *form == self).map(|(_, op)| *op)
     }
 
+    /// Whether it only makes an expression of its arguments.
+    pub fn is_expression(self) -> bool {
+        use Form::*;
+        self.operation().is_some()
+            || matches!(self, FloorDiv | FloorMod | TruncDiv | CeilDiv | Not | All | AnyOf | Abs | IsInf | IsFinite)
+            || matches!(self, MinValue | MaxValue | Infinity | IntImm | FloatImm | StringImm | CastNode | Select)
+            || matches!(self, Ramp | Broadcast | Shuffle | BufferLoad | CallIntrin)
+    }
+
     /// The form that builds `op` without folding it.
     pub fn of_operation(op: BinOp) -> Form {
         OPERATIONS.iter().find(|(_, known)| *known == op).map_or(Form::Add, |(form, _)| *form)

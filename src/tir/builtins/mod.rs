@@ -80,10 +80,9 @@ pub fn unsupported_in_tirx(name: &str) -> Option<&'static str> {
     const GROUPS: &[(&str, &str)] = &[
         (
             "part of TVM's builder for Python",
-            "If Then Else While Break Continue Var IterVar CommReducer \
+            "If Then Else While Break Continue IterVar CommReducer \
              CallEffectKind DtypeConstructor LetAnnotation LocalVectorAnnotation add_to_parent arg \
-             block_name_suffix_context builder parser register_script_namespace scalar_wrapper \
-             llvm_lookup_intrinsic_id",
+             block_name_suffix_context builder parser register_script_namespace scalar_wrapper",
         ),
         ("a short name for a type", "bf16 f16 f32 f64 i8 i16 i32 i64 u8 u16 u32 u64 boolean"),
         (

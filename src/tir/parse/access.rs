@@ -1,7 +1,7 @@
 //! Subscripts: loads, stores and regions.
 
 use super::arguments::Given;
-use super::val::{Arg, Val};
+use super::val::{Arg, Object, Val};
 use super::{Outcome, Reader, Reported};
 use crate::base::dtype::Lanes;
 use crate::base::text::count;
@@ -11,7 +11,6 @@ use crate::tir::build;
 use crate::tir::builtins::{Builtin, Form, Intrinsic};
 use crate::tir::ir::*;
 use irc_grammar::python::{self, ExprId, List};
-use std::rc::Rc;
 
 /// One index between the brackets.
 enum Index {
@@ -20,10 +19,10 @@ enum Index {
 }
 
 impl Reader<'_> {
-    pub(super) fn subscript(&mut self, base: Arg, indices: List, span: Span) -> Outcome<Val> {
+    pub(super) fn indexed(&mut self, base: Arg, indices: List, span: Span) -> Outcome<Val> {
         let ids = &self.tree[indices];
         let is_slice = |id: &ExprId| matches!(self.tree[*id].kind, python::ExprKind::Slice { .. });
-        if ids.iter().any(is_slice) && matches!(base.val, Val::Buffer(_) | Val::Poison) {
+        if ids.iter().any(is_slice) && matches!(base.val, Val::Object(Object::Buffer(_)) | Val::Poison) {
             let indices: Vec<Index> = ids.iter().map(|&id| self.index(id)).collect();
             let buffer = self.buffer(&base)?;
             return self.sliced(buffer, &indices, span);
@@ -32,23 +31,20 @@ impl Reader<'_> {
         ids.iter().try_for_each(|&id| self.eval_into(id, &mut args))?;
         match (&base.val, &args[..]) {
             // The older spelling of these types has square brackets.
-            (Val::Builtin(Builtin::Form(form @ (Form::Buffer | Form::Ptr))), _) => {
+            (Val::Object(Object::Builtin(Builtin::Form(form @ (Form::Buffer | Form::Ptr)))), _) => {
                 self.form(*form, Given { positional: args, keywords: Vec::new(), callee: base.span, span })
             }
-            (Val::Builtin(Builtin::Form(Form::LetType)), [ty]) => {
+            (Val::Object(Object::Builtin(Builtin::Form(Form::LetType))), [ty]) => {
                 self.needs_tirx(span, "`T.let`")?;
                 Ok(super::pending::Pending::LetType(self.ty(ty)?).into())
             }
-            (Val::List(items), [index]) => {
-                let position = self.known_int(index)?;
-                let from_start = if position < 0 { position + items.len() as i64 } else { position };
-                let item = usize::try_from(from_start).ok().and_then(|at| items.get(at));
-                item.map(|item| item.val.clone()).ok_or_else(|| {
-                    let message = format!("this list has {}, so it has none at {position}", count(items.len(), "item"));
-                    self.error(Code::BadArgument, index.span, message)
-                })
+            // It may be a tuple of all the indices.
+            (Val::Object(Object::Buffer(buffer)), [Arg { val: Val::Unknown(unknown), .. }])
+                if buffer.shape.len() != 1 && !unknown.is_number() =>
+            {
+                Err(self.not_known(unknown, span))
             }
-            (Val::Expr(expr), _) if expr.dtype.is_handle() && self.allocated(expr).is_none() => {
+            (Val::Object(Object::Expr(expr)), _) if expr.dtype.is_handle() && self.allocated(expr).is_none() => {
                 let error =
                     Diagnostic::error(Code::TypeMismatch, base.span, "a handle has no shape, so it cannot be indexed");
                 Err(self.report(error.help("make a buffer of it, with `T.match_buffer` for a parameter or `T.decl_buffer(..., data=...)` for a pointer")))
@@ -56,7 +52,7 @@ impl Reader<'_> {
             _ => {
                 let indices = if let [only] = &args[..] { only.items() } else { &args };
                 let access = self.access(&base, indices, None, span)?;
-                self.load(access, span).map(Val::Expr)
+                self.load(access, span).map(Val::from)
             }
         }
     }
@@ -78,7 +74,7 @@ impl Reader<'_> {
             ranges.push(match index {
                 Index::Value(index) => Range::point(self.expr_where(index, "an integer index", DType::is_integer)?),
                 Index::Slice { start, stop, step, span } => {
-                    let whole = Arg { val: Val::Expr(size.clone()), span: *span };
+                    let whole = Arg { val: Val::from(size.clone()), span: *span };
                     let range = self.slice(start.as_ref(), stop.as_ref().unwrap_or(&whole))?;
                     match step {
                         Some(step) => {
@@ -93,10 +89,10 @@ impl Reader<'_> {
         }
         let region = Region { buffer, ranges, span };
         if !stepped {
-            return Ok(Val::Region(Rc::new(region)));
+            return Ok(Val::from(region));
         }
         let access = self.region_access(&region)?;
-        self.load(access, span).map(Val::Expr)
+        self.load(access, span).map(Val::from)
     }
 
     /// Unlike a loop's, a slice's start keeps its type when its end has a wider one.
@@ -140,11 +136,56 @@ impl Reader<'_> {
         span: Span,
     ) -> Outcome<Access> {
         let buffer = self.buffer(buffer)?;
-        let indices =
-            self.each(indices, |this, index| this.expr_where(index, "an integer index", DType::is_integer))?;
-        self.check_rank(&buffer, indices.len(), span)?;
+        let (given, is_one) = (indices.len(), indices.len() == 1);
+        let indices = self.each(indices, |this, index| this.expr_where(index, "an integer index", DType::is_integer));
+        // One index that could not be read may have been meant as a tuple of them all.
+        if indices.is_ok() || !is_one {
+            self.check_rank(&buffer, given, span)?;
+        }
+        let indices = indices?;
         let predicate = predicate.map(|mask| self.boolean(mask)).transpose()?;
         self.checked(Access { buffer, indices: indices.into(), predicate }, span)
+    }
+
+    /// The access that `vload` or `vstore` makes for a value of `dtype`, which may take several elements from `begin` on.
+    pub(super) fn vector_access(
+        &mut self,
+        buffer: &Arg,
+        begin: &Arg,
+        dtype: DType,
+        predicate: Option<&Arg>,
+        span: Span,
+    ) -> Outcome<Access> {
+        let mut access = self.access(buffer, begin.items(), None, span)?;
+        access.predicate = predicate.map(|mask| self.boolean(mask)).transpose()?;
+        let (own, wanted) = (access.buffer.dtype.lanes.count, dtype.lanes.count);
+        let row = access.buffer.shape.last().and_then(Expr::as_int).unwrap_or(i128::MAX);
+        let is_compact = access.buffer.strides.is_empty() && access.indices.iter().all(|index| index.dtype.is_scalar());
+        if access.indices.len() > 1 && is_compact && i128::from(wanted / own) > row {
+            // It runs on into the next rows, which is in bounds only for a flat view of the memory.
+            let Access { buffer, indices, .. } = &access;
+            let flat = indices[1..]
+                .iter()
+                .zip(&buffer.shape[1..])
+                .fold(indices[0].clone(), |all, (index, size)| all * size.clone() + index.clone());
+            let view = BufferData { shape: vec![build::product(&buffer.shape)], ..BufferData::clone(buffer) };
+            let (view, guess) = (Buffer::from(view), self.guess_for(buffer));
+            self.language.function.stand_ins.types.extend(guess.map(|guess| (view.clone(), guess)));
+            (access.buffer, access.indices) = (view, [flat].into());
+        }
+        let Some(last) = access.indices.last_mut().filter(|last| last.dtype.is_scalar() && wanted > own) else {
+            return self.checked(access, span);
+        };
+        if wanted % own != 0 {
+            return Err(self.error(
+                Code::TypeMismatch,
+                span,
+                format!("a `{dtype}` is not a whole number of this buffer's elements"),
+            ));
+        }
+        let (lanes, stride) = (Lanes { count: wanted / own, ..dtype.lanes }, Expr::int(1, last.dtype));
+        *last = Expr::new(ExprKind::Ramp { base: last.clone(), stride }, last.dtype.with_lanes(lanes), last.span);
+        self.checked(access, span)
     }
 
     fn checked(&mut self, access: Access, span: Span) -> Outcome<Access> {
@@ -168,7 +209,7 @@ impl Reader<'_> {
         let message =
             format!("`{}` has {}, but is given {}", buffer.name, count(rank, "dimension"), count(given, "index"));
         let error = Diagnostic::error(Code::TypeMismatch, span, message).label(buffer.span, "its shape is given here");
-        Err(self.report(if rank == 0 { error.help(format!("write `{}[()]`", buffer.name)) } else { error }))
+        Err(self.report_certain(if rank == 0 { error.help(format!("write `{}[()]`", buffer.name)) } else { error }))
     }
 
     fn access_type(&mut self, access: &Access, span: Span) -> Outcome<DType> {
@@ -177,23 +218,31 @@ impl Reader<'_> {
 
     pub(super) fn load(&mut self, access: Access, span: Span) -> Outcome<Expr> {
         let dtype = self.access_type(&access, span)?;
+        self.doubt_type_of(&access.buffer);
         Ok(Expr::new(ExprKind::Load(access), dtype, span))
     }
 
     /// The place that the left side of an assignment names.
     pub(super) fn place(&mut self, target: &Arg) -> Outcome<Access> {
         match &target.val {
-            Val::Region(region) => self.region_access(region),
-            Val::Expr(expr) => match &expr.kind {
+            Val::Object(Object::Region(region)) => self.region_access(region),
+            Val::Object(Object::Expr(expr)) => match &expr.kind {
                 ExprKind::Load(access) => Ok(access.clone()),
                 _ => Err(self.expected("an element of a buffer", target)),
             },
+            Val::Unknown(unknown)
+                if let Some(ExprKind::Load(access)) = target.val.as_any_expr().map(|expr| &expr.kind) =>
+            {
+                self.guess(unknown);
+                Ok(access.clone())
+            }
             _ => Err(self.expected("an element of a buffer", target)),
         }
     }
 
     pub(super) fn store(&mut self, access: Access, value: &Arg, target: Span, span: Span) -> Outcome<Stmt> {
         let dtype = self.access_type(&access, target)?;
+        self.doubt_type_of(&access.buffer);
         let given = self.expr_like(value, dtype)?;
         let (from, name) = (given.dtype, &access.buffer.name);
         let mismatch = |message: String| {
@@ -215,8 +264,8 @@ impl Reader<'_> {
     /// A slice, one element, or a whole buffer.
     pub(super) fn region(&mut self, arg: &Arg) -> Outcome<Region> {
         match &arg.val {
-            Val::Region(region) => Ok(Region::clone(region)),
-            Val::Buffer(buffer) => Ok(Region::whole(buffer, arg.span)),
+            Val::Object(Object::Region(region)) => Ok(Region::clone(region)),
+            Val::Object(Object::Buffer(buffer)) => Ok(Region::whole(buffer, arg.span)),
             Val::Poison => Err(Reported),
             _ => {
                 let Access { buffer, indices, .. } = self.place(arg)?;

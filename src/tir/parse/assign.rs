@@ -2,7 +2,7 @@
 
 use super::names::Binding;
 use super::pending::Opened;
-use super::val::{Arg, Namespace, Val};
+use super::val::{Arg, Namespace, Object, Val};
 use super::{Outcome, Reader, Reported};
 use crate::base::text::count;
 use crate::base::{Code, Diagnostic, Span, with_stack};
@@ -20,7 +20,7 @@ impl<'t> Reader<'t> {
     ) -> Outcome<Option<Opened>> {
         if let Some(annotation) = annotation.filter(|_| self.is_tirx()) {
             let (value, annotation) = (value.map(|value| self.eval(value)), self.eval(annotation));
-            if let Some(value @ Arg { val: Val::Pending(_), .. }) = value {
+            if let Some(value @ Arg { val: Val::Object(Object::Pending(_)), .. }) = value {
                 return self.assign(target, None, value, span, out);
             }
             let binding = self.binding(target)?;
@@ -33,7 +33,7 @@ impl<'t> Reader<'t> {
         let value = self.eval(value);
         let Some(annotation) = annotation else { return self.assign(target, None, value, span, out) };
         let annotation = self.eval(annotation);
-        if let Val::Pending(_) = value.val {
+        if let Val::Object(Object::Pending(_)) = value.val {
             return self.assign(target, None, value, span, out);
         }
         let (binding, ty) = (self.binding(target)?, self.ty(&annotation)?);
@@ -51,13 +51,20 @@ impl<'t> Reader<'t> {
         span: Span,
         out: &mut BodyBuilder,
     ) -> Outcome<Option<Opened>> {
-        if let py::ExprKind::Subscript { .. } = self.tree[target].kind {
+        if self.is_python() && matches!(self.tree[target].kind, py::ExprKind::Attribute { .. }) {
+            return Err(self.unsupported(span, "an assignment to a member"));
+        } else if let py::ExprKind::Subscript { .. } = self.tree[target].kind {
             let place = place.unwrap_or_else(|| self.eval(target));
             let access = self.place(&place)?;
             out.push(self.store(access, &value, place.span, span)?);
         } else if let Some(targets) = self.target_list(target) {
             if targets.iter().any(|&target| matches!(self.tree[target].kind, py::ExprKind::Starred(_))) {
                 return Err(self.unsupported(self.span(target), "unpacking with `*` here"));
+            }
+            if let Val::Unknown(unknown) = &value.val {
+                let each =
+                    |&target: &ExprId| self.assign(target, None, unknown.leaf().at(value.span), span, out).map(drop);
+                return targets.iter().try_for_each(each).map(|()| None);
             }
             if targets.len() != value.items().len() {
                 let message =
@@ -77,8 +84,13 @@ impl<'t> Reader<'t> {
         } else {
             let binding = self.binding(target)?;
             match value.val {
-                Val::Pending(pending) => return self.open(*pending, binding, span, out),
-                Val::Expr(_) | Val::Int(_) | Val::Float(_) | Val::Bool(_) | Val::Region(_) | Val::Poison => {
+                Val::Object(Object::Pending(pending)) => return self.open(*pending, binding, span, out),
+                Val::Object(Object::Expr(_))
+                | Val::Int(_)
+                | Val::Float(_)
+                | Val::Bool(_)
+                | Val::Object(Object::Region(_))
+                | Val::Poison => {
                     self.note_hiding(binding, &value, place.is_some());
                     if self.is_tirx() {
                         self.unannotated(binding, &value, span, out)?;
@@ -86,7 +98,8 @@ impl<'t> Reader<'t> {
                         out.push(Stmt::new(self.let_binding(binding, None, &value)?, span));
                     }
                 }
-                Val::Namespace(Namespace::Tir) => {
+                Val::Unknown(ref unknown) => self.assign_unknown(binding, unknown, &value, span, out)?,
+                Val::Object(Object::Namespace(Namespace::Tir)) => {
                     let error =
                         Diagnostic::error(Code::TypeMismatch, value.span, "expected a value, but this is a namespace");
                     return Err(self.report(error.help("go on with a dot and a name, as in `T.alloc_buffer(...)`")));
@@ -128,6 +141,10 @@ impl<'t> Reader<'t> {
             format!("expected `{wanted}`, but this is `{}`", expr.dtype),
         );
         let error = error.label(declared, "the type is declared here");
+        // A size that is not known may be of any width, and so may the loops up to it.
+        if wanted.is_integer() && expr.dtype.is_integer() && self.language.function.stand_ins.has_sizes() {
+            return Ok(crate::tir::build::cast(expr, wanted));
+        }
         let castable = wanted.is_number() && expr.dtype.is_number();
         Err(self.report(if castable {
             error.help(format!("convert it with `T.Cast(\"{wanted}\", ...)`"))

@@ -30,20 +30,24 @@ impl OpenBlock {
 
 impl Reader<'_> {
     pub(super) fn block(&mut self, name: Name, span: Span, read: &mut dyn FnMut(&mut Self, &mut BodyBuilder)) -> Block {
-        let is_outermost = self.function.depth == 1;
-        let start = Some((self.function.bindings.len(), self.function.depth + 1));
-        self.function.blocks.push(OpenBlock { block: Block { name, ..Block::default() }, given: Vec::new(), start });
+        let is_outermost = self.language.function.depth == 1;
+        let start = Some((self.language.function.bindings.len(), self.language.function.depth + 1));
+        self.language.function.blocks.push(OpenBlock {
+            block: Block { name, ..Block::default() },
+            given: Vec::new(),
+            start,
+        });
         let body = self.nested(span, 1, read);
-        let mut open = self.function.blocks.pop().unwrap_or_default();
+        let mut open = self.language.function.blocks.pop().unwrap_or_default();
         open.block.body = body;
         let (has_reads, has_writes) = (open.has(Form::Reads).is_some(), open.has(Form::Writes).is_some());
         if has_reads && has_writes {
             return open.block;
         }
         if is_outermost {
-            self.function.maybe_root = Some((open.block.reads.clone(), open.block.writes.clone()));
+            self.language.function.maybe_root = Some((open.block.reads.clone(), open.block.writes.clone()));
         }
-        let (reads, writes) = regions::infer(&open.block, &self.function.buffers);
+        let (reads, writes) = regions::infer(&open.block, &self.language.function.buffers);
         if !has_reads {
             open.block.reads = reads;
         }
@@ -55,26 +59,29 @@ impl Reader<'_> {
 
     /// The innermost block, which `what` belongs to.
     pub(super) fn open_block(&mut self, span: Span, what: &str) -> Outcome<&mut OpenBlock> {
-        let Some(last) = self.function.blocks.len().checked_sub(1) else {
+        let Some(last) = self.language.function.blocks.len().checked_sub(1) else {
             let block = if self.is_tirx() { "sblock" } else { "block" };
             return Err(self.misplaced(span, format!("{what} belongs inside `with T.{block}(...):`")));
         };
-        Ok(&mut self.function.blocks[last])
+        Ok(&mut self.language.function.blocks[last])
     }
 
     /// Refuses a part of a block's head that uses a variable of its body. The head is worked out before the body runs.
     pub(super) fn belongs_to_head(&mut self, what: &str, exprs: &[&Expr], span: Span) -> Outcome<()> {
-        let Some(OpenBlock { block, start: Some((first, depth)), .. }) = self.function.blocks.last() else {
+        let Some(OpenBlock { block, start: Some((first, depth)), .. }) = self.language.function.blocks.last() else {
             return Ok(());
         };
-        if *depth == self.function.depth {
+        if *depth == self.language.function.depth {
             return Ok(());
         }
         let mut inner = None;
         let mut is_inner = |var: &Var| {
-            let is_own = self.function.declared.contains(var) || block.axes.iter().any(|axis| axis.var == *var);
-            inner =
-                self.function.bindings[*first..].iter().find(|binding| !is_own && binding.span == var.span).copied();
+            let is_own =
+                self.language.function.declared.contains(var) || block.axes.iter().any(|axis| axis.var == *var);
+            inner = self.language.function.bindings[*first..]
+                .iter()
+                .find(|binding| !is_own && binding.span == var.span)
+                .copied();
             inner.is_some()
         };
         exprs.iter().any(|expr| uses_var(expr, &mut is_inner));
@@ -93,7 +100,7 @@ impl Reader<'_> {
         let name = format!("`{}`", form.signature().path());
         if let Some(first) = self.open_block(span, &name)?.has(form).filter(|_| form != Form::BlockAttr) {
             let error = Diagnostic::error(Code::DuplicateName, span, format!("this block has {name} twice"));
-            return Err(if self.function.broken_headers > 0 {
+            return Err(if self.language.function.broken_headers > 0 {
                 super::Reported
             } else {
                 self.report(error.label(first, "first here"))
@@ -108,7 +115,7 @@ impl Reader<'_> {
         let listed = if let [only] = args.rest() { only.items() } else { args.rest() };
         match form {
             Form::Where => {
-                let test = self.boolean(&args[0])?;
+                let test = self.boolean(&args[0]).unwrap_or_else(|_| self.lost_condition(args.span));
                 self.belongs_to_head("`T.where`", &[&test], args.span)?;
                 self.block_without(form, args.span)?.predicate = Some(test).filter(|test| test.as_int() != Some(1))
             }
@@ -167,7 +174,7 @@ impl Reader<'_> {
                 }
             };
             let value = self.integer(binding)?;
-            let Some(domain) = value.as_var().and_then(|var| self.function.loops.get(var)).cloned() else {
+            let Some(domain) = value.as_var().and_then(|var| self.language.function.loops.get(var)).cloned() else {
                 let error = Diagnostic::error(
                     Code::BadArgument,
                     binding.span,

@@ -3,7 +3,7 @@
 use super::arguments::Args;
 use super::names::Binding;
 use super::pending::Pending;
-use super::val::{Arg, Val};
+use super::val::{Arg, Object, Unknown, Val};
 use super::{Outcome, Reader};
 use crate::base::text::count;
 use crate::base::{Code, DType, Diagnostic, Span};
@@ -11,12 +11,15 @@ use crate::tir::analysis::memory::base_pointer;
 use crate::tir::build;
 use crate::tir::ir::*;
 use crate::tir::visit::any_part;
+use std::rc::Rc;
 
 /// A buffer that has no name yet. The variables that it makes up are named after it.
 #[derive(Clone)]
 pub struct BufferSpec {
     shape: Vec<Expr>,
     dtype: DType,
+    /// What the type is a guess for.
+    guess: Option<Rc<Unknown>>,
     pub data: Option<Var>,
     strides: Vec<Expr>,
     elem_offset: Option<Expr>,
@@ -33,7 +36,13 @@ impl<'t> Reader<'t> {
         let given = |index: usize| args.get(index).filter(|arg| !matches!(arg.val, Val::None));
         let shape = match (given(0), source) {
             (None, Some(source)) => Ok(source.ranges.iter().map(|range| range.extent.clone()).collect()),
-            _ => self.each(args[0].items(), Self::size),
+            _ => self.shape(&args[0]),
+        };
+        let guess = match (given(1), source) {
+            (Some(dtype), _) => dtype.val.unknown().cloned(),
+            (None, source) => {
+                source.and_then(|source| self.language.function.stand_ins.types.get(&source.buffer).cloned())
+            }
         };
         let dtype = match given(1) {
             Some(dtype) => self.element_type(dtype),
@@ -52,7 +61,7 @@ impl<'t> Reader<'t> {
                 format!("this buffer has {}, but {}", count(shape.len(), "dimension"), count(strides.len(), "stride"));
             return Err(self.error(Code::TypeMismatch, args[3].span, message));
         }
-        let scope = given(5).map_or(Ok("global".into()), |scope| self.string(scope))?;
+        let scope = given(5).map_or(Ok("global".into()), |scope| self.scope(scope))?;
         if let Some(data) =
             data.as_ref().filter(|data| given(5).is_some() && data.scope() != &*scope && !scope.is_empty())
         {
@@ -75,11 +84,12 @@ impl<'t> Reader<'t> {
         self.check_layout_depth(shape.iter().chain(&strides).chain(&elem_offset))?;
         Ok(BufferSpec {
             elem_offset,
-            align: given(6).map_or(Ok(0), |align| self.known_int(align))?,
-            offset_factor: given(7).map_or(Ok(0), |factor| self.known_int(factor))?,
+            align: given(6).map_or(Ok(0), |align| self.alignment(align))?,
+            offset_factor: given(7).map_or(Ok(0), |factor| self.alignment(factor))?,
             axis_separators: self.each(given(9).map_or(&[], Arg::items), Self::known_int)?,
             shape,
             dtype,
+            guess,
             data,
             strides,
             scope,
@@ -89,7 +99,9 @@ impl<'t> Reader<'t> {
 
     pub(super) fn decl_buffer(&mut self, args: &[Arg]) -> Outcome<Pending> {
         match args.get(2).map(|data| &data.val) {
-            Some(Val::Expr(pointer)) if pointer.dtype.is_handle() && matches!(pointer.kind, ExprKind::Call { .. }) => {
+            Some(Val::Object(Object::Expr(pointer)))
+                if pointer.dtype.is_handle() && matches!(pointer.kind, ExprKind::Call { .. }) =>
+            {
                 let mut args = args.to_vec();
                 args[2].val = Val::None;
                 let spec = self.buffer_spec(&args, None)?;
@@ -126,6 +138,7 @@ impl<'t> Reader<'t> {
         Ok(BufferSpec {
             shape,
             dtype,
+            guess: self.language.function.stand_ins.types.get(source).or(self.doubt.as_ref()).cloned(),
             data: Some(source.data.clone()),
             strides: Vec::new(),
             elem_offset: Some(offset).filter(|offset| offset.as_int() != Some(0) || source.offset_factor != 1),
@@ -156,9 +169,32 @@ impl<'t> Reader<'t> {
         }
     }
 
+    fn shape(&mut self, arg: &Arg) -> Outcome<Vec<Expr>> {
+        match &arg.val {
+            // It may be a tuple of any length.
+            Val::Unknown(unknown) if !unknown.is_number() => Err(self.not_known(unknown, arg.span)),
+            _ => self.each(arg.items(), Self::size),
+        }
+    }
+
+    /// A scope that is not known is taken to be private memory, of which least can be said.
+    fn scope(&mut self, arg: &Arg) -> Outcome<Name> {
+        let Val::Unknown(unknown) = &arg.val else { return self.string(arg) };
+        self.guess(unknown);
+        self.not_known(unknown, arg.span);
+        Ok("local".into())
+    }
+
+    /// Every address has the alignment 1.
+    fn alignment(&mut self, arg: &Arg) -> Outcome<i64> {
+        let Val::Unknown(unknown) = &arg.val else { return self.known_int(arg) };
+        self.guess(unknown);
+        Ok(1)
+    }
+
     fn size(&mut self, arg: &Arg) -> Outcome<Expr> {
         let size = match &arg.val {
-            Val::Str(text) if self.is_tirx() && self.function.is_in_signature => {
+            Val::Str(text) if self.is_tirx() && self.language.function.is_in_signature => {
                 self.quoted_size(arg, text).and_then(|size| self.integer(&size))?
             }
             _ => self.integer(arg)?,
@@ -187,6 +223,8 @@ impl<'t> Reader<'t> {
     pub(super) fn make_buffer(&mut self, spec: BufferSpec, binding: Binding<'t>) -> Buffer {
         let (name, span): (Name, _) =
             (if binding.name.is_empty() { "buffer" } else { binding.name }.into(), binding.span);
+        // Two views of one memory cannot be laid over each other without their types.
+        self.language.function.stand_ins.is_rough |= spec.guess.is_some() && spec.data.is_some();
         let data =
             spec.data.unwrap_or_else(|| Var::new(name.clone(), Type::pointer(spec.dtype.stored(), &spec.scope), span));
         let mut buffer = BufferData::new(name, data, spec.dtype, spec.shape, span);
@@ -208,10 +246,11 @@ impl<'t> Reader<'t> {
         buffer.axis_separators = spec.axis_separators;
 
         let buffer = Buffer::from(buffer);
-        if !self.function.buffers.contains(&buffer.data) {
-            self.function.buffers.insert(buffer.data.clone(), buffer.clone());
+        self.language.function.stand_ins.types.extend(spec.guess.map(|guess| (buffer.clone(), guess)));
+        if !self.language.function.buffers.contains(&buffer.data) {
+            self.language.function.buffers.insert(buffer.data.clone(), buffer.clone());
         }
-        self.bind(binding, Val::Buffer(buffer.clone()));
+        self.bind(binding, Val::from(buffer.clone()));
         buffer
     }
 
@@ -219,18 +258,23 @@ impl<'t> Reader<'t> {
     pub(super) fn make_matched(&mut self, spec: BufferSpec, binding: Binding<'t>) -> Buffer {
         let buffer = self.make_buffer(spec, binding);
         for var in buffer.layout().filter_map(Expr::as_var).chain([&buffer.data]) {
-            if self.function.awaits_definition(var) {
-                self.function.defined.insert(var.clone(), ());
+            if self.language.function.awaits_definition(var) {
+                self.language.function.defined.insert(var.clone(), ());
             }
         }
         buffer
     }
 
     pub(super) fn match_buffer(&mut self, args: &Args) -> Outcome<Pending> {
-        let handle = if let Val::Expr(expr) = &args[0].val { expr.as_var() } else { None };
+        let handle = if let Val::Object(Object::Expr(expr)) = &args[0].val { expr.as_var() } else { None };
         let Some(handle) = handle else {
             let source = self.region(&args[0])?;
             let mut spec = self.buffer_spec(&args.all()[1..], Some(&source))?;
+            self.doubt_type_of(&source.buffer);
+            if self.doubt.is_some() && spec.dtype != source.buffer.dtype {
+                spec.guess = spec.guess.or(self.doubt.clone());
+                spec.dtype = source.buffer.dtype;
+            }
             if spec.dtype != source.buffer.dtype || spec.shape.len() > source.ranges.len() {
                 let shown = |rank: usize, dtype: DType| format!("{} of `{dtype}`", count(rank, "dimension"));
                 let (wanted, there) =
@@ -247,10 +291,10 @@ impl<'t> Reader<'t> {
             }
             return Ok(Pending::MatchRegion(source, spec));
         };
-        let Some(&index) = self.function.handles.get(handle) else {
+        let Some(&index) = self.language.function.handles.get(handle) else {
             return Err(self.expected("a `T.handle` parameter or a region of a buffer", &args[0]));
         };
-        if let Some(earlier) = &self.function.params[index].buffer {
+        if let Some(earlier) = &self.language.function.params[index].buffer {
             let error =
                 Diagnostic::error(Code::DuplicateName, args[0].span, format!("`{}` is matched twice", handle.name));
             return Err(self.report(error.label(earlier.span, "first matched here")));
@@ -262,8 +306,8 @@ impl<'t> Reader<'t> {
     }
 
     pub(super) fn allocate(&mut self, args: &Args) -> Outcome<Pending> {
-        let (extents, dtype) = (self.each(args[0].items(), Self::size), self.element_type(&args[1]));
-        let scope = args.optional(2).map_or(Ok("global".into()), |scope| self.string(scope))?;
+        let (extents, dtype) = (self.shape(&args[0]), self.element_type(&args[1]));
+        let scope = args.optional(2).map_or(Ok("global".into()), |scope| self.scope(scope))?;
         let condition = args.optional(3).map_or(Ok(Expr::bool(true)), |condition| self.boolean(condition))?;
         let annotations = self.attrs(args.optional(4))?;
         Ok(Pending::Allocate {

@@ -1,7 +1,7 @@
 //! Turns a [`Val`] into what its place needs, or says why it cannot be.
 
 use super::pending::Pending;
-use super::val::{Arg, Val};
+use super::val::{Arg, Object, Val};
 use super::{Outcome, Reader, Reported};
 use crate::base::scalar::Scalar;
 use crate::base::text::nearest;
@@ -13,35 +13,10 @@ use serde_json::Value as Json;
 use std::sync::Arc;
 
 impl Reader<'_> {
-    pub(super) fn expected(&mut self, what: &str, found: &Arg) -> Reported {
-        let error = Diagnostic::error(
-            Code::TypeMismatch,
-            found.span,
-            format!("expected {what}, but this is {}", found.val.describe()),
-        );
-        match &found.val {
-            Val::Poison => Reported,
-            Val::Buffer(buffer) => {
-                let element =
-                    if buffer.shape.is_empty() { "()".to_owned() } else { vec!["0"; buffer.shape.len()].join(", ") };
-                self.report(
-                    error.help(format!(
-                        "`{0}[{element}]` is an element of it, and `{0}.data` is its pointer",
-                        buffer.name
-                    )),
-                )
-            }
-            Val::Pending(_) => {
-                self.report(error.help("put it on a line of its own, and use the name that it is given there"))
-            }
-            _ => self.report(error),
-        }
-    }
-
     pub(super) fn expr(&mut self, arg: &Arg) -> Outcome<Expr> {
         let span = arg.span;
         Ok(match &arg.val {
-            Val::Expr(expr) => expr.clone(),
+            Val::Object(Object::Expr(expr)) => expr.clone(),
             &Val::Int(value) if i32::try_from(value).is_ok() => Expr::new(ExprKind::Int(value), DType::INT32, span),
             &Val::Int(value) => {
                 let dtype = if value <= i64::MAX.into() { DType::INT64 } else { DType::UINT64 };
@@ -50,12 +25,13 @@ impl Reader<'_> {
             Val::Bool(value) => Expr::scalar((*value).into(), DType::BOOL, span),
             Val::Float(value) => Expr::scalar(Scalar::Float(*value), DType::FLOAT32, span),
             Val::Str(text) => Expr::string(text.clone(), span),
-            Val::Thread(thread) => Expr::var(thread.var(DType::INT32), span),
-            Val::IterVar(iter) => Expr::var(&iter.var, span),
-            Val::Region(region) => {
+            Val::Object(Object::Thread(thread)) => Expr::var(thread.var(DType::INT32), span),
+            Val::Object(Object::IterVar(iter)) => Expr::var(&iter.var, span),
+            Val::Object(Object::Region(region)) => {
                 let access = self.region_access(region)?;
                 self.load(access, span)?
             }
+            Val::Unknown(unknown) => self.stand_in(unknown, DType::INT32, span),
             _ => return Err(self.expected("a value", arg)),
         })
     }
@@ -76,6 +52,7 @@ impl Reader<'_> {
     /// An expression, in which a bare number has the type `dtype` if it can.
     pub(super) fn expr_like(&mut self, arg: &Arg, dtype: DType) -> Outcome<Expr> {
         match arg.val {
+            Val::Unknown(ref unknown) if dtype != DType::VOID => Ok(self.stand_in_as(unknown, dtype, arg.span)),
             Val::Int(value) if dtype.is_float() || dtype.is_integer() && dtype.int_range().contains(&value) => {
                 Ok(build::constant(Scalar::Int(value), dtype, arg.span))
             }
@@ -87,9 +64,10 @@ impl Reader<'_> {
     pub(super) fn expr_where(&mut self, arg: &Arg, what: &str, accepts: impl Fn(DType) -> bool) -> Outcome<Expr> {
         match &arg.val {
             Val::Str(_) | Val::List(_) | Val::None => Err(self.expected(what, arg)),
+            Val::Unknown(unknown) => Ok(self.stand_in_where(unknown, &accepts, arg.span)),
             _ => match self.expr(arg)? {
                 expr if accepts(expr.dtype) => Ok(expr),
-                expr => Err(self.expected(what, &Arg { val: Val::Expr(expr), span: arg.span })),
+                expr => Err(self.expected(what, &Arg { val: Val::from(expr), span: arg.span })),
             },
         }
     }
@@ -116,7 +94,7 @@ impl Reader<'_> {
         let value = match &arg.val {
             Val::Int(value) => Some(*value),
             Val::Bool(value) => Some((*value).into()),
-            Val::Expr(expr) => expr.as_int(),
+            Val::Object(Object::Expr(expr)) => expr.as_int(),
             _ => None,
         };
         value.and_then(|value| value.try_into().ok()).ok_or_else(|| self.expected("a constant integer", arg))
@@ -133,9 +111,20 @@ impl Reader<'_> {
         }
     }
 
+    /// A string whose value no check depends on, such as a name.
+    pub(super) fn label(&mut self, arg: &Arg) -> Outcome<Name> {
+        let Val::Unknown(unknown) = &arg.val else { return self.string(arg) };
+        self.guess(unknown);
+        Ok(crate::base::names::identifier(unknown.name()).into())
+    }
+
     pub(super) fn dtype(&mut self, arg: &Arg) -> Outcome<DType> {
         match &arg.val {
-            Val::DType(dtype) => Ok(*dtype),
+            Val::Object(Object::DType(dtype)) | Val::Object(Object::DataType(dtype)) => Ok(*dtype),
+            Val::Unknown(unknown) => {
+                self.guess(unknown);
+                Ok(DType::FLOAT32)
+            }
             Val::Str(name) => DType::parse(name).ok_or_else(|| {
                 if let Some(what) = crate::tir::builtins::unsupported_type(name) {
                     return self.unsupported(arg.span, &format!("`{name}`, which is {what},"));
@@ -156,11 +145,11 @@ impl Reader<'_> {
     /// The type that an annotation names, and whether it is that of a size.
     pub(super) fn as_type(&self, arg: &Arg) -> Option<(Type, bool)> {
         match &arg.val {
-            Val::DType(dtype) => Some((Type::Prim(*dtype), false)),
-            Val::Builtin(crate::tir::builtins::Builtin::Form(crate::tir::builtins::Form::Handle)) => {
+            Val::Object(Object::DType(dtype)) => Some((Type::Prim(*dtype), false)),
+            Val::Object(Object::Builtin(crate::tir::builtins::Builtin::Form(crate::tir::builtins::Form::Handle))) => {
                 Some((Type::Prim(DType::HANDLE), false))
             }
-            Val::Pending(pending) => match &**pending {
+            Val::Object(Object::Pending(pending)) => match &**pending {
                 Pending::Var { ty, is_size } => Some((ty.clone(), *is_size)),
                 _ => None,
             },
@@ -173,20 +162,21 @@ impl Reader<'_> {
     }
 
     pub(super) fn var(&mut self, arg: &Arg) -> Outcome<Var> {
+        arg.val.unknown().map_or(Ok(()), |unknown| Err(self.not_known(unknown, arg.span)))?;
         self.expr(arg)?.as_var().cloned().ok_or_else(|| self.expected("a variable", arg))
     }
 
     pub(super) fn buffer(&mut self, arg: &Arg) -> Outcome<Buffer> {
         match &arg.val {
-            Val::Buffer(buffer) => Ok(buffer.clone()),
-            Val::Expr(pointer) if let Some(buffer) = self.allocated(pointer) => Ok(buffer.clone()),
+            Val::Object(Object::Buffer(buffer)) => Ok(buffer.clone()),
+            Val::Object(Object::Expr(pointer)) if let Some(buffer) = self.allocated(pointer) => Ok(buffer.clone()),
             _ => Err(self.expected("a buffer", arg)),
         }
     }
 
     /// In TVM 0.9, `T.allocate` gave a buffer and not a pointer, so older files index its result.
     pub(super) fn allocated(&self, pointer: &Expr) -> Option<&Buffer> {
-        self.function.allocations.get(pointer.as_var()?)
+        self.language.function.allocations.get(pointer.as_var()?)
     }
 
     /// Converts each item of a list, reporting every one that fails.
@@ -211,7 +201,7 @@ impl Reader<'_> {
     /// An extent, a pair of bounds or a `T.Range`.
     pub(super) fn range(&mut self, arg: &Arg) -> Outcome<Range> {
         match (&arg.val, arg.items()) {
-            (Val::Range(range), _) => Ok(range.clone()),
+            (Val::Object(Object::Range(range)), _) => Ok(range.clone()),
             (_, [start, stop]) => self.range_between(Some(start), stop),
             _ => self.range_between(None, arg),
         }
@@ -222,10 +212,11 @@ impl Reader<'_> {
             Val::None => Value::None,
             Val::List(items) => Value::List(self.each(items, Self::value)?.into()),
             Val::Dict(_) => Value::Dict(Arc::new(self.attrs(Some(arg))?)),
-            Val::Buffer(buffer) => Value::Buffer(buffer.clone()),
-            Val::Target(target) => Value::Target(Target::clone(target)),
-            Val::IterVar(iter) => Value::IterVar(iter.clone()),
-            Val::Reducer(reducer) => Value::Reducer(reducer.clone()),
+            Val::Object(Object::Buffer(buffer)) => Value::Buffer(buffer.clone()),
+            Val::Object(Object::Target(target)) => Value::Target(Target::clone(target)),
+            Val::Object(Object::IterVar(iter)) => Value::IterVar(iter.clone()),
+            Val::Object(Object::Reducer(reducer)) => Value::Reducer(reducer.clone()),
+            Val::Unknown(unknown) if !unknown.is_number() => Value::Expr(Expr::string(self.label(arg)?, arg.span)),
             _ => Value::Expr(self.expr(arg)?),
         })
     }
@@ -241,6 +232,11 @@ impl Reader<'_> {
         for entry in entries.chunks(2) {
             let key = self.string(&entry[0]).and_then(|key| self.known_name(key, entry[0].span));
             let value = match (&key, &entry[1].val) {
+                // Where the function runs is then for the checks to assume.
+                (Ok(key), Val::Unknown(unknown)) if &**key == key::TARGET => {
+                    self.guess(unknown);
+                    continue;
+                }
                 (Ok(key), Val::List(tags)) if &**key == key::KERNEL_LAUNCH_PARAMS => self
                     .each(tags, |this, tag| match &tag.val {
                         Val::Str(name) => this.known_name(name.clone(), tag.span).map(Value::string),
@@ -263,7 +259,8 @@ impl Reader<'_> {
 
     pub(super) fn target(&mut self, arg: &Arg) -> Outcome<Target> {
         let target = match (&arg.val, self.json(arg)) {
-            (Val::Target(target), _) => return Ok(Target::clone(target)),
+            (Val::Object(Object::Target(target)), _) => return Ok(Target::clone(target)),
+            (val, _) if let Some(unknown) = val.unknown() => return Err(self.not_known(unknown, arg.span)),
             (_, Some(Json::String(text))) => Target::parse(&text),
             (_, Some(Json::Object(dict))) => Target::from_dict(dict),
             (Val::Dict(_), None) => {
@@ -281,9 +278,9 @@ impl Reader<'_> {
             Val::Int(value) => i64::try_from(*value).ok()?.into(),
             Val::Float(value) if value.is_finite() => (*value).into(),
             Val::Str(text) => (**text).into(),
-            Val::Target(target) => target.to_json(),
-            Val::Expr(expr) if expr.dtype == DType::BOOL => (expr.as_int()? != 0).into(),
-            Val::Expr(expr) => i64::try_from(expr.as_int()?).ok()?.into(),
+            Val::Object(Object::Target(target)) => target.to_json(),
+            Val::Object(Object::Expr(expr)) if expr.dtype == DType::BOOL => (expr.as_int()? != 0).into(),
+            Val::Object(Object::Expr(expr)) => i64::try_from(expr.as_int()?).ok()?.into(),
             Val::List(items) => items.iter().map(|item| self.json(item)).collect::<Option<Json>>()?,
             Val::Dict(entries) => {
                 let entry = |entry: &[Arg]| Some((self.json(&entry[0])?.as_str()?.to_owned(), self.json(&entry[1])?));
@@ -304,16 +301,6 @@ fn merge(attrs: &mut Attrs, key: Name, value: Value) -> Result<(), Name> {
         (None, value) => {
             attrs.insert(key, value);
             Ok(())
-        }
-    }
-}
-
-impl Arg {
-    /// The items of a list. Anything else is a list of itself alone.
-    pub fn items(&self) -> &[Arg] {
-        match &self.val {
-            Val::List(items) => items,
-            _ => std::slice::from_ref(self),
         }
     }
 }

@@ -18,12 +18,12 @@ impl Reader<'_> {
     pub(super) fn construct(&mut self, dtype: DType, given: Given) -> Outcome<Val> {
         let args = self.match_arguments(&CONSTRUCTOR, given)?;
         match args.optional(0) {
-            Some(value) => self.convert(value, dtype, args.span).map(Val::Expr),
+            Some(value) => self.convert(value, dtype, args.span).map(Val::from),
             None => Ok(Pending::Var { ty: Type::Prim(dtype), is_size: self.flag(args.optional(1))? }.into()),
         }
     }
 
-    fn convert(&mut self, value: &Arg, dtype: DType, span: Span) -> Outcome<Expr> {
+    pub(super) fn convert(&mut self, value: &Arg, dtype: DType, span: Span) -> Outcome<Expr> {
         match &value.val {
             Val::Int(number) => self.constant(Scalar::Int(*number), dtype, span),
             Val::Float(number) => self.constant(Scalar::Float(*number), dtype, span),
@@ -31,13 +31,20 @@ impl Reader<'_> {
                 Ok(number) => self.constant(Scalar::Float(number), dtype, span),
                 Err(_) => Err(self.expected("a number, `\"inf\"`, `\"-inf\"` or `\"nan\"`", value)),
             },
-            _ => self.cast(value, &Arg { val: Val::DType(dtype), span }, span, true),
+            _ => self.cast(value, &Arg { val: Val::from(dtype), span }, span, true),
         }
     }
 
     pub(super) fn cast(&mut self, value: &Arg, dtype: &Arg, span: Span, folds: bool) -> Outcome<Expr> {
+        let is_type_known = dtype.val.unknown().is_none();
         let dtype = self.dtype(dtype);
         let value = match (&value.val, dtype) {
+            (Val::Unknown(unknown), Ok(dtype)) if dtype != DType::VOID => {
+                let value = self.stand_in_as(unknown, dtype, span);
+                // Whatever it was, its type is now certain.
+                self.doubt.take_if(|_| is_type_known);
+                return Ok(value);
+            }
             (Val::Float(_), Ok(dtype)) if folds => self.expr_like(value, dtype.element())?,
             _ => self.expr(value)?,
         };
@@ -106,7 +113,7 @@ impl Reader<'_> {
                 let dtype = self.dtype(&args[0])?;
                 self.convert(&args[1], dtype, span)?
             }
-            Form::StringImm => Expr::string(self.string(&args[0])?, span),
+            Form::StringImm => Expr::string(self.label(&args[0])?, span),
             Form::CastNode => self.cast(&args[1], &args[0], span, false)?,
             Form::Cast => self.cast(&args[0], &args[1], span, true)?,
             Form::Select => {
@@ -199,7 +206,13 @@ impl Reader<'_> {
             let error = Diagnostic::error(Code::UndefinedName, args[1].span, format!("`{name}` is not an intrinsic"));
             return Err(self.report(error.suggest(args[1].span, near.as_deref())));
         };
-        let keywords = vec![super::arguments::Keyword { name: "dtype", span: args[0].span, arg: args[0].clone() }];
+        // By name TVM builds the call without a look at its operand.
+        let is_resized = |operand: &Arg| operand.val.as_expr().is_some_and(|own| own.dtype.bytes() != dtype.bytes());
+        if intrinsic == Intrinsic::Reinterpret && self.doubt.is_none() && args.rest().iter().any(is_resized) {
+            return Err(self.unsupported(args.span, "reading a value as a type of another size"));
+        }
+        let keywords =
+            vec![super::arguments::Keyword { name: "dtype".into(), span: args[0].span, arg: args[0].clone() }];
         let call =
             self.intrinsic(intrinsic, Given { positional: args.rest().to_vec(), keywords, callee, span: args.span })?;
         Ok(if call.dtype.is_number() && dtype.is_number() && call.dtype.lanes == dtype.lanes {

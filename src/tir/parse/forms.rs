@@ -3,15 +3,13 @@
 use super::arguments::{Args, Given};
 use super::names::Binding;
 use super::pending::Pending;
-use super::val::Val;
+use super::val::{Object, Val};
 use super::{Outcome, Reader};
 use crate::base::text::count;
-use crate::base::{Code, DType, Span};
+use crate::base::{Code, DType};
 use crate::tir::builtins::{Form, Signature};
 use crate::tir::ir::*;
 use irc_grammar::python;
-use std::rc::Rc;
-use std::sync::Arc;
 
 impl<'t> Reader<'t> {
     pub(super) fn form(&mut self, form: Form, given: Given<'t>) -> Outcome<Val> {
@@ -35,12 +33,12 @@ impl<'t> Reader<'t> {
         let Some(body) = args.optional(2) else {
             return Ok(Pending::Let { value: args[1].clone(), ty: None, var: Some(var) }.into());
         };
-        self.let_expression(var, &args[1], body, args.span).map(Val::Expr)
+        self.let_expression(var, &args[1], body, args.span).map(Val::from)
     }
 
     pub(super) fn common_form(&mut self, form: Form, mut given: Given) -> Outcome<Val> {
         if form == Form::CallIntrin {
-            return self.call_by_name(given).map(Val::Expr);
+            return self.call_by_name(given).map(Val::from);
         }
         if matches!(form, Form::Abs | Form::IsInf | Form::IsFinite | Form::Min | Form::Max | Form::CeilDiv | Form::Ret)
         {
@@ -63,7 +61,7 @@ impl<'t> Reader<'t> {
             Form::Target => {
                 let target = self.target(&args[0])?.at(span);
                 let host = args.optional(1).map(|host| self.target(host)).transpose()?;
-                return Ok(Val::Target(Rc::new(if host.is_some() { target.with_host(host) } else { target })));
+                return Ok(Val::from(if host.is_some() { target.with_host(host) } else { target }));
             }
             Form::Handle | Form::Ptr | Form::BufferVar => self.pointer(&args),
             Form::Var => Ok(Pending::Var { ty: Type::Prim(self.dtype(&args[0])?), is_size: false }),
@@ -103,7 +101,7 @@ impl<'t> Reader<'t> {
             Form::LaunchThread => self.launch_thread(&args[0], &args[1]),
 
             Form::Block if self.flag(args.optional(1))? => Err(self.unsupported(span, "a block with `no_realize`")),
-            Form::Block => args.optional(0).map_or(Ok("".into()), |name| self.string(name)).map(Pending::Block),
+            Form::Block => args.optional(0).map_or(Ok("".into()), |name| self.label(name)).map(Pending::Block),
             Form::Init => Ok(Pending::Init),
             Form::AxisSpatial => self.axis(AxisKind::Spatial, &args),
             Form::AxisReduce => self.axis(AxisKind::Reduce, &args),
@@ -119,14 +117,16 @@ impl<'t> Reader<'t> {
             }),
             Form::Assert => self.assertion(&args[0], Some(&args[1]), span).map(Pending::Stmt),
             Form::Evaluate => match &args[0].val {
-                Val::Pending(pending) if matches!(**pending, Pending::Stmt(_)) => Ok(Pending::clone(pending)),
+                Val::Object(Object::Pending(pending)) if matches!(**pending, Pending::Stmt(_)) => {
+                    Ok(Pending::clone(pending))
+                }
                 _ => Ok(Pending::Stmt(Stmt::new(StmtKind::Evaluate(self.expr(&args[0])?), span))),
             },
             Form::Ret => self.returning(&args[0], span).map(Pending::Stmt),
-            Form::Range => return self.range_between(Some(&args[0]), &args[1]).map(Val::Range),
+            Form::Range => return self.range_between(Some(&args[0]), &args[1]).map(Val::from),
             Form::IterVar => return self.iter_var(&args),
             Form::CommReducer => return self.reducer(&args),
-            _ => return self.expression_form(form, &args).map(Val::Expr),
+            _ => return self.expression_form(form, &args).map(Val::from),
         };
         pending.map(Val::from)
     }
@@ -136,10 +136,10 @@ impl<'t> Reader<'t> {
             (None, None) => Type::Prim(DType::HANDLE),
             (element, scope) => Type::Pointer {
                 element: element.map_or(Ok(DType::VOID), |element| self.dtype(element))?,
-                scope: scope
-                    .map_or(Ok(if self.for_passes || self.is_tirx() { "global" } else { "" }.into()), |scope| {
-                        self.string(scope)
-                    })?,
+                scope: scope.map_or(
+                    Ok(if self.language.for_passes || self.is_tirx() { "global" } else { "" }.into()),
+                    |scope| self.string(scope),
+                )?,
             },
         };
         Ok(Pending::Var { ty, is_size: false })
@@ -167,13 +167,17 @@ impl<'t> Reader<'t> {
             ),
             _ => self.var(&args[0])?,
         };
-        Ok(Val::IterVar(Arc::new(IterVar { var, domain, kind: self.string(&args[2])?, tag: self.string(&args[3])? })))
+        Ok(Val::from(IterVar { var, domain, kind: self.string(&args[2])?, tag: self.string(&args[3])? }))
     }
 
     fn reducer(&mut self, args: &Args) -> Outcome<Val> {
-        let Val::Lambda(params, body) = args[0].val else { return Err(self.expected("a lambda", &args[0])) };
+        let Some((params, body)) = self.own_lambda(&args[0].val) else {
+            return Err(match args[0].val {
+                Val::Closure(_) => self.unsupported(args[0].span, "a reducer whose function is written elsewhere"),
+                _ => self.expected("a lambda", &args[0]),
+            });
+        };
         let identity = self.each(args[1].items(), Self::number)?;
-        let params = &self.tree[params];
         if identity.is_empty() || params.len() != 2 * identity.len() {
             let message = format!(
                 "with {} to start from, this needs {}",
@@ -187,12 +191,12 @@ impl<'t> Reader<'t> {
             for (&param, start) in params.iter().zip(identity.iter().cycle()) {
                 let binding = match this.tree[param].kind {
                     python::ExprKind::Param { name, .. } => {
-                        Binding { name: name.of(this.tree.source), span: Span::new(this.file, name) }
+                        Binding { name: name.of(this.tree.source), span: this.at(name) }
                     }
                     _ => this.binding(param)?,
                 };
                 let var = Var::new(binding.name, Type::Prim(start.dtype), binding.span);
-                this.bind(binding, Val::Expr(Expr::var(&var, binding.span)));
+                this.bind(binding, Val::from(Expr::var(&var, binding.span)));
                 vars.push(var);
             }
             let result = this.eval(body);
@@ -204,7 +208,7 @@ impl<'t> Reader<'t> {
                     "the results must have the types of the values to start from",
                 ));
             }
-            Ok(Val::Reducer(Arc::new(Reducer { params: vars, results, identity })))
+            Ok(Val::from(Reducer { params: vars, results, identity }))
         })
     }
 }

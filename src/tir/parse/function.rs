@@ -5,7 +5,8 @@ use super::block::OpenBlock;
 use super::hiding::Hiding;
 use super::names::Binding;
 use super::pending::Pending;
-use super::val::{Arg, Val};
+use super::stand_in::StandIns;
+use super::val::{Arg, Object, Val};
 use super::{Outcome, Reader};
 use crate::base::names::identifier;
 use crate::base::{Code, DType, Diagnostic, ScopedMap, Span};
@@ -54,6 +55,7 @@ pub struct State<'t> {
     /// The variables that quoted sizes have made, until a parameter or a declaration names them again.
     pub quoted: FxHashMap<&'t str, Var>,
     pub has_jumps: bool,
+    pub stand_ins: StandIns,
     /// For the pointer of each `T.allocate` and `T.allocate_const`, a buffer of all its memory.
     pub allocations: FxHashMap<Var, Buffer>,
     /// For each `view.data` by its place, the type of the view. The pointer itself has that of its allocation.
@@ -90,16 +92,16 @@ impl<'t> Reader<'t> {
     pub(super) fn function(&mut self, definition: Definition<'t>) -> (Function, bool) {
         let Definition { name: Binding { name, span }, private, s_tir, sizes, params, returns, body } = definition;
         let (returns, returns_span) = returns.map_or((None, Span::NONE), |(ty, span)| (Some(ty), span));
-        let outer = std::mem::replace(&mut self.function, State { returns, returns_span, ..State::default() });
+        let outer = std::mem::replace(&mut self.language.function, State { returns, returns_span, ..State::default() });
         let mut body = self.scoped(|this| {
-            this.function.damaged |= this.open_signature(sizes).is_err();
+            this.language.function.damaged |= this.open_signature(sizes).is_err();
             this.scoped(|this| {
                 this.signature(params);
                 this.body(body, span)
             })
         });
         self.warn_of_unused_hidings();
-        let mut state = std::mem::replace(&mut self.function, outer);
+        let mut state = std::mem::replace(&mut self.language.function, outer);
 
         if needs_root(&state.allocs, &body) {
             let root = Block { name: "root".into(), allocs: state.allocs, body, ..Block::default() };
@@ -115,6 +117,8 @@ impl<'t> Reader<'t> {
         } else if !private {
             state.attrs.entry(key::GLOBAL_SYMBOL.into()).or_insert_with(|| Value::string(name));
         }
+        let is_rough = state.stand_ins.is_rough;
+        self.finish_stand_ins(state.stand_ins, &mut state.params, span);
         let mut function = Function {
             name: name.into(),
             params: state.params,
@@ -126,12 +130,12 @@ impl<'t> Reader<'t> {
         };
         if state.has_jumps {
             let errors = jumps::misplaced(&function);
-            if self.for_passes && errors.is_empty() {
+            if self.language.for_passes && errors.is_empty() {
                 jumps::remove(&mut function);
             }
             self.diagnostics.extend(errors);
         }
-        (function, !state.damaged && !state.too_deep)
+        (function, !state.damaged && !state.too_deep && !is_rough)
     }
 
     fn signature(&mut self, params: &[ExprId]) {
@@ -141,25 +145,27 @@ impl<'t> Reader<'t> {
             _ => None,
         };
         if self.is_tirx() {
-            self.function.unread_params = params.iter().filter_map(annotated).collect();
+            self.language.function.unread_params = params.iter().filter_map(annotated).collect();
         }
-        self.function.is_in_signature = true;
+        self.language.function.is_in_signature = true;
         for param in params {
-            self.function.damaged |= self.param(*param).is_err();
-            annotated(param).map(|(name, _)| self.function.unread_params.remove(name));
+            self.language.function.damaged |= self.param(*param).is_err();
+            annotated(param).map(|(name, _)| self.language.function.unread_params.remove(name));
         }
-        self.function.is_in_signature = false;
+        self.language.function.is_in_signature = false;
     }
 
     fn param(&mut self, id: ExprId) -> Outcome<()> {
         let py::ExprKind::Param { name, annotation, default } = self.tree[id].kind else {
             return Err(self.unsupported(self.span(id), "this kind of parameter"));
         };
-        let binding = Binding { name: name.of(self.tree.source), span: Span::new(self.file, name) };
-        self.function.annotation = annotation.map(|annotation| self.span(annotation).start);
+        let binding = Binding { name: name.of(self.tree.source), span: self.at(name) };
+        self.language.function.annotation = annotation.map(|annotation| self.span(annotation).start);
         let annotation = annotation.map(|annotation| self.eval(annotation));
-        self.function.annotation = None;
-        let repeats = self.names.is_innermost(&binding.name) && !self.function.quoted.contains_key(binding.name);
+        self.doubt = None;
+        self.language.function.annotation = None;
+        let repeats =
+            self.names.is_innermost(&binding.name) && !self.language.function.quoted.contains_key(binding.name);
         self.bind(binding, Val::Poison);
         if repeats {
             return Err(self.error(
@@ -180,7 +186,7 @@ impl<'t> Reader<'t> {
             return Err(self
                 .report(error.help("add one such as `: T.Buffer((16,), \"float32\")`, `: T.handle` or `: T.int32`")));
         };
-        let param = if let Val::Pending(pending) = &annotation.val
+        let param = if let Val::Object(Object::Pending(pending)) = &annotation.val
             && let Pending::Buffer(spec) = &**pending
         {
             let var = Var::new(format!("{}_handle", binding.name), Type::Prim(DType::HANDLE), binding.span);
@@ -192,11 +198,14 @@ impl<'t> Reader<'t> {
             let quoted = self.quoted_earlier(binding, &ty)?;
             let var =
                 quoted.unwrap_or_else(|| VarData { name: binding.name.into(), ty, is_size, span: binding.span }.into());
-            self.bind(binding, Val::Expr(Expr::var(&var, binding.span)));
-            self.function.handles.extend(var.dtype().is_handle().then(|| (var.clone(), self.function.params.len())));
+            self.bind(binding, Val::from(Expr::var(&var, binding.span)));
+            self.language
+                .function
+                .handles
+                .extend(var.dtype().is_handle().then(|| (var.clone(), self.language.function.params.len())));
             Param { var, buffer: None }
         };
-        self.function.params.push(param);
+        self.language.function.params.push(param);
         Ok(())
     }
 
@@ -208,23 +217,24 @@ impl<'t> Reader<'t> {
     }
 
     pub(super) fn describe_function(&mut self, form: Form, args: &Args) -> Outcome<()> {
-        if (form == Form::ModuleAttrs) != (self.function.depth == 0) {
+        if (form == Form::ModuleAttrs) != (self.language.function.depth == 0) {
             let place = if form == Form::ModuleAttrs { "directly in the module's class" } else { "inside a function" };
             return Err(self.misplaced(args.span, format!("`{}` belongs {place}", form.signature().path())));
         }
         match form {
             Form::FuncName => {
-                let symbol = Value::Expr(Expr::string(self.string(&args[0])?, args.span));
-                self.function.attrs.insert(key::GLOBAL_SYMBOL.into(), symbol);
+                let symbol = Value::Expr(Expr::string(self.label(&args[0])?, args.span));
+                self.language.function.attrs.insert(key::GLOBAL_SYMBOL.into(), symbol);
             }
             Form::FuncRet => {
-                (self.function.returns, self.function.returns_span) = (self.result_type(&args[0])?, args.span)
+                (self.language.function.returns, self.language.function.returns_span) =
+                    (self.result_type(&args[0])?, args.span)
             }
             _ => {
-                let mut attrs = std::mem::take(&mut self.function.attrs);
+                let mut attrs = std::mem::take(&mut self.language.function.attrs);
                 let outcome =
                     self.add_attrs(&args[0], &mut attrs).and_then(|()| self.check_known_attrs(&attrs, args.span));
-                self.function.attrs = attrs;
+                self.language.function.attrs = attrs;
                 outcome?;
             }
         }

@@ -2,7 +2,7 @@
 
 use super::Reader;
 use super::names::Binding;
-use super::val::{Arg, Val};
+use super::val::{Arg, Object, Val};
 use crate::base::{Code, Diagnostic, Span};
 use crate::tir::ir::Var;
 use crate::tir::visit::uses_var;
@@ -25,12 +25,12 @@ fn warning(name: &str, at: Span, outer: &Var) -> Diagnostic {
 impl<'t> Reader<'t> {
     /// `x = x + 1` gets its warning at once. `x = 2` gets one if the new `x` is never used, or the outer one is later.
     pub(super) fn note_hiding(&mut self, binding: Binding<'t>, value: &Arg, augmented: bool) {
-        let Some(Val::Expr(old)) = self.names.get(&binding.name) else { return };
+        let Some(Val::Object(Object::Expr(old))) = self.names.get(&binding.name) else { return };
         let Some(outer) = old.as_var().filter(|_| !self.names.is_innermost(&binding.name)).cloned() else { return };
-        if matches!(&value.val, Val::Expr(new) if augmented || uses_var(new, |var| *var == outer)) {
+        if matches!(&value.val, Val::Object(Object::Expr(new)) if augmented || uses_var(new, |var| *var == outer)) {
             self.report(warning(binding.name, binding.span, &outer));
-        } else if !self.function.awaits_definition(&outer) {
-            self.function.hidings.entry(binding.name).or_default().push(Hiding {
+        } else if !self.language.function.awaits_definition(&outer) {
+            self.language.function.hidings.entry(binding.name).or_default().push(Hiding {
                 at: binding.span,
                 outer,
                 is_used: false,
@@ -39,8 +39,9 @@ impl<'t> Reader<'t> {
     }
 
     pub(super) fn note_hidden_use(&mut self, name: &'t str, span: Span) {
-        let Some(hidings) = self.function.hidings.get_mut(name) else { return };
-        let meant = if let Some(Val::Expr(expr)) = self.names.get(&name) { expr.as_var() } else { None };
+        let Some(hidings) = self.language.function.hidings.get_mut(name) else { return };
+        let meant =
+            if let Some(Val::Object(Object::Expr(expr))) = self.names.get(&name) { expr.as_var() } else { None };
         let lost = hidings.extract_if(.., |hiding| Some(&hiding.outer) == meant);
         self.diagnostics.extend(
             lost.map(|hiding| warning(name, hiding.at, &hiding.outer).label(span, "this is still the outer one")),
@@ -51,7 +52,8 @@ impl<'t> Reader<'t> {
     /// Warns of each definition that hides a name and is never used. It must be called once the whole function has been
     /// read.
     pub(super) fn warn_of_unused_hidings(&mut self) {
-        for (name, hidings) in std::mem::take(&mut self.function.hidings).into_iter().filter(|_| !self.function.damaged)
+        for (name, hidings) in
+            std::mem::take(&mut self.language.function.hidings).into_iter().filter(|_| !self.language.function.damaged)
         {
             let unused = hidings.iter().filter(|hiding| !hiding.is_used);
             self.diagnostics

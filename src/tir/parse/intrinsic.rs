@@ -1,7 +1,7 @@
 //! Calls that stay in the IR: those to intrinsics, and those to the module's functions.
 
 use super::arguments::{Given, Keyword};
-use super::val::{Arg, Val};
+use super::val::{Arg, Object, Val};
 use super::{Outcome, Reader};
 use crate::base::{Code, DType, Diagnostic, Span};
 use crate::tir::analysis::memory::pointee_type;
@@ -15,7 +15,9 @@ impl Reader<'_> {
         let returns = intrinsic.returns();
         match (given.take("dtype"), returns) {
             (Some(dtype), Returns::Given) => given.positional.insert(0, dtype),
-            (Some(arg), Returns::GivenLast) => given.keywords.push(Keyword { name: "dtype", span: arg.span, arg }),
+            (Some(arg), Returns::GivenLast) => {
+                given.keywords.push(Keyword { name: "dtype".into(), span: arg.span, arg })
+            }
             (Some(dtype), _) => _ = self.dtype(&dtype)?,
             (None, _) => self.implied_type(intrinsic, &mut given),
         }
@@ -62,7 +64,7 @@ impl Reader<'_> {
             _ => (None, written),
         };
         let mut operands = self.each(written, |this, arg| this.operand(intrinsic, arg))?;
-        if let (Intrinsic::AccessPtr, Val::Str(_) | Val::DType(_)) =
+        if let (Intrinsic::AccessPtr, Val::Str(_) | Val::Object(Object::DType(_))) =
             (intrinsic, written.first().map_or(&Val::None, |arg| &arg.val))
         {
             operands[0] = Expr::intrinsic(Intrinsic::TypeAnnotation, Vec::new(), self.dtype(&written[0])?, span);
@@ -76,6 +78,9 @@ impl Reader<'_> {
         let dtype = dtype.or_else(|| intrinsic.result_type(&types)).unwrap_or(DType::VOID);
         let bits = |dtype: DType| (u32::from(dtype.bits) * u32::from(dtype.lanes.count), dtype.lanes.scalable);
         if intrinsic == Intrinsic::Reinterpret && bits(dtype) != bits(operands[0].dtype) {
+            if self.doubt.is_some() {
+                return Ok(super::stand_in::opaque_of(operands[0].clone(), dtype, span));
+            }
             let message = format!(
                 "`{}` and `{dtype}` have different sizes, so one cannot be read as the other",
                 operands[0].dtype
@@ -89,7 +94,7 @@ impl Reader<'_> {
 
     /// In the newer dialect an offset from `view.data` counts the view's elements, and not those of its allocation.
     fn in_pointer_units(&mut self, pointer: &Expr, offset: &Expr) -> Outcome<Expr> {
-        let types = self.function.pointee_types.get(&pointer.span).copied().zip(pointee_type(pointer));
+        let types = self.language.function.pointee_types.get(&pointer.span).copied().zip(pointee_type(pointer));
         let Some((written, own)) = types.filter(|_| offset.dtype.is_integer()) else { return Ok(offset.clone()) };
         match written.bytes().checked_rem(own.bytes()) {
             Some(0) => Ok(offset.clone() * (written.bytes() / own.bytes())),
@@ -107,25 +112,26 @@ impl Reader<'_> {
         };
         let is_given = match given.positional.first().map(|first| &first.val) {
             Some(Val::Str(text)) => DType::parse(text).is_some(),
-            first => matches!(first, None | Some(Val::DType(_))),
+            first => matches!(first, None | Some(Val::Object(Object::DType(_)))),
         };
         if self.is_tirx() && !is_given {
             let pointer = given.positional.get(registers).map(|pointer| &pointer.val);
-            let dtype = if let Some(Val::Expr(pointer)) = pointer { pointee_type(pointer) } else { None };
-            given.positional.insert(0, Arg { val: Val::DType(dtype.unwrap_or(DType::VOID)), span: given.callee });
+            let dtype =
+                if let Some(Val::Object(Object::Expr(pointer))) = pointer { pointee_type(pointer) } else { None };
+            given.positional.insert(0, Arg { val: Val::from(dtype.unwrap_or(DType::VOID)), span: given.callee });
         }
     }
 
     pub(super) fn jump(&mut self, jump: Intrinsic, span: Span) -> Outcome<Expr> {
         self.needs_tirx(span, if jump == Intrinsic::BreakLoop { "`break`" } else { "`continue`" })?;
-        self.function.has_jumps = true;
+        self.language.function.has_jumps = true;
         Ok(Expr::intrinsic(jump, Vec::new(), DType::VOID, span))
     }
 
     fn operand(&mut self, intrinsic: Intrinsic, arg: &Arg) -> Outcome<Expr> {
         use Intrinsic::*;
         match (intrinsic, &arg.val) {
-            (AddressOf, Val::Buffer(buffer)) => {
+            (AddressOf, Val::Object(Object::Buffer(buffer))) => {
                 let indices = buffer.shape.iter().map(|_| Expr::int(0, DType::INT32)).collect();
                 self.load(Access { buffer: buffer.clone(), indices, predicate: None }, arg.span)
             }
@@ -133,11 +139,12 @@ impl Reader<'_> {
                 let access = self.place(arg)?;
                 self.load(access, arg.span)
             }
-            (CallPacked | CallCpacked | CallPackedLowered | CallCpackedLowered, Val::Buffer(buffer)) => {
-                Ok(tensor_header(buffer, arg.span))
-            }
-            (AccessPtr, Val::Buffer(buffer)) if self.is_tirx() => Ok(Expr::var(&buffer.data, arg.span)),
-            (AccessPtr, Val::DType(_)) => Ok(Expr::bool(false)),
+            (
+                CallPacked | CallCpacked | CallPackedLowered | CallCpackedLowered,
+                Val::Object(Object::Buffer(buffer)),
+            ) => Ok(tensor_header(buffer, arg.span)),
+            (AccessPtr, Val::Object(Object::Buffer(buffer))) if self.is_tirx() => Ok(Expr::var(&buffer.data, arg.span)),
+            (AccessPtr, Val::Object(Object::DType(_))) => Ok(Expr::bool(false)),
             _ => self.expr(arg),
         }
     }
@@ -173,7 +180,9 @@ impl Reader<'_> {
     pub(super) fn choice(&mut self, condition: &Arg, then: &Arg, otherwise: &Arg, span: Span) -> Outcome<[Expr; 3]> {
         let test = self.boolean(condition);
         let (a, b) = match (&then.val, &otherwise.val) {
-            (Val::Expr(a), Val::Expr(b)) if a.dtype == b.dtype => (a.clone(), b.clone()),
+            (Val::Object(Object::Expr(a)), Val::Object(Object::Expr(b))) if a.dtype == b.dtype => {
+                (a.clone(), b.clone())
+            }
             (Val::Str(_), _) | (_, Val::Str(_)) if self.expr(then)?.dtype == self.expr(otherwise)?.dtype => {
                 (self.expr(then)?, self.expr(otherwise)?)
             }
@@ -203,7 +212,7 @@ impl Reader<'_> {
             ));
         }
         let args = self.each(&given.positional, Self::expr)?.into();
-        let dtype = self.functions.get(&**name).and_then(Option::as_ref).map_or(DType::VOID, Type::dtype);
+        let dtype = self.language.functions.get(&**name).and_then(Option::as_ref).map_or(DType::VOID, Type::dtype);
         Ok(Expr::new(ExprKind::Call { callee: Callee::Function(name.clone()), args }, dtype, given.span))
     }
 }

@@ -2,7 +2,7 @@
 
 use super::names::Binding;
 use super::pending::Pending;
-use super::val::{Arg, Val};
+use super::val::{Arg, Object, Val};
 use super::{Outcome, Reader};
 use crate::base::{DType, Span};
 use crate::tir::builtins::{Builtin, Effect, Form};
@@ -21,7 +21,7 @@ impl<'t> Reader<'t> {
         out: &mut BodyBuilder,
     ) -> Outcome<()> {
         let ty = match (&annotation.val, annotation.val.as_pending()) {
-            (Val::Builtin(Builtin::Form(Form::LetType)), _) => None,
+            (Val::Object(Object::Builtin(Builtin::Form(Form::LetType))), _) => None,
             (_, Some(Pending::LetType(ty))) => Some(ty.clone()),
             _ => match self.ty(annotation)? {
                 Type::Prim(dtype) if dtype.is_number() => return self.local(binding, dtype, value, span, out),
@@ -33,6 +33,16 @@ impl<'t> Reader<'t> {
         Ok(())
     }
 
+    /// The memory of the local that `name` stands for.
+    pub(super) fn local_named(&self, name: &'t str) -> Option<&Buffer> {
+        let buffer = match self.names.get(&name)? {
+            Val::Object(Object::Buffer(buffer)) => buffer,
+            val if let ExprKind::Load(access) = &val.as_any_expr()?.kind => &access.buffer,
+            _ => return None,
+        };
+        matches!(&buffer.shape[..], [size] if size.as_int() == Some(1)).then_some(buffer)
+    }
+
     /// `name = value`, which stores to a local if the name is one, and else makes one.
     pub(super) fn unannotated(
         &mut self,
@@ -41,16 +51,7 @@ impl<'t> Reader<'t> {
         span: Span,
         out: &mut BodyBuilder,
     ) -> Outcome<()> {
-        let existing = match self.names.get(&binding.name) {
-            Some(Val::Buffer(buffer)) => Some(buffer),
-            Some(Val::Expr(expr)) => match &expr.kind {
-                ExprKind::Load(access) => Some(&access.buffer),
-                _ => None,
-            },
-            _ => None,
-        };
-        if let Some(buffer) = existing.filter(|buffer| matches!(&buffer.shape[..], [size] if size.as_int() == Some(1)))
-        {
+        if let Some(buffer) = self.local_named(binding.name) {
             let access = emit::element(buffer, emit::int(0));
             self.note_use(binding.name, binding.span);
             out.push(self.store(access, value, binding.span, span)?);
@@ -58,7 +59,9 @@ impl<'t> Reader<'t> {
         }
         // TVM's printer declares a let's variable ahead of it if a block's `T.reads` names that.
         let declared = match self.names.get(&binding.name) {
-            Some(Val::Expr(expr)) => expr.as_var().filter(|var| self.function.awaits_definition(var)).cloned(),
+            Some(Val::Object(Object::Expr(expr))) => {
+                expr.as_var().filter(|var| self.language.function.awaits_definition(var)).cloned()
+            }
             _ => None,
         };
         if let Some(var) = declared {
@@ -75,9 +78,9 @@ impl<'t> Reader<'t> {
     /// One of several values that are assigned together. It is read before any is stored, as `a, b = b, a` needs.
     pub(super) fn held(&self, item: &Arg, span: Span, out: &mut BodyBuilder) -> Arg {
         match &item.val {
-            Val::Expr(value) if self.is_tirx() && effect(value) != Effect::Pure => {
+            Val::Object(Object::Expr(value)) if self.is_tirx() && effect(value) != Effect::Pure => {
                 let mut lets = Vec::new();
-                let val = Val::Expr(emit::named(value, &mut lets, span));
+                let val = Val::from(emit::named(value, &mut lets, span));
                 lets.into_iter().for_each(|stmt| out.push(stmt));
                 Arg { val, span: item.span }
             }
@@ -98,8 +101,8 @@ impl<'t> Reader<'t> {
         let buffer = Buffer::from(BufferData::new(binding.name.into(), data, dtype, vec![emit::int(1)], binding.span));
         let access = emit::element(&buffer, emit::int(0));
         let store = value.map(|value| self.store(access.clone(), value, binding.span, span)).transpose()?;
-        self.function.buffers.insert(buffer.data.clone(), buffer.clone());
-        self.bind(binding, Val::Expr(emit::load(access, binding.span)));
+        self.language.function.buffers.insert(buffer.data.clone(), buffer.clone());
+        self.bind(binding, Val::from(emit::load(access, binding.span)));
         let allocation = [emit::allocate(&buffer, span), Stmt::new(StmtKind::DeclBuffer(buffer), span)];
         allocation.into_iter().chain(store).for_each(|stmt| out.push(stmt));
         Ok(())

@@ -3,7 +3,7 @@
 use super::arguments::Args;
 use super::names::Binding;
 use super::pending::Pending;
-use super::val::{Arg, Val};
+use super::val::{Arg, Object, Val};
 use super::{Outcome, Reader};
 use crate::base::text::count;
 use crate::base::{Code, DType, Diagnostic, Span};
@@ -34,7 +34,7 @@ impl<'t> Reader<'t> {
         annotations: Option<&Arg>,
     ) -> Outcome<Pending> {
         let range = self.range_between(second.and(Some(first)), second.unwrap_or(first))?;
-        if let Some(step @ Arg { val: Val::Int(_) | Val::Expr(_), .. }) = annotations {
+        if let Some(step @ Arg { val: Val::Int(_) | Val::Object(Object::Expr(_)), .. }) = annotations {
             self.needs_tirx(step.span, "a loop with a step")?;
         }
         Ok(Pending::Loops(vec![LoopSpec { range, kind, annotations: self.attrs(annotations)?, stride: None }]))
@@ -111,9 +111,11 @@ impl<'t> Reader<'t> {
         let extent = self.integer(extent)?;
         let found = match &thread.val {
             Val::Str(tag) => Some((None, tag.clone())),
-            Val::Thread(thread) => Some((Some(thread.var(extent.dtype).clone()), thread.tag.clone())),
-            Val::IterVar(iter) => Some((Some(iter.var.clone()), iter.tag.clone())),
-            Val::Expr(expr) => expr.as_var().and_then(|var| Some((Some(var.clone()), self.thread_tag(var)?))),
+            Val::Object(Object::Thread(thread)) => Some((Some(thread.var(extent.dtype).clone()), thread.tag.clone())),
+            Val::Object(Object::IterVar(iter)) => Some((Some(iter.var.clone()), iter.tag.clone())),
+            Val::Object(Object::Expr(expr)) => {
+                expr.as_var().and_then(|var| Some((Some(var.clone()), self.thread_tag(var)?)))
+            }
             _ => None,
         };
         let wanted = "a thread from `T.env_thread`, or a tag such as `\"threadIdx.x\"`";
@@ -122,15 +124,17 @@ impl<'t> Reader<'t> {
     }
 
     fn thread_tag(&self, var: &Var) -> Option<Name> {
-        let from_name =
-            || tag_from_name(&var.name).filter(|_| self.function.declared.contains(var) && var.dtype().is_integer());
-        self.function.thread_tags.get(var).cloned().or_else(|| from_name().map(Name::from))
+        let from_name = || {
+            tag_from_name(&var.name)
+                .filter(|_| self.language.function.declared.contains(var) && var.dtype().is_integer())
+        };
+        self.language.function.thread_tags.get(var).cloned().or_else(|| from_name().map(Name::from))
     }
 
     pub(super) fn thread_var(&mut self, thread: ThreadSpec, binding: Binding<'t>, dtype: DType) -> Var {
         let Some(var) = thread else { return self.define(binding, Type::Prim(dtype)) };
-        self.function.defined.insert(var.clone(), ());
-        self.bind(binding, Val::Expr(Expr::var(&var, binding.span)));
+        self.language.function.defined.insert(var.clone(), ());
+        self.bind(binding, Val::from(Expr::var(&var, binding.span)));
         var
     }
 
@@ -158,7 +162,7 @@ impl<'t> Reader<'t> {
             for (binding, spec) in bindings.iter().zip(loops) {
                 let var = this.define(*binding, Type::Prim(spec.range.extent.dtype));
                 let Some((first, step)) = &spec.stride else {
-                    this.function.loops.insert(var.clone(), spec.range.clone());
+                    this.language.function.loops.insert(var.clone(), spec.range.clone());
                     vars.push(var);
                     continue;
                 };
@@ -171,7 +175,7 @@ impl<'t> Reader<'t> {
                 vars.push(counter);
             }
             if let Some(whole) = whole {
-                let item = |var: &Var| Arg { val: Val::Expr(Expr::var(var, whole.span)), span: whole.span };
+                let item = |var: &Var| Arg { val: Val::from(Expr::var(var, whole.span)), span: whole.span };
                 this.bind(whole, Val::List(vars.iter().map(item).collect()));
             }
             this.statements(body, out);

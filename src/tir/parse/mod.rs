@@ -1,9 +1,7 @@
 //! Reads TVMScript: gives a syntax tree its meaning, by evaluating it as Python would.
 //!
-//! No user code is run. An expression evaluates to a [`Val`], and a `T.*` call that makes a
-//! statement evaluates to a [`Pending`](pending::Pending), which the statement around it carries
-//! out. Whatever fails is reported once and becomes [`Val::Poison`], which fails again in silence,
-//! so one mistake gives one diagnostic.
+//! [`crate::script`] evaluates the Python, and this part the values of TIR. A `T.*` call that makes a statement evaluates
+//! to a [`Pending`](pending::Pending), which the statement around it carries out.
 
 mod access;
 mod arguments;
@@ -11,7 +9,6 @@ mod assign;
 mod block;
 mod buffer;
 mod convert;
-mod eval;
 mod expressions;
 mod forms;
 mod fragments;
@@ -19,6 +16,7 @@ mod function;
 mod hiding;
 pub mod host;
 mod intrinsic;
+mod language;
 mod locals;
 mod loops;
 mod macros;
@@ -32,18 +30,18 @@ mod pending;
 mod pieces;
 mod shares;
 mod sizes;
+mod stand_in;
 mod stmt;
 mod tirx;
 mod val;
 
-use crate::base::source::FileId;
 use crate::base::{Code, Diagnostic, Dialect, Index, ScopedMap, SourceFile, Span, diagnostic};
+use crate::script::{Evaluator, Outcome, Reported, Texts};
 use crate::tir::ir::{Module, Type};
-use irc_grammar::python::{self, ExprId, Tree};
+use irc_grammar::python::{self};
 pub use noting::{Meaning, members};
 pub use pieces::Piece;
 use rustc_hash::{FxHashMap, FxHashSet};
-use val::Val;
 
 /// Reads a file. If there is no error among the diagnostics, the module is well formed. Otherwise
 /// it holds the statements that could be read.
@@ -78,8 +76,8 @@ fn refusal(file: &SourceFile) -> Option<Diagnostic> {
 pub fn index(file: &SourceFile, probe: Option<u32>) -> (Module, Index<Meaning>) {
     let mut index = Index::new(probe);
     if file.is_python {
-        let functions =
-            host::read(file, false, Some(&mut index)).all.into_iter().flat_map(|each| each.module.functions);
+        let scripts = host::read(file, false, Some(&mut index)).all;
+        let functions = scripts.iter().flat_map(|each| each.general().program.module.functions.iter().cloned());
         return (Module { functions: functions.collect(), dialect: file.dialect(), ..Module::default() }, index);
     }
     let read = || read_noting(file, &pasted::program(&file.text), &pieces(file), false, Some(&mut index)).0;
@@ -94,89 +92,47 @@ fn read_noting(
     index: Option<&mut Index<Meaning>>,
 ) -> (Module, Vec<Diagnostic>) {
     let ranges = Vec::from_iter(pieces.iter().map(|piece| piece.range));
-    let (tree, parts) = python::parse_parts(text, [&ranges[..]].into_iter());
-    let errors = parts.into_iter().flat_map(|part| part.errors);
-    let mut reader = Reader::new(file, &tree, for_passes);
-    reader.index = index.map(|index| &mut *index);
-    reader.diagnostics.extend(errors.map(|error| Diagnostic::from_syntax(file.id, error)));
+    let ((tree, errors), texts) = (python::parse_ranges(text, &ranges), Texts::default());
+    let mut reader = Reader::new(Tir::new(file, for_passes, index.map(|index| &mut *index)), file, &tree);
+    reader.read_defines(&texts);
+    reader.add_prelude();
+    reader.diagnostics.extend(errors.into_iter().map(|error| Diagnostic::from_syntax(file.id, error)));
     let module = reader.module(tree.top_level());
     diagnostic::sort(&mut reader.diagnostics);
-    (module, reader.diagnostics)
+    (module, std::mem::take(&mut reader.diagnostics))
 }
 
-/// Proof that a failure already has its diagnostic.
-#[derive(Clone, Copy, Debug)]
-struct Reported;
+type Reader<'t> = Evaluator<'t, Tir<'t>>;
 
-type Outcome<T> = Result<T, Reported>;
-
-struct Reader<'t> {
-    tree: &'t Tree<'t>,
-    file: FileId,
+/// What the reader knows beyond the Python.
+pub struct Tir<'t> {
     dialect: Dialect,
-    diagnostics: Vec<Diagnostic>,
-    names: ScopedMap<&'t str, Val>,
     /// The functions of the module, each with its result type.
     functions: FxHashMap<&'t str, Option<Type>>,
     /// The names that have been given to a `TypeVar` outside any function.
     type_vars: FxHashSet<&'t str>,
     /// The function that is being read.
     function: function::State<'t>,
-    expr_depth: usize,
-    copied_items: usize,
-    repeated_parts: usize,
     for_passes: bool,
     index: Option<&'t mut Index<Meaning>>,
     /// Where each name in scope is defined. It is filled only while an index is being made.
     definitions: ScopedMap<&'t str, Span>,
     macros: macros::Macros<'t>,
-    /// The Python code around the TVMScript, if the file is a Python file.
-    host: Option<host::Host<'t>>,
+    /// The script that is being read, if the file is a Python file.
+    script: Option<host::Current<'t>>,
 }
 
-impl<'t> Reader<'t> {
-    fn new(file: &SourceFile, tree: &'t Tree<'t>, for_passes: bool) -> Self {
-        let dialect = file.dialect();
-        Reader {
-            tree,
-            file: file.id,
-            dialect,
-            diagnostics: Vec::new(),
-            names: names::prelude(dialect),
-            functions: FxHashMap::default(),
-            type_vars: FxHashSet::default(),
-            function: function::State::default(),
-            expr_depth: 0,
-            copied_items: 0,
-            repeated_parts: 0,
-            for_passes,
-            index: None,
-            definitions: ScopedMap::default(),
-            macros: macros::Macros::default(),
-            host: None,
-        }
+impl<'t> Tir<'t> {
+    fn new(file: &SourceFile, for_passes: bool, index: Option<&'t mut Index<Meaning>>) -> Self {
+        let (functions, type_vars, function, definitions, macros, script) = Default::default();
+        Tir { dialect: file.dialect(), functions, type_vars, function, for_passes, index, definitions, macros, script }
     }
+}
 
-    fn span(&self, id: ExprId) -> Span {
-        Span::new(self.file, self.tree[id].range)
-    }
-
-    fn report(&mut self, diagnostic: Diagnostic) -> Reported {
-        self.diagnostics.push(diagnostic);
-        Reported
-    }
-
-    fn error(&mut self, code: Code, span: Span, message: impl Into<String>) -> Reported {
-        self.report(Diagnostic::error(code, span, message))
-    }
-
+impl Reader<'_> {
     /// Says that something is outside the construct that it needs, unless that construct may be a
     /// line that could not be read.
     fn misplaced(&mut self, span: Span, message: impl Into<String>) -> Reported {
-        if self.function.broken_headers > 0 { Reported } else { self.error(Code::Misplaced, span, message) }
-    }
-
-    fn unsupported(&mut self, span: Span, what: &str) -> Reported {
-        self.error(Code::Unsupported, span, format!("{what} is not supported"))
+        if self.language.function.broken_headers > 0 { Reported } else { self.error(Code::Misplaced, span, message) }
     }
 }

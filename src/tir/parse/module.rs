@@ -4,7 +4,7 @@ use super::arguments::Given;
 use super::function::{Definition, name_after_symbol};
 use super::names::Binding;
 use super::pending::Pending;
-use super::val::{Arg, Namespace, Val};
+use super::val::{Arg, Namespace, Object, Val};
 use super::{Outcome, Reader, Reported};
 use crate::base::diagnostic::has_errors;
 use crate::base::{Code, Diagnostic, SourceFile, Span};
@@ -56,16 +56,19 @@ impl<'t> Reader<'t> {
             let error = Diagnostic::error(Code::Misplaced, outside, "this function is outside the module's class");
             self.report(error.label(class, "indent it to put it in this class"));
         }
-        let mut module =
-            Module { attrs: std::mem::take(&mut self.function.attrs), dialect: self.dialect, ..Module::default() };
+        let mut module = Module {
+            attrs: std::mem::take(&mut self.language.function.attrs),
+            dialect: self.language.dialect,
+            ..Module::default()
+        };
         let mut verifier = Verifier::default();
         for definition in found.definitions {
             // A pass may take it for granted that its input is well formed.
             let is_verified =
-                self.for_passes || !found.is_unverified && !found.unverified.contains(definition.name.name);
+                self.language.for_passes || !found.is_unverified && !found.unverified.contains(definition.name.name);
             let first = self.diagnostics.len();
             let (function, is_complete) = self.function(definition);
-            let is_complete = !self.needs_python(first, function.span) && is_complete;
+            let is_complete = !self.is_partial(first, function.span) && is_complete;
             // Now, while it is still in the cache.
             if is_complete && is_verified {
                 verifier.function(&function);
@@ -74,7 +77,7 @@ impl<'t> Reader<'t> {
             module.functions.push(function);
         }
         for (names, body, span) in found.broken {
-            self.function.broken_headers += 1;
+            self.language.function.broken_headers += 1;
             self.scoped(|this| {
                 this.poison_unknown(names);
                 this.body(body, span);
@@ -103,9 +106,12 @@ impl<'t> Reader<'t> {
         let mut decorator: Option<Arg> = None;
         let mut is_unverified = false;
         while let Some((stmt, body)) = suite.next() {
-            let span = Span::new(self.file, stmt.range);
+            let span = self.at(stmt.range);
             self.note_scope(span);
-            let above = decorator.take();
+            if self.language.script.as_ref().is_some_and(|current| !current.script.has(stmt.range.start)) {
+                continue;
+            }
+            let above = decorator.take().or_else(|| self.implied_decorator(stmt, span));
             if let Some(above) = above.as_ref().filter(|_| {
                 !matches!(
                     stmt.kind,
@@ -120,10 +126,10 @@ impl<'t> Reader<'t> {
                     (decorator, is_unverified) = (Some(self.eval(id)), self.turns_off(id, "check_well_formed"))
                 }
                 py::StmtKind::Def { name, sizes, params, returns } => {
-                    let name = Binding { name: name.of(self.tree.source), span: Span::new(self.file, name) };
+                    let name = Binding { name: name.of(self.tree.source), span: self.at(name) };
                     if self.definition(name, above, [sizes, params], returns, body, found).is_err() {
                         self.names.insert(name.name, Val::Poison);
-                        self.functions.entry(name.name).or_default();
+                        self.language.functions.entry(name.name).or_default();
                         continue;
                     }
                     found.unverified.extend(is_unverified.then_some(name.name));
@@ -134,26 +140,26 @@ impl<'t> Reader<'t> {
                 py::StmtKind::Class { name } if !in_class && found.class.is_none() => {
                     if !matches!(
                         above.as_ref().map(|above| &above.val),
-                        Some(Val::Namespace(Namespace::IrModule) | Val::Poison)
+                        Some(Val::Object(Object::Namespace(Namespace::IrModule)) | Val::Poison | Val::Unknown(_))
                     ) {
                         self.error(Code::Misplaced, span, "a module's class needs `@I.ir_module` above it");
                     }
                     (found.class, found.is_unverified) = (Some(span), is_unverified);
-                    self.names.insert(name.of(self.tree.source), Val::Namespace(Namespace::Module));
+                    self.names.insert(name.of(self.tree.source), Val::from(Namespace::Module));
                     self.declarations(body, true, found);
                 }
                 py::StmtKind::Class { .. } => _ = self.unsupported(span, "a second module in one file"),
                 py::StmtKind::Import { from, names } => self.import(from, names),
                 py::StmtKind::Assign { target, value: Some(value), .. } => {
                     let value = self.eval(value);
-                    if self.constant_binding(target, &value).is_err() {
+                    if self.constant_binding(target, &self.overridden(target, value)).is_err() {
                         self.poison(target);
                     }
                 }
                 py::StmtKind::Expr(id) if self.is_filler(id) => {}
                 py::StmtKind::Pass => {}
                 py::StmtKind::Expr(id) => {
-                    if !matches!(self.eval(id).val, Val::None | Val::Poison) {
+                    if !matches!(self.eval(id).val, Val::None | Val::Poison | Val::Unknown(_)) {
                         self.error(Code::Misplaced, span, "this statement is outside any function");
                     }
                 }
@@ -168,7 +174,9 @@ impl<'t> Reader<'t> {
                         self.poison_unknown(names);
                         self.declarations(body, true, found);
                     } else {
-                        self.functions.extend(self.tree[names].first().map(|&name| (self.tree.text(name), None)));
+                        self.language
+                            .functions
+                            .extend(self.tree[names].first().map(|&name| (self.tree.text(name), None)));
                         found.broken.push((names, body, span));
                     }
                 }
@@ -186,7 +194,7 @@ impl<'t> Reader<'t> {
         const SIGNATURE: Signature =
             Signature { name: "ir_module", params: &["check_well_formed?", "s_tir?"], doc: "" };
         let args = self.match_arguments(&SIGNATURE, given)?;
-        self.flag(args.optional(0)).and(self.flag(args.optional(1))).map(|_| Val::Namespace(Namespace::IrModule))
+        self.flag(args.optional(0)).and(self.flag(args.optional(1))).map(|_| Val::from(Namespace::IrModule))
     }
 
     fn dangling(&mut self, decorator: &Arg) {
@@ -205,11 +213,16 @@ impl<'t> Reader<'t> {
         found: &mut Found<'t>,
     ) -> Outcome<()> {
         let (private, s_tir) = match &decorator {
-            Some(Arg { val: Val::Builtin(Builtin::Form(Form::PrimFunc)), .. }) => (false, false),
-            Some(Arg { val: Val::Pending(pending), .. }) if matches!(**pending, Pending::Decorator { .. }) => (
-                matches!(**pending, Pending::Decorator { private: true, .. }),
-                matches!(**pending, Pending::Decorator { s_tir: true, .. }),
-            ),
+            Some(Arg { val: Val::Object(Object::Builtin(Builtin::Form(Form::PrimFunc))), .. }) => (false, false),
+            Some(Arg { val: Val::Object(Object::Pending(pending)), .. })
+                if matches!(**pending, Pending::Decorator { .. }) =>
+            {
+                (
+                    matches!(**pending, Pending::Decorator { private: true, .. }),
+                    matches!(**pending, Pending::Decorator { s_tir: true, .. }),
+                )
+            }
+            Some(Arg { val: Val::Unknown(unknown), .. }) => return Err(self.not_known(unknown, name.span)),
             Some(other) => return Err(self.expected("`T.prim_func`", other)),
             None => {
                 self.error(Code::Misplaced, name.span, format!("`{}` needs `@T.prim_func` above it", name.name));
@@ -218,7 +231,7 @@ impl<'t> Reader<'t> {
         };
         let returns = returns.map(|returns| self.eval(returns));
         let returns = returns.and_then(|annotation| Some((self.result_type(&annotation).ok()??, annotation.span)));
-        if self.functions.insert(name.name, returns.as_ref().map(|(ty, _)| ty.clone())).is_some() {
+        if self.language.functions.insert(name.name, returns.as_ref().map(|(ty, _)| ty.clone())).is_some() {
             let first = found.names.get(name.name).copied().unwrap_or(Span::NONE);
             let error = Diagnostic::error(
                 Code::DuplicateName,
@@ -234,6 +247,11 @@ impl<'t> Reader<'t> {
         Ok(())
     }
 
+    /// The value that `--define` gives to `target`, or else the one that is written.
+    fn overridden(&self, target: ExprId, value: Arg) -> Arg {
+        self.defined(self.tree.text(target)).map_or(value.clone(), |val| val.clone().at(value.span))
+    }
+
     /// `N = 1024` outside a function names a constant.
     pub(super) fn constant_binding(&mut self, target: ExprId, value: &Arg) -> Outcome<()> {
         match (self.target_list(target), &value.val) {
@@ -241,15 +259,20 @@ impl<'t> Reader<'t> {
                 targets.iter().zip(items.iter()).try_for_each(|(&target, item)| self.constant_binding(target, item))
             }
             (_, Val::Poison) => Err(Reported),
-            (_, Val::Pending(_)) => Err(self.error(
+            (Some(targets), Val::Unknown(unknown)) => {
+                targets.iter().try_for_each(|&target| self.constant_binding(target, &unknown.leaf().at(value.span)))
+            }
+            (_, Val::Object(Object::Pending(_))) => Err(self.error(
                 Code::Misplaced,
                 value.span,
                 format!("{} belongs inside a function", value.val.describe()),
             )),
             _ => {
                 let binding = self.binding(target)?;
-                if self.function.depth == 0 && matches!(&value.val, Val::Expr(expr) if expr.as_var().is_some()) {
-                    self.type_vars.insert(binding.name);
+                if self.language.function.depth == 0
+                    && matches!(&value.val, Val::Object(Object::Expr(expr)) if expr.as_var().is_some())
+                {
+                    self.language.type_vars.insert(binding.name);
                 }
                 self.bind(binding, value.val.clone());
                 Ok(())
@@ -260,14 +283,14 @@ impl<'t> Reader<'t> {
     pub(super) fn import(&mut self, from: Option<ExprId>, names: List) {
         let package = |path: &str| {
             if path == "typing.TypeVar" {
-                return Val::Builtin(Builtin::Form(Form::TypeVar));
+                return Val::from(Builtin::Form(Form::TypeVar));
             }
             let mut parts = path.split('.').map(|part| part.trim_matches(|c: char| c.is_whitespace() || c == '\\'));
-            let root = parts.next().filter(|&root| root == "tvm").map(|_| Val::Namespace(Namespace::Tvm));
+            let root = parts.next().filter(|&root| root == "tvm").map(|_| Val::from(Namespace::Tvm));
             let member = |outer: Option<Val>, part: &str| {
-                if let Some(Val::Namespace(outer)) = outer { outer.member(part) } else { None }
+                if let Some(Val::Object(Object::Namespace(outer))) = outer { outer.member(part) } else { None }
             };
-            parts.fold(root, member).unwrap_or(Val::Namespace(Namespace::Foreign))
+            parts.fold(root, member).unwrap_or(Val::from(Namespace::Foreign))
         };
         for &item in &self.tree[names] {
             let py::ExprKind::Alias { value, name } = self.tree[item].kind else { continue };

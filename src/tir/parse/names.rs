@@ -1,52 +1,21 @@
 //! Looks names up, and gives them their meanings.
 
-use super::val::{Namespace, Val};
+use super::val::{Namespace, Object, Val};
 use super::{Outcome, Reader};
 use crate::base::diagnostic::MAX_SUGGESTIONS;
 use crate::base::text::nearest;
-use crate::base::{Code, Diagnostic, Dialect, ScopedMap, Span};
+use crate::base::{Code, Diagnostic, Span};
 use crate::tir::builtins::{Builtin, Form};
 use crate::tir::ir::{Expr, Type, Var};
-use irc_grammar::python::{self, ExprId, ExprKind, Token};
-
-/// Python's own functions that people reach for, and TVMScript lacks.
-const PYTHON_BUILTINS: &[&str] =
-    &["len", "int", "float", "bool", "str", "sum", "print", "zip", "enumerate", "list", "tuple", "round", "pow"];
+use irc_grammar::python::{ExprId, ExprKind};
 
 /// The names that need no import, since TVM's printer writes its imports as comments.
-pub fn prelude<'t>(dialect: Dialect) -> ScopedMap<&'t str, Val> {
-    let mut names = ScopedMap::default();
-    for (name, namespace) in
-        [("T", Namespace::Tir), ("I", Namespace::Ir), ("R", Namespace::Relax), ("tvm", Namespace::Tvm)]
-    {
-        names.insert(name, Val::Namespace(namespace));
-    }
-    for (name, form) in [("range", Form::Serial), ("min", Form::Min), ("max", Form::Max), ("abs", Form::Abs)] {
-        names.insert(name, Val::Builtin(Builtin::Form(form)));
-    }
-    if dialect == Dialect::Tirx {
-        names.insert("TypeVar", Val::Builtin(Builtin::Form(Form::TypeVar)));
-    }
-    names
-}
+const UNIMPORTED: [(&str, Namespace); 4] =
+    [("T", Namespace::Tir), ("I", Namespace::Ir), ("R", Namespace::Relax), ("tvm", Namespace::Tvm)];
 
-/// The names that `text` may look up, each once. A quoted size has its names inside a string.
-pub fn mentioned(text: &str) -> Vec<&str> {
-    let (mut names, mut previous) = (Vec::new(), Token::Newline);
-    for (token, range) in python::tokens(text) {
-        match (token, range.of(text)) {
-            (Token::Name, name) if previous != Token::Dot => names.push(name),
-            (Token::Str, quoted) if !quoted.contains('\n') => {
-                names.extend(quoted.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty()))
-            }
-            _ => {}
-        }
-        previous = token;
-    }
-    names.sort_unstable();
-    names.dedup();
-    names
-}
+/// The names of Python's own that mean something to TVMScript.
+pub const BORROWED: [(&str, Form); 4] =
+    [("range", Form::Serial), ("min", Form::Min), ("max", Form::Max), ("abs", Form::Abs)];
 
 /// A name that a statement gives to something. A statement that gives none has an empty one.
 #[derive(Clone, Copy)]
@@ -56,20 +25,28 @@ pub struct Binding<'t> {
 }
 
 impl<'t> Reader<'t> {
+    pub(super) fn add_prelude(&mut self) {
+        UNIMPORTED.into_iter().for_each(|(name, namespace)| self.names.insert(name, namespace.into()));
+        let type_var = self.is_tirx().then_some(("TypeVar", Form::TypeVar));
+        BORROWED
+            .into_iter()
+            .chain(type_var)
+            .for_each(|(name, form)| self.names.insert(name, Builtin::Form(form).into()));
+    }
+
     pub(super) fn lookup(&mut self, name: &'t str, span: Span) -> Outcome<Val> {
         self.note_use(name, span);
-        if !self.function.hidings.is_empty() {
+        if !self.language.function.hidings.is_empty() {
             self.note_hidden_use(name, span);
         }
         match self.names.get(&name) {
-            Some(Val::Expr(expr)) => Ok(Val::Expr(expr.at(span))),
-            Some(&Val::Python(why)) => Err(self.error(Code::Unsupported, span, format!("`{name}` {why}"))),
+            Some(Val::Object(Object::Expr(expr))) => Ok(Val::from(expr.at(span))),
             Some(val) => Ok(val.clone()),
-            None if self.functions.contains_key(name) => Ok(Val::Function(name.into())),
+            None if self.language.functions.contains_key(name) => Ok(Val::Object(Object::Function(name.into()))),
             None if self.is_quoted_earlier(name, span) => self.quoted_name(Binding { name, span }),
-            None if !self.function.undefined.insert(name) => Ok(Val::Poison),
+            None if let Some(val) = self.defined(name).cloned().or_else(|| self.builtin(name)) => Ok(val),
+            None if !self.language.function.undefined.insert(name) => Ok(Val::Poison),
             None if name == "metadata" && self.is_tirx() => Err(self.unsupported(span, "a reference to `metadata`")),
-            None if PYTHON_BUILTINS.contains(&name) => Err(self.unsupported(span, &format!("Python's `{name}`"))),
             None => {
                 let diagnostic = self.undefined(name, span);
                 Err(self.report(diagnostic))
@@ -82,7 +59,7 @@ impl<'t> Reader<'t> {
         if self.diagnostics.len() >= MAX_SUGGESTIONS {
             return error;
         }
-        if let Some(earlier) = self.function.bindings.iter().rfind(|binding| binding.name == name) {
+        if let Some(earlier) = self.language.function.bindings.iter().rfind(|binding| binding.name == name) {
             return error
                 .here("used outside its scope")
                 .label(earlier.span, "this definition ends with the body that it is in")
@@ -91,7 +68,7 @@ impl<'t> Reader<'t> {
         let qualified =
             (Builtin::named(name).is_some() || crate::base::DType::parse(name).is_some()).then(|| format!("T.{name}"));
         let python = [("true", "True"), ("false", "False")].iter().find(|pair| pair.0 == name).map(|pair| pair.1);
-        let near = || nearest(name, self.names.keys().chain(self.functions.keys()).copied());
+        let near = || nearest(name, self.names.keys().chain(self.language.functions.keys()).copied());
         error.suggest(span, qualified.as_deref().or(python).or_else(near))
     }
 
@@ -99,7 +76,7 @@ impl<'t> Reader<'t> {
         if !binding.name.is_empty() {
             self.note_definition(binding, &val);
             self.names.insert(binding.name, val);
-            self.function.bindings.push(binding);
+            self.language.function.bindings.push(binding);
         }
     }
 
@@ -108,17 +85,19 @@ impl<'t> Reader<'t> {
     /// If the name was declared ahead, as in `i = T.int32()`, this is that variable's definition.
     pub(super) fn define(&mut self, binding: Binding<'t>, ty: Type) -> Var {
         let declared = match self.names.get(&binding.name) {
-            Some(Val::Expr(expr)) => expr.as_var().filter(|var| var.ty == ty && self.function.awaits_definition(var)),
+            Some(Val::Object(Object::Expr(expr))) => {
+                expr.as_var().filter(|var| var.ty == ty && self.language.function.awaits_definition(var))
+            }
             _ => None,
         };
         let var = match declared.cloned() {
             Some(var) => {
-                self.function.defined.insert(var.clone(), ());
+                self.language.function.defined.insert(var.clone(), ());
                 var
             }
             None => Var::new(if binding.name.is_empty() { "v" } else { binding.name }, ty, binding.span),
         };
-        self.bind(binding, Val::Expr(Expr::var(&var, binding.span)));
+        self.bind(binding, Val::from(Expr::var(&var, binding.span)));
         var
     }
 
@@ -155,13 +134,13 @@ impl<'t> Reader<'t> {
     /// Runs `read` in a scope of its own.
     pub(super) fn scoped<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> T {
         self.names.enter();
-        self.function.defined.enter();
-        self.function.buffers.enter();
-        self.definitions.enter();
+        self.language.function.defined.enter();
+        self.language.function.buffers.enter();
+        self.language.definitions.enter();
         let result = read(self);
-        self.definitions.leave();
-        self.function.buffers.leave();
-        self.function.defined.leave();
+        self.language.definitions.leave();
+        self.language.function.buffers.leave();
+        self.language.function.defined.leave();
         self.names.leave();
         result
     }

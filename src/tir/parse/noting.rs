@@ -3,7 +3,7 @@
 use super::Reader;
 use super::members::BUFFER_MEMBERS;
 use super::names::Binding;
-use super::val::{Namespace, Val};
+use super::val::{Namespace, Object, Val};
 use crate::base::{DType, Span};
 use crate::tir::builtins::Builtin;
 use crate::tir::ir::{Buffer, Name, Var};
@@ -24,15 +24,15 @@ pub enum Meaning {
 
 fn meaning(val: &Val) -> Meaning {
     match val {
-        Val::Expr(expr) => {
+        Val::Object(Object::Expr(expr)) => {
             expr.as_var().map_or_else(|| Meaning::Other(val.describe()), |var| Meaning::Var(var.clone()))
         }
-        Val::Buffer(buffer) => Meaning::Buffer(buffer.clone()),
-        Val::Thread(thread) => Meaning::Thread(thread.tag.clone()),
-        Val::Function(name) => Meaning::Function(name.clone()),
-        Val::Builtin(builtin) => Meaning::Builtin(*builtin),
-        Val::DType(dtype) => Meaning::DType(*dtype),
-        Val::Namespace(namespace) => Meaning::Namespace(*namespace),
+        Val::Object(Object::Buffer(buffer)) => Meaning::Buffer(buffer.clone()),
+        Val::Object(Object::Thread(thread)) => Meaning::Thread(thread.tag.clone()),
+        Val::Object(Object::Function(name)) => Meaning::Function(name.clone()),
+        Val::Object(Object::Builtin(builtin)) => Meaning::Builtin(*builtin),
+        Val::Object(Object::DType(dtype)) => Meaning::DType(*dtype),
+        Val::Object(Object::Namespace(namespace)) => Meaning::Namespace(*namespace),
         Val::Int(value) => Meaning::Other(format!("the constant {value}")),
         _ => Meaning::Other(val.describe()),
     }
@@ -62,37 +62,41 @@ pub fn members<'n>(root: &Meaning, path: &[&str], functions: impl Iterator<Item 
 
 impl<'t> Reader<'t> {
     pub(super) fn note_definition(&mut self, binding: Binding<'t>, val: &Val) {
-        let Some(index) = &mut self.index else { return };
+        let is_own = !self.is_imported();
+        let Some(index) = self.language.index.as_mut().filter(|_| is_own) else { return };
         // A loop may define the variable that was declared ahead of it.
-        let is_declared =
-            matches!((val, self.names.get(&binding.name)), (Val::Expr(new), Some(Val::Expr(old))) if new == old);
-        let definition = self.definitions.get(&binding.name).copied().filter(|_| is_declared).unwrap_or(binding.span);
-        self.definitions.insert(binding.name, definition);
+        let is_declared = matches!((val, self.names.get(&binding.name)), (Val::Object(Object::Expr(new)), Some(Val::Object(Object::Expr(old)))) if new == old);
+        let definition =
+            self.language.definitions.get(&binding.name).copied().filter(|_| is_declared).unwrap_or(binding.span);
+        self.language.definitions.insert(binding.name, definition);
         index.add_keyed(definition.start.to_string(), binding.span, meaning(val), true);
     }
 
     pub(super) fn note_use(&mut self, name: &'t str, span: Span) {
-        let Some(index) = &mut self.index else { return };
-        match (self.definitions.get(&name), self.names.get(&name)) {
+        let is_own = !self.is_imported();
+        let Some(index) = self.language.index.as_mut().filter(|_| is_own) else { return };
+        match (self.language.definitions.get(&name), self.names.get(&name)) {
             (Some(definition), Some(val)) => index.add_keyed(definition.start.to_string(), span, meaning(val), false),
-            (None, Some(Val::Poison | Val::Python(_))) => {}
+            (None, Some(Val::Poison | Val::Unknown(_))) => {}
             (None, Some(val)) => index.add_builtin(span, meaning(val)),
-            (_, None) if self.functions.contains_key(name) => self.note_function(name, span, false),
+            (_, None) if self.language.functions.contains_key(name) => self.note_function(name, span, false),
             (_, None) => {}
         }
     }
 
     pub(super) fn note_function(&mut self, name: &str, span: Span, defines: bool) {
-        self.index
+        self.language
+            .index
             .iter_mut()
             .for_each(|index| index.add_keyed(name.to_owned(), span, Meaning::Function(name.into()), defines));
     }
 
     pub(super) fn note_member(&mut self, span: Span, val: &Val) {
         match val {
-            Val::Function(name) => self.note_function(name, span, false),
-            Val::Builtin(_) | Val::DType(_) | Val::Namespace(_) => {
-                self.index.iter_mut().for_each(|index| index.add_builtin(span, meaning(val)))
+            _ if self.is_imported() || self.is_plain_python() => {}
+            Val::Object(Object::Function(name)) => self.note_function(name, span, false),
+            Val::Object(Object::Builtin(_)) | Val::Object(Object::DType(_)) | Val::Object(Object::Namespace(_)) => {
+                self.language.index.iter_mut().for_each(|index| index.add_builtin(span, meaning(val)))
             }
             _ => {}
         }
@@ -100,9 +104,10 @@ impl<'t> Reader<'t> {
 
     /// Notes the names in scope, if the statement at `span` is the one that the editor asks about.
     pub(super) fn note_scope(&mut self, span: Span) {
-        if let Some(index) = self.index.as_mut().filter(|index| index.is_probed(span)) {
+        let is_own = !self.is_imported();
+        if let Some(index) = self.language.index.as_mut().filter(|index| is_own && index.is_probed(span)) {
             let known = self.names.keys().filter_map(|name| {
-                Some((name, self.names.get(name).filter(|val| !matches!(val, Val::Poison | Val::Python(_)))?))
+                Some((name, self.names.get(name).filter(|val| !matches!(val, Val::Poison | Val::Unknown(_)))?))
             });
             index.visible = known.map(|(name, val)| ((*name).to_owned(), meaning(val))).collect();
         }

@@ -9,7 +9,6 @@ use crate::base::{Code, DType, Diagnostic, Span};
 use crate::tir::extents::declared_extents;
 use crate::tir::ir::*;
 use std::cell::OnceCell;
-use std::rc::Rc;
 
 #[derive(Clone)]
 #[rustfmt::skip]
@@ -45,12 +44,6 @@ pub enum Pending {
     /// `T.let[...]`.
     LetType(Type),
     Stmt(Stmt),
-}
-
-impl From<Pending> for Val {
-    fn from(pending: Pending) -> Val {
-        Val::Pending(Box::new(pending))
-    }
 }
 
 impl Pending {
@@ -108,7 +101,7 @@ impl<'t> Reader<'t> {
     fn define_allocation(&mut self, binding: Binding<'t>, ty: Type, dtype: DType, extents: &[Expr]) -> Var {
         let var = self.define(binding, ty);
         let whole = BufferData::new(var.name.clone(), var.clone(), dtype, extents.to_vec(), var.span);
-        self.function.allocations.insert(var.clone(), whole.into());
+        self.language.function.allocations.insert(var.clone(), whole.into());
         var
     }
 
@@ -136,28 +129,28 @@ impl<'t> Reader<'t> {
             }
             Pending::Var { ty, is_size } => {
                 if let Some(var) = self.quoted_earlier(binding, &ty)? {
-                    self.bind(binding, Val::Expr(Expr::var(&var, binding.span)));
+                    self.bind(binding, Val::from(Expr::var(&var, binding.span)));
                     return Ok(None);
                 }
                 let var = Var::from(VarData { name: binding.name.into(), ty, is_size, span: binding.span });
-                self.bind(binding, Val::Expr(Expr::var(&var, binding.span)));
-                self.function.declared.insert(var);
+                self.bind(binding, Val::from(Expr::var(&var, binding.span)));
+                self.language.function.declared.insert(var);
             }
             Pending::EnvThread { tag, dtype } => {
                 let thread = Thread { name: binding.name.into(), tag, span: binding.span, var: OnceCell::new() };
                 dtype.map(|dtype| thread.var(dtype));
-                self.bind(binding, Val::Thread(Rc::new(thread)));
+                self.bind(binding, Val::from(thread));
             }
             Pending::Buffer(spec) => _ = self.make_buffer(spec, binding),
             Pending::AllocBuffer(spec) => {
                 let buffer = self.make_matched(spec, binding);
-                match self.function.blocks.last_mut() {
+                match self.language.function.blocks.last_mut() {
                     Some(open) => open.block.allocs.push(buffer),
-                    None => self.function.allocs.push(buffer),
+                    None => self.language.function.allocs.push(buffer),
                 }
             }
             Pending::MatchParam(index, spec) => {
-                self.function.params[index].buffer = Some(self.make_matched(spec, binding))
+                self.language.function.params[index].buffer = Some(self.make_matched(spec, binding))
             }
             Pending::MatchRegion(source, spec) => {
                 let buffer = self.make_matched(spec, binding);
@@ -173,7 +166,7 @@ impl<'t> Reader<'t> {
                 let buffer = self.make_buffer(spec, binding);
                 if allocates {
                     let (var, dtype, extents) =
-                        (buffer.data.clone(), buffer.dtype, declared_extents(&buffer, self.dialect));
+                        (buffer.data.clone(), buffer.dtype, declared_extents(&buffer, self.language.dialect));
                     push(StmtKind::Allocate(Allocate {
                         var,
                         dtype,
@@ -202,13 +195,13 @@ impl<'t> Reader<'t> {
             }
             Pending::Let { value, var: Some(var), .. } => {
                 let value = self.value_for(&var.ty, &value, var.span)?;
-                self.function.defined.insert(var.clone(), ());
-                self.bind(binding, Val::Expr(Expr::var(&var, binding.span)));
+                self.language.function.defined.insert(var.clone(), ());
+                self.bind(binding, Val::from(Expr::var(&var, binding.span)));
                 push(StmtKind::Let { var, value });
             }
             Pending::Launch { thread, tag, extent } => {
                 let var = self.thread_var(thread, binding, extent.dtype);
-                self.function.thread_tags.insert(var.clone(), tag.clone());
+                self.language.function.thread_tags.insert(var.clone(), tag.clone());
                 return Ok(Some(Opened::Launch { var, tag, extent }));
             }
             Pending::Attrs(attrs) => return Ok(Some(Opened::Attrs(attrs))),

@@ -2,10 +2,9 @@
 
 use super::arguments::Given;
 use super::names::Binding;
-use super::val::{Arg, Val};
+use super::val::{Arg, Object, Val};
 use super::{Outcome, Reader};
 use crate::base::{Code, DType, Span};
-use crate::tir::builtins::Builtin;
 use crate::tir::ir::*;
 use irc_grammar::python::{self as py, ExprId, Tree};
 
@@ -16,16 +15,16 @@ impl<'t> Reader<'t> {
     /// Gives the function its own copy of each `TypeVar`, and the sizes of `def f[n](...)`.
     pub(super) fn open_signature(&mut self, sizes: &[ExprId]) -> Outcome<()> {
         let copy = |&name: &&'t str| match self.names.get(&name)? {
-            Val::Expr(expr) => Some((name, expr.as_var()?.fresh())),
+            Val::Object(Object::Expr(expr)) => Some((name, expr.as_var()?.fresh())),
             _ => None,
         };
         // In a Python file, only the names that the script mentions are in scope.
-        let outer: Vec<_> = match self.host {
-            Some(_) => self.names.keys().filter_map(copy).collect(),
-            None => self.type_vars.iter().filter_map(copy).collect(),
+        let outer: Vec<_> = match self.is_python() {
+            true => self.names.keys().filter_map(copy).collect(),
+            false => self.language.type_vars.iter().filter_map(copy).collect(),
         };
         for (name, var) in outer {
-            self.names.insert(name, Val::Expr(Expr::var(&var, var.span)));
+            self.names.insert(name, Val::from(Expr::var(&var, var.span)));
         }
         for &size in sizes {
             let span = self.span(size);
@@ -34,7 +33,7 @@ impl<'t> Reader<'t> {
                 py::ExprKind::Param { name, annotation, default: None }
                     if annotation.is_none_or(|bound| self.tree.text(bound) == "int") =>
                 {
-                    let binding = Binding { name: name.of(self.tree.source), span: Span::new(self.file, name) };
+                    let binding = Binding { name: name.of(self.tree.source), span: self.at(name) };
                     self.define(binding, Type::Prim(DType::INT64));
                 }
                 _ => return Err(self.unsupported(span, "a type parameter that is not a plain size")),
@@ -46,7 +45,7 @@ impl<'t> Reader<'t> {
     /// A dimension such as `"n"` or `"n * 2"`. A name that is new in it is a new variable.
     pub(super) fn quoted_size(&mut self, arg: &Arg, text: &str) -> Outcome<Arg> {
         // Its names must be slices of the file, so it is read from there.
-        let written = self.tree.source.get(arg.span.range()).and_then(|all| all.get(1..all.len().checked_sub(1)?));
+        let written = self.source.get(arg.span.range()).and_then(|all| all.get(1..all.len().checked_sub(1)?));
         let Some(written) = written.filter(|written| *written == text && text.len() <= MAX_QUOTED) else {
             return Err(self.unsupported(arg.span, "a quoted size that is not one short, plain string"));
         };
@@ -80,18 +79,13 @@ impl<'t> Reader<'t> {
                 self.operator(op, &a, &b, span)?
             }
             py::ExprKind::Attribute { base, name } => {
-                part(self, base).and_then(|base| self.member(base, name.of(tree.source), span, span))?
+                part(self, base).and_then(|base| self.attribute(&base, name.of(tree.source), span, span))?
             }
             py::ExprKind::Call { callee, args } => {
                 let callee = part(self, callee)?;
                 let positional = tree[args].iter().map(|&arg| part(self, arg)).collect::<Outcome<_>>()?;
                 let given = Given { positional, keywords: Vec::new(), callee: callee.span, span };
-                match callee.val {
-                    Val::DType(dtype) => self.construct(dtype, given)?,
-                    Val::Builtin(Builtin::Form(form)) => self.form(form, given)?,
-                    Val::Builtin(Builtin::Intrinsic(intrinsic)) => Val::Expr(self.intrinsic(intrinsic, given)?),
-                    _ => return Err(self.expected("a builtin", &callee)),
-                }
+                self.call(callee, given)?
             }
             _ => return Err(self.unsupported(span, "this in a quoted size")),
         };
@@ -100,7 +94,8 @@ impl<'t> Reader<'t> {
 
     /// Whether the annotation that is being read has quoted `name` ahead of `span`, as in `("n", n)`.
     pub(super) fn is_quoted_earlier(&self, name: &str, span: Span) -> bool {
-        let text = self.function.annotation.and_then(|start| self.tree.source.get(start as usize..span.start as usize));
+        let text =
+            self.language.function.annotation.and_then(|start| self.source.get(start as usize..span.start as usize));
         let mut quoted = text.unwrap_or_default().split(['"', '\'']).skip(1).step_by(2);
         self.is_tirx()
             && quoted.any(|size| size.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == name))
@@ -108,21 +103,21 @@ impl<'t> Reader<'t> {
 
     pub(super) fn quoted_name(&mut self, binding: Binding<'t>) -> Outcome<Val> {
         // A parameter that is still to come gives the type, and hides any outer name.
-        let later = self.function.unread_params.get(binding.name).copied();
-        let is_known =
-            self.function.quoted.contains_key(binding.name) || later.is_none() && self.names.contains(&binding.name);
+        let later = self.language.function.unread_params.get(binding.name).copied();
+        let is_known = self.language.function.quoted.contains_key(binding.name)
+            || later.is_none() && self.names.contains(&binding.name);
         if is_known {
             return self.lookup(binding.name, binding.span);
         }
         let named = later.and_then(|annotation| DType::parse(self.tree.text(annotation).rsplit('.').next()?));
         let var = self.define(binding, Type::Prim(named.unwrap_or(DType::INT32)));
-        self.function.quoted.insert(binding.name, var.clone());
-        Ok(Val::Expr(Expr::var(&var, binding.span)))
+        self.language.function.quoted.insert(binding.name, var.clone());
+        Ok(Val::from(Expr::var(&var, binding.span)))
     }
 
     /// The variable of a quoted size, if `binding` with the type `ty` only names it again.
     pub(super) fn quoted_earlier(&mut self, binding: Binding<'t>, ty: &Type) -> Outcome<Option<Var>> {
-        match self.function.quoted.remove(binding.name) {
+        match self.language.function.quoted.remove(binding.name) {
             Some(var) if var.ty != *ty => {
                 let message = format!("`{}` is `{}` where it is quoted as a size", var.name, var.dtype());
                 Err(self.error(Code::TypeMismatch, binding.span, message))

@@ -2,7 +2,7 @@
 
 use super::names::Binding;
 use super::pending::{Opened, Pending};
-use super::val::{Arg, Val};
+use super::val::{Arg, Object, Val};
 use super::{Outcome, Reader, Reported};
 use crate::base::{Code, Diagnostic, Span, with_stack};
 use crate::tir::analysis::size::Size;
@@ -20,8 +20,8 @@ impl<'t> Reader<'t> {
         read: &mut dyn FnMut(&mut Self, &mut BodyBuilder),
     ) -> Body {
         let mut out = BodyBuilder::default();
-        if self.function.depth + levels > Size::MAX_DEPTH {
-            if !std::mem::replace(&mut self.function.too_deep, true) {
+        if self.language.function.depth + levels > Size::MAX_DEPTH {
+            if !std::mem::replace(&mut self.language.function.too_deep, true) {
                 self.error(
                     Code::LimitExceeded,
                     span,
@@ -29,9 +29,9 @@ impl<'t> Reader<'t> {
                 );
             }
         } else {
-            self.function.depth += levels;
+            self.language.function.depth += levels;
             self.scoped(|this| with_stack(|| read(this, &mut out)));
-            self.function.depth -= levels;
+            self.language.function.depth -= levels;
         }
         out.finish()
     }
@@ -43,8 +43,9 @@ impl<'t> Reader<'t> {
     /// Reads all that is left of `suite`.
     pub(super) fn statements(&mut self, suite: &mut Suite<'t>, out: &mut BodyBuilder) {
         while let Some((stmt, mut body)) = suite.next() {
-            let span = Span::new(self.file, stmt.range);
+            let span = self.at(stmt.range);
             self.note_scope(span);
+            self.doubt = None;
             match self.statement(stmt, &mut body, suite, out) {
                 Ok(None) => {}
                 Ok(Some(opened)) => {
@@ -59,8 +60,8 @@ impl<'t> Reader<'t> {
 
     /// Looks for more mistakes under a statement that failed, and keeps it from causing any.
     fn recover(&mut self, stmt: &'t py::Stmt, mut body: Suite<'t>, rest: &mut Suite<'t>) {
-        self.function.damaged = true;
-        let span = Span::new(self.file, stmt.range);
+        self.language.function.damaged = true;
+        let span = self.at(stmt.range);
         let poison = |this: &mut Self| match stmt.kind {
             py::StmtKind::Assign { target, .. } | py::StmtKind::For { target, .. } => this.poison(target),
             py::StmtKind::Def { name, .. } | py::StmtKind::Class { name } => {
@@ -71,7 +72,7 @@ impl<'t> Reader<'t> {
                     this.poison(name);
                 }
             }),
-            py::StmtKind::Broken { names } => this.poison_unknown(names),
+            py::StmtKind::Broken { names } | py::StmtKind::Other(names) => this.poison_unknown(names),
             _ => {}
         };
         if body.peek().is_none() || matches!(stmt.kind, py::StmtKind::Def { .. } | py::StmtKind::Class { .. }) {
@@ -83,14 +84,14 @@ impl<'t> Reader<'t> {
             }
             return;
         }
-        self.function.broken_headers += 1;
-        self.function.blocks.push(Default::default());
+        self.language.function.broken_headers += 1;
+        self.language.function.blocks.push(Default::default());
         self.nested(span, 1, &mut |this, out| {
             poison(this);
             this.statements(&mut body, out);
         });
-        self.function.blocks.pop();
-        self.function.broken_headers -= 1;
+        self.language.function.blocks.pop();
+        self.language.function.broken_headers -= 1;
         while let Some(py::StmtKind::Elif(_) | py::StmtKind::Else) = rest.peek().map(|next| next.kind) {
             rest.next().map(|(_, body)| self.body(body, span));
         }
@@ -112,7 +113,7 @@ impl<'t> Reader<'t> {
         rest: &mut Suite<'t>,
         out: &mut BodyBuilder,
     ) -> Outcome<Option<Opened>> {
-        let span = Span::new(self.file, stmt.range);
+        let span = self.at(stmt.range);
         if let Some(outcome) = self.meta_statement(stmt, rest, out) {
             return outcome.map(|()| None);
         }
@@ -128,9 +129,9 @@ impl<'t> Reader<'t> {
             }
             py::StmtKind::Assert { condition, message } => {
                 let condition = self.eval(condition);
-                self.function.is_in_message = true;
+                self.language.function.is_in_message = true;
                 let message = message.map(|message| self.eval(message));
-                self.function.is_in_message = false;
+                self.language.function.is_in_message = false;
                 out.push(self.assertion(&condition, message.as_ref(), span)?);
             }
             py::StmtKind::Return(Some(value)) => {
@@ -169,6 +170,9 @@ impl<'t> Reader<'t> {
                 out.push(Stmt::new(StmtKind::Evaluate(self.jump(Intrinsic::ContinueLoop, span)?), span))
             }
             py::StmtKind::Decorator(_) => {}
+            py::StmtKind::Raise | py::StmtKind::Shared(_) | py::StmtKind::Other(_) => {
+                return Err(self.unsupported(span, "this statement of Python's"));
+            }
             py::StmtKind::Def { .. } => return Err(self.unsupported(span, "a function inside a function")),
             py::StmtKind::Class { .. } => return Err(self.unsupported(span, "a class inside a function")),
         }
@@ -187,15 +191,17 @@ impl<'t> Reader<'t> {
         let value = self.eval(id);
         match value.val {
             Val::None => {}
-            Val::Pending(pending) if matches!(*pending, Pending::Block(_) | Pending::Init) => {
+            Val::Object(Object::Pending(pending)) if matches!(*pending, Pending::Block(_) | Pending::Init) => {
                 return Err(self.error(
                     Code::Misplaced,
                     span,
                     format!("{} needs `with` before it, and a body", pending.describe()),
                 ));
             }
-            Val::Pending(pending) => return self.open(*pending, Binding { name: "", span }, span, out),
-            Val::List(_) | Val::Dict(_) | Val::Buffer(_) | Val::Builtin(_) => {
+            Val::Object(Object::Pending(pending)) => return self.open(*pending, Binding { name: "", span }, span, out),
+            // A plain function may give back a statement as well as a value.
+            Val::Unknown(ref unknown) if !unknown.is_number() => return Err(self.not_known(unknown, span)),
+            Val::List(_) | Val::Dict(_) | Val::Object(Object::Buffer(_)) | Val::Object(Object::Builtin(_)) => {
                 return Err(self.expected("a statement", &value));
             }
             _ => out.push(Stmt::new(StmtKind::Evaluate(self.expr(&value)?), span)),
@@ -206,6 +212,9 @@ impl<'t> Reader<'t> {
     pub(super) fn assertion(&mut self, condition: &Arg, message: Option<&Arg>, span: Span) -> Outcome<Stmt> {
         let message = match message {
             Some(message @ Arg { val: Val::List(_), .. }) => self.assertion_message(message),
+            Some(message @ Arg { val: Val::Unknown(_), .. }) => {
+                self.label(message).map(|text| Expr::string(text, span))
+            }
             Some(message) => self.expr(message),
             None => Ok(Expr::string("", span)),
         };
@@ -213,12 +222,12 @@ impl<'t> Reader<'t> {
     }
 
     pub(super) fn returning(&mut self, value: &Arg, span: Span) -> Outcome<Stmt> {
-        let value = match self.function.returns.as_ref().map(Type::dtype) {
+        let value = match self.language.function.returns.as_ref().map(Type::dtype) {
             Some(wanted) => match self.expr_like(value, wanted)? {
                 given if given.dtype.is_number() && wanted.is_number() && given.dtype.lanes == wanted.lanes => {
                     build::cast(given, wanted)
                 }
-                _ => self.value_for(&Type::Prim(wanted), value, self.function.returns_span)?,
+                _ => self.value_for(&Type::Prim(wanted), value, self.language.function.returns_span)?,
             },
             None => self.expr(value)?,
         };
@@ -236,30 +245,52 @@ impl<'t> Reader<'t> {
     ) {
         let condition = self.eval(condition);
         // A condition that Python itself decides picks one branch, and the other is not read.
-        let decided = if let Val::Bool(holds) = condition.val { Some(holds) } else { None };
-        let condition = self.condition(&condition);
-        let then = if decided == Some(false) { Body::default() } else { self.body(then, span) };
+        let decided = condition.val.truth().filter(|_| self.is_python() || matches!(condition.val, Val::Bool(_)));
+        let (first, choice) =
+            (self.diagnostics.len(), condition.val.unknown().filter(|own| own.is_fixed).map(|_| condition.span));
+        let unknown = condition.val.unknown().cloned();
+        let may_be_pythons = unknown.as_ref().is_some_and(|own| own.is_fixed || !own.is_number());
+        let condition = if decided.is_some() { Err(Reported) } else { self.condition(&condition) };
+        let (is_unscoped, bound) = (self.is_tirx() && decided.is_some(), self.language.function.bindings.len());
+        // There a branch that Python decides has no scope of its own.
+        let side = |this: &mut Self, mut body: Suite<'t>, span: Span, out: &mut BodyBuilder| match is_unscoped {
+            true => {
+                with_stack(|| this.statements(&mut body, out));
+                Body::default()
+            }
+            false => this.body(body, span),
+        };
+        let then = if decided == Some(false) { Body::default() } else { side(self, then, span, out) };
         let mut otherwise = None;
         while let Some(kind @ (py::StmtKind::Elif(_) | py::StmtKind::Else)) = rest.peek().map(|next| next.kind)
             && let Some((next, body)) = rest.next()
         {
-            let span = Span::new(self.file, next.range);
+            let span = self.at(next.range);
             otherwise = match kind {
-                _ if decided == Some(true) || self.function.too_deep => continue,
+                _ if decided == Some(true) || self.language.function.too_deep => continue,
+                py::StmtKind::Elif(condition) if is_unscoped => {
+                    return with_stack(|| self.branches(condition, body, rest, span, out));
+                }
                 py::StmtKind::Elif(condition) => {
                     Some(self.nested(span, 1, &mut |this, out| this.branches(condition, body.clone(), rest, span, out)))
                 }
-                _ => Some(self.body(body, span)),
+                _ => Some(side(self, body, span, out)),
             };
-            if !self.function.too_deep {
+            if !self.language.function.too_deep {
                 break;
             }
+        }
+        choice.into_iter().for_each(|span| self.name_condition(first, span));
+        if let Some(unknown) = unknown.filter(|_| self.is_tirx() && may_be_pythons) {
+            self.outlive_branch(bound, &unknown);
         }
         match (decided, condition) {
             (Some(true), _) => out.splice(&then),
             (Some(false), _) => out.splice(&otherwise.unwrap_or_default()),
-            (None, Ok(condition)) => out.push(Stmt::new(StmtKind::If { condition, then, otherwise }, span)),
-            (None, Err(Reported)) => self.function.damaged = true,
+            (None, condition) => {
+                let condition = condition.unwrap_or_else(|_| self.lost_condition(span));
+                out.push(Stmt::new(StmtKind::If { condition, then, otherwise }, span))
+            }
         }
     }
 
@@ -271,7 +302,7 @@ impl<'t> Reader<'t> {
             };
             let binding = name.map_or(Ok(Binding { name: "", span }), |name| self.binding(name))?;
             let pending = match value.val {
-                Val::Pending(pending) if pending.has_scope() => *pending,
+                Val::Object(Object::Pending(pending)) if pending.has_scope() => *pending,
                 _ => return Err(self.expected("something with a body, such as `T.block(...)`", &value)),
             };
             if let Some(opened) = self.open(pending, binding, span, out)? {

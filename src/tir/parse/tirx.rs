@@ -2,7 +2,7 @@
 
 use super::arguments::{Args, Given, Keyword};
 use super::pending::Pending;
-use super::val::{Arg, Val};
+use super::val::{Arg, Object, Val};
 use super::{Outcome, Reader, Reported};
 use crate::base::{Code, DType, Diagnostic, Dialect, Span};
 use crate::tir::builtins::{Form, Intrinsic};
@@ -13,7 +13,7 @@ const TILE_KEYWORDS: [&str; 4] = ["layout", "allocated_addr", "exec_scope", "per
 
 impl<'t> Reader<'t> {
     pub(super) fn is_tirx(&self) -> bool {
-        self.dialect == Dialect::Tirx
+        self.language.dialect == Dialect::Tirx
     }
 
     /// Refuses `what` unless the file is in the newer dialect.
@@ -76,13 +76,13 @@ impl<'t> Reader<'t> {
             // The kernel's own attributes say the same.
             given.take("launch_params").map(|tags| self.each(tags.items(), Self::string)).transpose()?;
             given.take("ret_ty");
-            return self.intrinsic(Intrinsic::CallPacked, given).map(Val::Expr);
+            return self.intrinsic(Intrinsic::CallPacked, given).map(Val::from);
         }
         let args = self.match_arguments(form.signature(), given)?;
         let span = args.span;
         if form == Form::TypeVar {
             let var = Var::new(self.string(&args[0])?, Type::Prim(DType::INT64), span);
-            return Ok(Val::Expr(Expr::var(&var, span)));
+            return Ok(Val::from(Expr::var(&var, span)));
         }
         let Some((mask, indices)) = args.rest().split_last() else {
             return Err(self.error(Code::BadArgument, span, "this needs the indices and then a mask"));
@@ -92,8 +92,8 @@ impl<'t> Reader<'t> {
             return Ok(Pending::Stmt(self.store(access, &args[1], args[0].span, span)?).into());
         }
         let (dtype, access) = (self.dtype(&args[0])?, self.access(&args[1], indices, Some(mask), span)?);
-        let value = Arg { val: Val::Expr(self.load(access, span)?), span };
-        self.value_for(&Type::Prim(dtype), &value, args[0].span).map(Val::Expr)
+        let value = Arg { val: Val::from(self.load(access, span)?), span };
+        self.value_for(&Type::Prim(dtype), &value, args[0].span).map(Val::from)
     }
 
     /// Turns the `byte_offset` of a buffer, which follows its `elem_offset`, into the latter.
@@ -105,10 +105,10 @@ impl<'t> Reader<'t> {
         let named = given.keywords.iter().find(|keyword| keyword.name == "dtype").map(|keyword| &keyword.arg);
         let dtype = named.or(given.positional.get(1)).map_or(Ok(DType::FLOAT32), |dtype| self.dtype(dtype))?;
         let size = Arg { val: Val::Int(dtype.bytes().max(1)), span: bytes.span };
-        let arg = Arg { val: Val::Expr(self.folded(BinOp::FloorDiv, &bytes, &size, bytes.span)?), span: bytes.span };
+        let arg = Arg { val: Val::from(self.folded(BinOp::FloorDiv, &bytes, &size, bytes.span)?), span: bytes.span };
         match given.positional.get_mut(4) {
             Some(slot @ Arg { val: Val::None, .. }) => *slot = arg,
-            _ => given.keywords.push(Keyword { name: "elem_offset", span: bytes.span, arg }),
+            _ => given.keywords.push(Keyword { name: "elem_offset".into(), span: bytes.span, arg }),
         }
         Ok(())
     }
@@ -119,7 +119,7 @@ impl<'t> Reader<'t> {
         let annotations = given.take("annotations").filter(|arg| !matches!(arg.val, Val::None));
         if form != Form::AllocBuffer && !given.keywords.iter().any(|keyword| keyword.name == "scope") {
             let (scope, span) = (if form == Form::AllocLocal { "local" } else { "shared" }, given.callee);
-            given.keywords.push(Keyword { name: "scope", span, arg: Arg { val: Val::Str(scope.into()), span } });
+            given.keywords.push(Keyword { name: "scope".into(), span, arg: Arg { val: Val::Str(scope.into()), span } });
         }
         let args = self.match_arguments(Form::AllocBuffer.signature(), given)?;
         if let Some(data) = args.optional(2) {
@@ -133,12 +133,12 @@ impl<'t> Reader<'t> {
     }
 
     fn loop_with_options(&mut self, form: Form, mut given: Given<'t>) -> Outcome<Val> {
-        let is_step = |arg: &Arg| form == Form::Serial && matches!(arg.val, Val::Int(_) | Val::Expr(_));
+        let is_step = |arg: &Arg| form == Form::Serial && matches!(arg.val, Val::Int(_) | Val::Object(Object::Expr(_)));
         let third = given.positional.get(2).is_some_and(is_step).then(|| given.positional.remove(2));
         let [step, unroll, dtype] =
             ["step", "unroll", "dtype"].map(|name| given.take(name).filter(|arg| !matches!(arg.val, Val::None)));
         let mut loops = self.common_form(form, given)?;
-        if let Val::Pending(pending) = &mut loops
+        if let Val::Object(Object::Pending(pending)) = &mut loops
             && let Pending::Loops(specs) = &mut **pending
         {
             for spec in specs {
@@ -175,11 +175,11 @@ impl<'t> Reader<'t> {
             return Err(self.unsupported(args.span, "a view of a buffer that has strides"));
         }
         let (mut dtype, mut offset) = (source.dtype, source.elem_offset.clone());
-        let shape = if let [arg @ Arg { val: Val::Str(_) | Val::DType(_), .. }] = args.rest() {
+        let shape = if let [arg @ Arg { val: Val::Str(_) | Val::Object(Object::DType(_)), .. }] = args.rest() {
             dtype = self.dtype(arg)?;
             let mut shape = source.shape.clone();
             for size in shape.last_mut().into_iter().chain([&mut offset]) {
-                let bytes = Arg { val: Val::Expr(size.clone() * source.dtype.bytes()), span: arg.span };
+                let bytes = Arg { val: Val::from(size.clone() * source.dtype.bytes()), span: arg.span };
                 let each = Arg { val: Val::Int(dtype.bytes()), span: arg.span };
                 *size = self.folded(BinOp::FloorDiv, &bytes, &each, arg.span)?;
             }
@@ -189,7 +189,7 @@ impl<'t> Reader<'t> {
             if let Some(axis) = shape.iter().position(|size| size.as_int() == Some(-1)) {
                 shape.remove(axis);
                 let [all, known] = [&source.shape, &shape]
-                    .map(|sizes| Arg { val: Val::Expr(crate::tir::build::product(sizes)), span: args.span });
+                    .map(|sizes| Arg { val: Val::from(crate::tir::build::product(sizes)), span: args.span });
                 shape.insert(axis, self.folded(BinOp::FloorDiv, &all, &known, args.span)?);
             }
             shape

@@ -2,30 +2,20 @@
 
 use super::pending::Pending;
 use crate::base::{DType, Span, Target};
+use crate::script;
 use crate::tir::builtins::Builtin;
 use crate::tir::ir::*;
-use irc_grammar::python::{ExprId, List};
 use std::cell::OnceCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
+/// Python's own values get a TIR type from where they are used.
+pub type Val = script::Value<Object>;
+pub type Arg = script::Arg<Object>;
+pub type Unknown = script::Unknown<Object>;
+
 #[derive(Clone)]
-pub enum Val {
-    /// What failed, and has been reported.
-    Poison,
-
-    // Python's own values. They get a TIR type from where they are used.
-    None,
-    Bool(bool),
-    Int(i128),
-    Float(f64),
-    Str(Name),
-    /// A list or a tuple.
-    List(Items),
-    /// Keys and values in turn.
-    Dict(Items),
-    Lambda(List, ExprId),
-
+pub enum Object {
     Expr(Expr),
     Buffer(Buffer),
     Region(Rc<Region>),
@@ -40,55 +30,40 @@ pub enum Val {
     /// A name such as `T.int32`.
     DType(DType),
     Builtin(Builtin),
+    Utility(Utility),
+    /// What `tvm.DataType` gives.
+    DataType(DType),
     Method(Method, Rc<Arg>),
     /// A function of the module.
     Function(Name),
     /// A macro, identified by its position among the file's macros.
     Macro(usize),
-    /// A name in a Python file whose value is not certain, with words that follow the name to say why.
-    Python(&'static str),
 }
 
-/// A value with the place where it was written.
-#[derive(Clone)]
-pub struct Arg {
-    pub val: Val,
-    pub span: Span,
-}
-
-/// The contents of a list or a dictionary.
-#[derive(Clone)]
-pub struct Items {
-    items: Rc<[Arg]>,
-    /// How many values it holds and how deeply, counting their parts too.
-    pub weight: usize,
-    pub depth: usize,
-}
-
-impl Items {
-    pub const MAX_WEIGHT: usize = 1 << 22;
-    pub const MAX_DEPTH: usize = 100;
-}
-
-impl FromIterator<Arg> for Items {
-    fn from_iter<I: IntoIterator<Item = Arg>>(items: I) -> Items {
-        let items: Rc<[Arg]> = items.into_iter().collect();
-        let (mut weight, mut depth) = (items.len(), 1);
-        for item in items.iter() {
-            weight = weight.saturating_add(item.val.weight());
-            if let Val::List(inner) | Val::Dict(inner) = &item.val {
-                depth = depth.max(inner.depth + 1);
+macro_rules! values {
+    ($($variant:ident($type:ty),)*) => {$(
+        impl From<$type> for Val {
+            fn from(object: $type) -> Val {
+                Val::Object(Object::$variant(object.into()))
             }
         }
-        Items { items, weight, depth }
-    }
+    )*};
 }
 
-impl std::ops::Deref for Items {
-    type Target = [Arg];
-    fn deref(&self) -> &[Arg] {
-        &self.items
-    }
+values! {
+    Expr(Expr), Buffer(Buffer), Region(Region), Range(Range), Target(Target), IterVar(IterVar), Reducer(Reducer),
+    Thread(Thread), Pending(Pending), Namespace(Namespace), DType(DType), Builtin(Builtin), Utility(Utility),
+}
+
+/// A function of TVM's Python package that is not part of TVMScript, and that people use in and around it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Utility {
+    Const,
+    Convert,
+    DataType,
+    Var,
+    SizeVar,
+    LlvmIntrinsic,
 }
 
 /// What `T.env_thread` gives. Its variable is made at its first use, because TVM's dumps do not
@@ -112,6 +87,8 @@ pub enum Namespace {
     Script,
     Tir,
     Axis,
+    /// `tvm.tir`, which has the expressions of `T` under the same names.
+    Operations,
     /// Some of one device's intrinsics, such as `T.cuda`.
     Family(&'static str),
     Ir,
@@ -135,53 +112,104 @@ pub enum Method {
 }
 
 impl Val {
-    /// How many parts it has besides itself. Sixteen bytes of a string count as one.
-    #[inline]
-    pub fn weight(&self) -> usize {
+    pub fn as_pending(&self) -> Option<&Pending> {
+        if let Val::Object(Object::Pending(pending)) = self { Some(pending) } else { None }
+    }
+
+    pub fn as_expr(&self) -> Option<&Expr> {
+        if let Val::Object(Object::Expr(expr)) = self { Some(expr) } else { None }
+    }
+
+    /// The expression that it is, or that it is like but for its type.
+    pub fn as_any_expr(&self) -> Option<&Expr> {
         match self {
-            Val::List(items) | Val::Dict(items) => items.weight,
-            Val::Expr(expr) => (expr.size as usize).saturating_sub(1),
-            Val::Str(text) => text.len() / 16,
-            _ => 0,
+            Val::Unknown(unknown) if let script::Term::Like(Object::Expr(expr)) = &unknown.term => Some(expr),
+            val => val.as_expr(),
+        }
+    }
+}
+
+impl script::Object for Object {
+    fn describe(&self) -> String {
+        let text = match self {
+            Object::Expr(expr) if expr.dtype == DType::VOID => "a call that gives no value",
+            Object::Expr(expr) => return format!("a value of type `{}`", expr.dtype),
+            Object::Builtin(builtin) => {
+                return format!("the builtin `{}` itself, not a call to it", builtin.signature().path());
+            }
+            Object::Buffer(_) => "a whole buffer",
+            Object::Region(_) => "a region of a buffer",
+            Object::Range(_) => "a range",
+            Object::Target(_) => "a target",
+            Object::IterVar(_) => "an iteration variable",
+            Object::Reducer(_) => "a reducer",
+            Object::Thread(_) => "a thread index",
+            Object::Pending(pending) => pending.describe(),
+            Object::Namespace(_) => "a namespace",
+            Object::DType(_) | Object::DataType(_) => "a type",
+            Object::Method(..) => "a method that has not been called",
+            Object::Macro(_) => "a macro",
+            Object::Function(_) | Object::Utility(_) => "a function that has not been called",
+        };
+        text.to_owned()
+    }
+
+    fn advice(&self) -> Option<String> {
+        match self {
+            Object::Buffer(buffer) => {
+                let element =
+                    if buffer.shape.is_empty() { "()".to_owned() } else { vec!["0"; buffer.shape.len()].join(", ") };
+                Some(format!("`{0}[{element}]` is an element of it, and `{0}.data` is its pointer", buffer.name))
+            }
+            Object::Pending(_) => {
+                Some("put it on a line of its own, and use the name that it is given there".to_owned())
+            }
+            _ => None,
         }
     }
 
-    pub fn as_pending(&self) -> Option<&Pending> {
-        if let Val::Pending(pending) = self { Some(pending) } else { None }
+    #[inline]
+    fn weight(&self) -> usize {
+        if let Object::Expr(expr) = self { (expr.size as usize).saturating_sub(1) } else { 0 }
     }
 
-    /// What this is, to finish a sentence such as "expected a buffer, but this is ...".
-    pub fn describe(&self) -> String {
-        let text = match self {
-            Val::Expr(expr) if expr.dtype == DType::VOID => "a call that gives no value",
-            Val::Expr(expr) => return format!("a value of type `{}`", expr.dtype),
-            Val::Builtin(builtin) => {
-                return format!("the builtin `{}` itself, not a call to it", builtin.signature().path());
-            }
-            Val::Poison => "an error",
-            Val::None => "`None`",
-            Val::Bool(_) => "a boolean",
-            Val::Int(_) => "an integer",
-            Val::Float(_) => "a float",
-            Val::Str(_) => "a string",
-            Val::List(_) => "a list",
-            Val::Dict(_) => "a dictionary",
-            Val::Lambda(..) => "a lambda",
-            Val::Buffer(_) => "a whole buffer",
-            Val::Region(_) => "a region of a buffer",
-            Val::Range(_) => "a range",
-            Val::Target(_) => "a target",
-            Val::IterVar(_) => "an iteration variable",
-            Val::Reducer(_) => "a reducer",
-            Val::Thread(_) => "a thread index",
-            Val::Pending(pending) => pending.describe(),
-            Val::Namespace(_) => "a namespace",
-            Val::DType(_) => "a type",
-            Val::Method(..) => "a method that has not been called",
-            Val::Macro(_) => "a macro",
-            Val::Python(_) => "a value of the Python around it",
-            Val::Function(_) => "a function that has not been called",
-        };
-        text.to_owned()
+    fn is_same(&self, other: &Object) -> bool {
+        match (self, other) {
+            (Object::Expr(a), Object::Expr(b)) => a == b,
+            (Object::Buffer(a), Object::Buffer(b)) => a == b,
+            (Object::Target(a), Object::Target(b)) => a.to_json() == b.to_json(),
+            (Object::Namespace(a), Object::Namespace(b)) => a == b,
+            (Object::DType(a), Object::DType(b)) | (Object::DataType(a), Object::DataType(b)) => a == b,
+            (Object::Builtin(a), Object::Builtin(b)) => a == b,
+            (Object::Utility(a), Object::Utility(b)) => a == b,
+            (Object::Macro(a), Object::Macro(b)) => a == b,
+            _ => false,
+        }
+    }
+
+    fn is_constant(&self) -> bool {
+        match self {
+            Object::Expr(expr) => expr.as_scalar().is_some(),
+            Object::Target(_) | Object::Namespace(_) | Object::DType(_) | Object::DataType(_) => true,
+            Object::Builtin(_) | Object::Utility(_) | Object::Macro(_) => true,
+            _ => false,
+        }
+    }
+
+    /// The only variable that a call gives is a `TypeVar`.
+    fn is_portable(&self) -> bool {
+        match self {
+            Object::Expr(expr) if expr.as_var().is_some() => true,
+            Object::Pending(pending) => matches!(**pending, Pending::Decorator { .. } | Pending::Buffer(_)),
+            _ => self.is_constant(),
+        }
+    }
+
+    fn as_int(&self) -> Option<i128> {
+        if let Object::Expr(expr) = self { expr.as_int() } else { None }
+    }
+
+    fn text(&self) -> Option<String> {
+        if let Object::DataType(dtype) = self { Some(dtype.to_string()) } else { None }
     }
 }

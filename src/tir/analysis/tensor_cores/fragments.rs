@@ -85,6 +85,8 @@ pub(super) struct Uses {
 pub struct Fragments {
     origins: Origins,
     uses: FxHashMap<Var, Uses>,
+    /// The memory of the parameters, whose shapes a caller may know.
+    pub(super) given: Vec<Var>,
 }
 
 /// The shape in the arguments of a fill, a load or a store.
@@ -100,7 +102,8 @@ impl Fragments {
         if calls.is_empty() {
             return Fragments::default();
         }
-        let mut found = Fragments { origins: Origins::of(function), uses: FxHashMap::default() };
+        let given = function.params.iter().flat_map(|param| &param.buffer).map(|buffer| buffer.data.clone()).collect();
+        let mut found = Fragments { origins: Origins::of(function), uses: FxHashMap::default(), given };
         for call in &calls {
             use Intrinsic::{FillFragment, LoadMatrixSync, StoreMatrixSync};
             let Some((FillFragment | LoadMatrixSync | StoreMatrixSync, args)) = as_call(call) else { continue };

@@ -36,7 +36,11 @@ fn fragment(
     };
     let Some(own) = fragments.get(var) else {
         let message = format!("nothing in this function fills, loads or stores `{}`, so it has no shape", var.name);
-        return Err(call.error(Code::BadArgument, pointer, message));
+        return Err(call.error(
+            if fragments.given.contains(var) { Code::Unsupported } else { Code::BadArgument },
+            pointer,
+            message,
+        ));
     };
     if let Some(access) = fragments.uses(var).and_then(|uses| uses.element_access) {
         let error = call.unsupported(pointer, "on a fragment whose elements are also accessed");

@@ -60,6 +60,9 @@ impl<'t> Evaluator<'t> {
                 }
                 StmtKind::Else if !is_taken => with_stack(|| self.suite(body))?,
                 StmtKind::While(_) => return Err(unsupported(span, "`while`")),
+                StmtKind::Raise | StmtKind::Shared(_) | StmtKind::Other(_) => {
+                    return Err(unsupported(span, "this statement"));
+                }
                 StmtKind::With(_) => return Err(unsupported(span, "`with`")),
                 StmtKind::Broken { .. } => return Err(Stop::Listener),
                 StmtKind::Assign { .. }
