@@ -17,6 +17,7 @@
 //! # Ok::<(), irc::Error>(())
 //! ```
 //!
+//! [`Program::compile`] gives an [`Executable`], which runs on your own memory.
 //! The modules [`pass`] and [`graph`] are for writing passes of your own, and [`Tool`] puts those in the commands.
 
 mod api;
@@ -44,5 +45,8 @@ mod runtime;
 mod tir;
 mod vm;
 
-pub use api::{Diagnostic, Error, Program, Tool, check, graph, pass};
+pub use api::{
+    Argument, Comparison, DType, Diagnostic, Error, Executable, Options, Output, Parameter, Place, Program, Tensor,
+    Tool, Verdict, check, check_for, graph, pass,
+};
 pub use base::Severity;

@@ -1,18 +1,30 @@
 //! The library's public surface. All of it must keep working in every later release, so it is small.
 
 mod block;
+mod compare;
+mod diagnostic;
+mod executable;
 mod expr;
 mod function;
 pub mod graph;
 pub mod pass;
 mod stmt;
+mod tensor;
 mod tool;
 mod value;
 
+pub use compare::{Comparison, Verdict};
+pub use diagnostic::{Diagnostic, Place};
+pub use executable::{Argument, Executable, Options, Output, Parameter};
+pub use expr::DType;
+pub use tensor::Tensor;
 pub use tool::Tool;
 
-use crate::base::{self, Severity, SourceFile, Sources, render};
+use crate::base::{self, SourceFile, Sources, Target, render};
+use crate::check::Config;
+use crate::driver::entry::{self, Picked};
 use crate::driver::{self, Choices, Custom, Invocation, Job, Language, Purpose, Runner, Settings, Validation};
+use diagnostic::wrap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -22,30 +34,21 @@ pub struct Program {
     program: driver::Module,
     file: Arc<SourceFile>,
     sources: Arc<Sources>,
+    /// The function to schedule and to compile, if one was named.
+    entry: Option<String>,
     is_validated: bool,
 }
 
-/// A problem in a program. Its `Display` is the message with the source lines that it points at.
-#[derive(Clone)]
-pub struct Diagnostic {
-    diagnostic: base::Diagnostic,
-    sources: Arc<Sources>,
-}
-
-/// Why a program could not be read, or a pass could not be run.
+/// Why a program could not be read, transformed, compiled or run.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Error {
     /// The program is at fault. At least one of these is an error.
     Program(Vec<Diagnostic>),
-    /// A pass or an option does not exist, or was written wrongly.
+    /// What was asked for makes no sense, as with a pass that does not exist, or needs what this machine lacks.
     Usage(String),
     /// A pass, which the message names, broke the program or changed a result. Unless it is your own, that is a fault in irc.
     Fault(String),
-}
-
-fn wrap(diagnostics: Vec<base::Diagnostic>, sources: &Arc<Sources>) -> Vec<Diagnostic> {
-    diagnostics.into_iter().map(|diagnostic| Diagnostic { diagnostic, sources: sources.clone() }).collect()
 }
 
 fn load(name: &str, text: &str) -> Result<(Arc<Sources>, Arc<SourceFile>), Vec<Diagnostic>> {
@@ -59,24 +62,71 @@ fn load(name: &str, text: &str) -> Result<(Arc<Sources>, Arc<SourceFile>), Vec<D
     }
 }
 
-/// Every problem that `irc check` finds in `text`. The file's `name` gives its language.
-pub fn check(name: &str, text: &str) -> Vec<Diagnostic> {
+fn target_of(text: Option<&str>) -> Result<Option<Target>, Error> {
+    text.map(Target::parse).transpose().map_err(Error::Usage)
+}
+
+impl Error {
+    /// `found` is what had been said of the program when the driver failed.
+    fn of(error: driver::Error, found: Vec<base::Diagnostic>, sources: &Arc<Sources>) -> Error {
+        match error {
+            driver::Error::Rejected => Error::Program(wrap(found, sources)),
+            driver::Error::Usage { message, help: Some(help) } => Error::Usage(format!("{message}\nhelp: {help}")),
+            driver::Error::Usage { message, .. } | driver::Error::Limit(message) => Error::Usage(message),
+            driver::Error::Fault(what) => {
+                let first = found.iter().find(|each| each.is_error());
+                let place = first.map_or(String::new(), |error| format!("\n{}", render::human(sources, error, false)));
+                Error::Fault(format!("{what}{place}"))
+            }
+        }
+    }
+}
+
+fn check_with(name: &str, text: &str, config: &Config) -> Vec<Diagnostic> {
     load(name, text).map_or_else(
         |refusal| refusal,
-        |(sources, file)| wrap(driver::Module::check(&file, Language::of(&file), &Default::default()), &sources),
+        |(sources, file)| wrap(driver::Module::check(&file, Language::of(&file), config), &sources),
     )
+}
+
+/// Every problem that `irc check` finds in `text`. The file's `name` gives its language.
+pub fn check(name: &str, text: &str) -> Vec<Diagnostic> {
+    check_with(name, text, &Config::default())
+}
+
+/// As [`check`], with a target, written as for `--target`, for the functions that name none.
+pub fn check_for(name: &str, text: &str, target: &str) -> Result<Vec<Diagnostic>, Error> {
+    Ok(check_with(name, text, &Config { target: target_of(Some(target))?, ..Config::default() }))
 }
 
 impl Program {
     /// Reads `text`. The file's `name` gives its language, and appears in diagnostics.
     pub fn parse(name: &str, text: &str) -> Result<Program, Error> {
         let (sources, file) = load(name, text).map_err(Error::Program)?;
-        match driver::Module::read(&file, Language::of(&file), Purpose::Inspect) {
-            (_, diagnostics) if base::diagnostic::has_errors(&diagnostics) => {
-                Err(Error::Program(wrap(diagnostics, &sources)))
-            }
-            (program, _) => Ok(Program { program, file, sources, is_validated: false }),
+        let (module, diagnostics) = driver::Module::read(&file, Language::of(&file), Purpose::Inspect);
+        Program::of(Picked { module, function: None, diagnostics }, file, sources)
+    }
+
+    /// As [`Program::parse`], for what `--entry` would name: a module, or a function with those that it calls.
+    pub fn parse_entry(name: &str, text: &str, entry: &str) -> Result<Program, Error> {
+        let (sources, file) = load(name, text).map_err(Error::Program)?;
+        match entry::read(&file, Language::of(&file), Purpose::Inspect, Some(entry), None) {
+            Ok(picked) => Program::of(picked, file, sources),
+            Err(why) => Err(Error::of(driver::Error::usage(why.message).with_help(why.help), Vec::new(), &sources)),
         }
+    }
+
+    fn of(picked: Picked, file: Arc<SourceFile>, sources: Arc<Sources>) -> Result<Program, Error> {
+        if base::diagnostic::has_errors(&picked.diagnostics) {
+            return Err(Error::Program(wrap(picked.diagnostics, &sources)));
+        }
+        let entry = picked.function.map(|name| name.to_string());
+        Ok(Program { program: picked.module, file, sources, entry, is_validated: false })
+    }
+
+    /// The name of the language that it prints in: `TIR` or `Relay`.
+    pub fn language(&self) -> &'static str {
+        self.program.language().name()
     }
 
     /// From now on, runs the program on seeded inputs around each pass and compares the results, as `--validate` does.
@@ -100,8 +150,18 @@ impl Program {
             return Err(Error::Usage(format!("`{name}` is larger than 1 GiB")));
         }
         let trace = Some(Arc::make_mut(&mut self.sources).add(name, trace));
-        let job = Job { trace, ..Job::new(self.file.clone(), Choices::at_level(2)) };
+        let job = Job { trace, ..self.job(2) };
         self.transform(|program, runner| job.transform(program, runner))
+    }
+
+    /// As [`Program::schedule`], with the steps that `--auto` takes for `target`, or else for each function's own.
+    pub fn schedule_by_rules(&mut self, target: Option<&str>) -> Result<Vec<Diagnostic>, Error> {
+        let job = Job { is_auto: true, target: target_of(target)?, ..self.job(2) };
+        self.transform(|program, runner| job.transform(program, runner))
+    }
+
+    fn job(&self, level: u8) -> Job {
+        Job { entry: self.entry.clone(), ..Job::new(self.file.clone(), Choices::at_level(level)) }
     }
 
     fn transform(
@@ -112,8 +172,7 @@ impl Program {
         let validation = if self.is_validated { Validation::On } else { Validation::Off };
         match work(&mut program, &mut Runner { validation, ..Runner::new(&mut diagnostics) }) {
             Ok(()) | Err(driver::Error::Rejected) => self.conclude(program, diagnostics),
-            Err(driver::Error::Usage { message, .. } | driver::Error::Limit(message)) => Err(Error::Usage(message)),
-            Err(driver::Error::Fault(what)) => Err(self.fault(&what, &diagnostics)),
+            Err(error) => Err(Error::of(error, diagnostics, &self.sources)),
         }
     }
 
@@ -146,7 +205,7 @@ impl Program {
         let (custom, mut diagnostics) = (Custom { name, changes_floats, is_validated: self.is_validated }, Vec::new());
         match custom.run(self.for_passes(), apply, &mut diagnostics) {
             Ok(program) => self.conclude(program, diagnostics),
-            Err(what) => Err(self.fault(&format!("the pass {name} {what}"), &diagnostics)),
+            Err(what) => Err(Error::of(driver::Error::in_pass(name, &what), diagnostics, &self.sources)),
         }
     }
 
@@ -165,42 +224,9 @@ impl Program {
         Ok(wrap(found, &self.sources))
     }
 
-    fn fault(&self, what: &str, found: &[base::Diagnostic]) -> Error {
-        let first = found.iter().find(|each| each.is_error());
-        let place = first.map_or(String::new(), |error| format!("\n{}", render::human(&self.sources, error, false)));
-        Error::Fault(format!("{what}{place}"))
-    }
-
     /// Whether the two are the same up to local names, as `irc diff` decides.
     pub fn is_equivalent(&self, other: &Program) -> bool {
         self.program.difference(&other.program).is_none()
-    }
-}
-
-impl Diagnostic {
-    /// The kind of problem, such as `undefined-name`.
-    pub fn code(&self) -> &str {
-        self.diagnostic.code.name()
-    }
-
-    /// Whether the problem is certain or only likely.
-    pub fn severity(&self) -> Severity {
-        self.diagnostic.severity
-    }
-
-    /// One sentence that says what is wrong.
-    pub fn message(&self) -> &str {
-        &self.diagnostic.message
-    }
-
-    /// The line where the problem starts, counted from 1.
-    pub fn line(&self) -> usize {
-        render::place(&self.sources, self.diagnostic.span).1.line
-    }
-
-    /// The column where the problem starts, counted in characters from 1.
-    pub fn column(&self) -> usize {
-        render::place(&self.sources, self.diagnostic.span).1.column
     }
 }
 
@@ -213,18 +239,6 @@ impl fmt::Display for Program {
 impl fmt::Debug for Program {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         fmt::Display::fmt(self, f)
-    }
-}
-
-impl fmt::Display for Diagnostic {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&render::human(&self.sources, &self.diagnostic, false))
-    }
-}
-
-impl fmt::Debug for Diagnostic {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(render::short(&self.sources, &self.diagnostic).trim_end())
     }
 }
 

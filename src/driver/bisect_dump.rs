@@ -60,6 +60,22 @@ struct Track {
 }
 
 impl Track {
+    /// It adds a warning to `notes` for each function that cannot be run.
+    fn start(program: Module, number: usize, notes: &mut Vec<Diagnostic>) -> Track {
+        let ((names, params), validator) = (identity(&program), Validator::new(&program, None, notes));
+        let mut track = Track { names, params, validator, functions: IndexMap::new(), last: number };
+        track.advance(program, number);
+        track
+    }
+
+    fn outcome(&self) -> Outcome {
+        match (self.validator.is_running(), self.validator.is_whole()) {
+            (_, true) => Outcome::Compared,
+            (true, _) => Outcome::ComparedInPart,
+            _ => Outcome::NotCompared,
+        }
+    }
+
     fn has(&self, program: &Module, names: &[String], params: &Option<String>) -> bool {
         match names.is_empty() && !program.has_graph() {
             true => program.tir.functions.iter().all(|kernel| self.functions.contains_key(&kernel.name)),
@@ -107,7 +123,7 @@ fn identity(module: &Module) -> (Vec<String>, Option<String>) {
 
 /// What came of one stage.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Outcome {
+pub enum Outcome {
     /// There is no earlier stage of its program.
     First,
     /// It has no function, as the device's part of a program for a CPU has none.
@@ -115,6 +131,23 @@ enum Outcome {
     Compared,
     ComparedInPart,
     NotCompared,
+}
+
+/// Judges two programs as stages that follow one another. `after` has the barriers for the `scopes` of memory. The notes
+/// are about each of the two, and the error is the end of a sentence that starts with the name of what made `after`.
+pub fn judge_pair(
+    before: Module,
+    after: Module,
+    scopes: &[&str],
+    [of_before, of_after]: &mut [Vec<Diagnostic>; 2],
+) -> Result<Outcome, String> {
+    let (mut track, mut notes) = (Track::start(before, 0, of_before), Vec::new());
+    let compared = track.validator.compare("the transformation", scopes, &track.joined(after), &mut notes);
+    // The other warnings are of a race or a broken assumption that the earlier program has.
+    for note in notes {
+        if note.is_error() || is_unread(&note) { of_after.push(note) } else { of_before.push(note) }
+    }
+    compared.map(|()| track.outcome())
 }
 
 /// Whether an error says only that irc cannot read what TVM printed, which is no fault of a pass.
@@ -176,10 +209,7 @@ impl Search<'_> {
             }
             None if names.is_empty() => Outcome::NotCompared,
             None => {
-                let (validator, functions) = (Validator::new(&program, None, &mut notes), IndexMap::new());
-                self.tracks
-                    .push_mut(Track { names, params, validator, functions, last: number })
-                    .advance(program, number);
+                self.tracks.push(Track::start(program, number, &mut notes));
                 if number == 0 { Outcome::First } else { Outcome::NotCompared }
             }
             Some(track) if !unbound.is_empty() => {
@@ -196,11 +226,7 @@ impl Search<'_> {
                     return blame(Some(track.before(&program)), &what, notes);
                 }
                 track.advance(program, number);
-                match (track.validator.is_running(), track.validator.is_whole()) {
-                    (_, true) => Outcome::Compared,
-                    (true, _) => Outcome::ComparedInPart,
-                    _ => Outcome::NotCompared,
-                }
+                track.outcome()
             }
         };
         self.skipped.extend(notes.into_iter().next().map(|note| (stage, note)));

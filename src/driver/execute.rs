@@ -116,6 +116,11 @@ impl Job {
 
     /// The bytes of a saved executable. `sources` has the files that its spans point into.
     pub fn save(&self, module: Module, sources: &Sources, runner: &mut Runner) -> Result<Vec<u8>> {
+        Ok(vm::file::write(&self.build(module, runner)?.executable, sources))
+    }
+
+    /// An executable that can be saved.
+    pub fn build(&self, module: Module, runner: &mut Runner) -> Result<Saved> {
         let (written, lowered) = (module.clone(), self.lower(module, Goal::Save, runner)?);
         // A parameter that no file can give is refused now, and not at each run.
         let params = lowered.interface.defs.iter().flat_map(|def| def.params().iter().map(|&param| &def.graph[param]));
@@ -128,7 +133,7 @@ impl Job {
         )?;
         let mut executable = self.executable(&lowered, Goal::Save, runner)?;
         executable.interface = interface::to_save(&lowered.interface, &written);
-        Ok(vm::file::write(&executable, sources))
+        Ok(Saved { executable, interface: lowered.interface })
     }
 }
 
@@ -147,7 +152,7 @@ fn call(executable: &Executable, first_gpu: usize, args: &Arguments, timer: &mut
     Ok(args.outputs(&result, executable.interface.is_graph))
 }
 
-/// An executable that has been read from its file.
+/// An executable that has been read from its file, or is ready for one.
 pub struct Saved {
     pub executable: Executable,
     /// A module of one function, which takes what the entry does.

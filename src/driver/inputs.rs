@@ -5,7 +5,7 @@ use crate::base::names::identifier;
 use crate::base::ndarray::Entry;
 use crate::base::scalar::Scalar;
 use crate::base::text::{listed, nearest};
-use crate::base::{Code, Diagnostic, Span, Tensor};
+use crate::base::{Code, DType, Diagnostic, Span, Tensor};
 use crate::interp::relay::{Value, assemble};
 use crate::interp::tir::{complete, name_of};
 use crate::relay::ir::{Def, Node};
@@ -33,6 +33,22 @@ pub struct Inputs {
     symbols: Vec<(Arc<crate::relay::ty::Symbol>, usize, String)>,
     /// For the inputs that are not given.
     pub maker: Option<Maker>,
+}
+
+fn mismatch(name: &str, ty: &TensorType, span: Span, given: String) -> Diagnostic {
+    Diagnostic::error(Code::TypeMismatch, span, format!("`{name}` must be `{ty}`, but {given}"))
+}
+
+/// A tensor of one number, in the type of a parameter.
+pub(super) fn number(name: &str, ty: &TensorType, span: Span, value: Scalar) -> Result<Tensor, Diagnostic> {
+    let wrong = |given: String| mismatch(name, ty, span, given);
+    match value {
+        Scalar::Float(value) if !ty.dtype.is_float() => Err(wrong(format!("it is given {value}"))),
+        Scalar::Int(value) if ty.dtype.is_integer() && !ty.dtype.int_range().contains(&value) => {
+            Err(wrong(format!("it is given {value}")))
+        }
+        _ => Tensor::from_scalars(ty.dtype, Vec::new(), [value]).map_err(wrong),
+    }
 }
 
 impl Inputs {
@@ -79,33 +95,40 @@ impl Inputs {
 
     /// The tensor for a parameter that is declared at `span`, if one was given.
     pub fn take(&mut self, name: &str, ty: &TensorType, span: Span) -> Result<Option<Tensor>, Diagnostic> {
-        let wrong = |given: String| {
-            Diagnostic::error(Code::TypeMismatch, span, format!("`{name}` must be `{ty}`, but {given}"))
-        };
         let tensor = match self.given.swap_remove(name) {
             None => return Ok(None),
             Some(Given::Tensor(tensor)) => tensor,
-            Some(Given::Unreadable(why)) => return Err(wrong(format!("the one given cannot be read: {why}"))),
-            Some(Given::Number(Scalar::Float(value))) if !ty.dtype.is_float() => {
-                return Err(wrong(format!("it is given {value}")));
+            Some(Given::Unreadable(why)) => {
+                return Err(mismatch(name, ty, span, format!("the one given cannot be read: {why}")));
             }
-            Some(Given::Number(Scalar::Int(value)))
-                if ty.dtype.is_integer() && !ty.dtype.int_range().contains(&value) =>
-            {
-                return Err(wrong(format!("it is given {value}")));
-            }
-            Some(Given::Number(value)) => Tensor::from_scalars(ty.dtype, Vec::new(), [value]).map_err(wrong)?,
+            Some(Given::Number(value)) => number(name, ty, span, value)?,
         };
-        let found = TensorType::of(&tensor);
-        if !found.may_equal(ty) {
-            return Err(wrong(format!("the one given is `{found}`")));
+        self.admit(name, ty, span, tensor.dtype(), tensor.shape()).map(|()| Some(tensor))
+    }
+
+    /// Fails unless such a tensor fits a parameter, and the symbolic sizes that earlier ones have given.
+    pub fn admit(
+        &mut self,
+        name: &str,
+        ty: &TensorType,
+        span: Span,
+        dtype: DType,
+        shape: &[usize],
+    ) -> Result<(), Diagnostic> {
+        let wrong = |more: &str| {
+            let found = TensorType::new(shape.iter().map(|&size| Dim::from(size as i64)), dtype);
+            Err(mismatch(name, ty, span, format!("the one given is `{found}`{more}")))
+        };
+        let fits = |(dim, &size): (&Dim, &usize)| dim.may_equal(&Dim::from(size as i64));
+        if dtype != ty.dtype || shape.len() != ty.shape.len() || !ty.shape.iter().zip(shape).all(fits) {
+            return wrong("");
         }
-        for (dim, &size) in ty.shape.iter().zip(tensor.shape()) {
+        for (dim, &size) in ty.shape.iter().zip(shape) {
             if let Some((first, by)) = self.size_of(dim, size, name).filter(|(first, _)| *first != size) {
-                return Err(wrong(format!("the one given is `{found}`, and `{by}` has made `{dim}` {first}")));
+                return wrong(&format!(", and `{by}` has made `{dim}` {first}"));
             }
         }
-        Ok(Some(tensor))
+        Ok(())
     }
 
     /// The size of a symbolic dimension, and the input that gave it. The first to ask gives `size`.
@@ -166,8 +189,7 @@ impl Inputs {
         let (mut found, mut errors) = (indexmap::IndexMap::new(), Vec::new());
         all(&mut |name, ty, span| {
             found.insert(name.to_owned(), (self.take(name, ty, span).map_err(|error| errors.push(error)), span));
-            Tensor::zeros(crate::base::DType::BOOL, Vec::new())
-                .map_err(|why| Diagnostic::error(Code::LimitExceeded, span, why))
+            Tensor::zeros(DType::BOOL, Vec::new()).map_err(|why| Diagnostic::error(Code::LimitExceeded, span, why))
         })?;
         errors.extend(self.leftovers(&format!("@{}", def.name), &found.keys().cloned().collect::<Vec<_>>(), def.span));
         let mut missing = found.iter().filter(|(_, (given, _))| matches!(given, Ok(None)) && self.maker.is_none());

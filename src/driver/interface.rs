@@ -10,7 +10,8 @@ use crate::interp::tir::{missing_inputs, name_of};
 use crate::relay::ir::{Def, Function, Graph, Kind, UNTYPED};
 use crate::relay::ty::Name;
 use crate::tir::analysis::device::is_kernel;
-use crate::tir::analysis::signature::{is_packed, signature};
+use crate::tir::analysis::signature::{is_lowered, is_packed, signature};
+use crate::tir::analysis::writes::Writes;
 use crate::tir::emit;
 use crate::tir::ir::{self as tir, BufferData, Stmt, StmtKind, VarData, key};
 use crate::vm::Interface;
@@ -68,7 +69,7 @@ pub fn lowered_signature(function: &tir::Function, declared: &tir::Function) -> 
 /// The form in which an interface is saved. `whole` is the module that it is of, as that was written.
 pub fn to_save(interface: &Module, whole: &Module) -> Interface {
     let mut saved = Interface { is_graph: interface.has_graph(), ..Interface::default() };
-    let mut printed = interface.clone();
+    let (mut printed, mut written) = (interface.clone(), Vec::new());
     for def in &interface.defs {
         saved.names = def.params().iter().map(|&param| def.graph[param].name().to_owned()).collect();
     }
@@ -83,8 +84,19 @@ pub fn to_save(interface: &Module, whole: &Module) -> Interface {
             Some((saved.names.iter().find(|name| is_about(warning, name))?.clone(), warning.into()))
         };
         saved.needed = warnings.iter().filter_map(named).collect();
+        // Lowered code reaches its buffers through pointers that it loads, so there any of them may be written.
+        let own = entry.map(|entry| &whole.tir.functions[entry]).filter(|own| !is_lowered(own));
+        let writes = own.map(|own| (own, Writes::of(own)));
+        let is_written = |&position: &usize| {
+            writes.as_ref().is_none_or(|(own, writes)| {
+                let tir::Param { var, buffer } = &own.params[position];
+                writes.has(var) || buffer.as_ref().is_some_and(|buffer| writes.has(&buffer.data))
+            })
+        };
+        let buffers = (0..function.params.len()).filter(|&position| function.params[position].buffer.is_some());
+        written = buffers.filter(is_written).collect();
     }
-    Interface { text: printed.print(true), ..saved }
+    Interface { text: printed.print(true), written: Some(written), ..saved }
 }
 
 /// The inverse of [`to_save`]. The text becomes a file of `sources` that is called `name`.

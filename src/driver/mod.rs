@@ -6,6 +6,7 @@
 mod apply;
 pub mod bisect;
 pub mod bisect_dump;
+pub mod call;
 mod compare;
 mod compile;
 pub mod custom;

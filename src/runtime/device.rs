@@ -132,6 +132,11 @@ pub trait Memory {
         None
     }
 
+    /// Lets copies be made out of a caller's `bytes`, by their address, until [`Memory::end_loans`].
+    fn lend(&mut self, _bytes: &'static [u8]) {}
+
+    fn end_loans(&mut self) {}
+
     fn copy_in(&mut self, to: Buffer, bytes: &[u8]) -> Result<()>;
 
     fn copy_out(&mut self, from: Buffer, bytes: &mut [u8]) -> Result<()>;

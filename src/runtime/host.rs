@@ -14,6 +14,7 @@ struct Line([u64; 8]);
 pub struct Host {
     owned: BTreeMap<Buffer, Vec<Line>>,
     borrowed: BTreeMap<Buffer, Bytes>,
+    lent: Vec<&'static [u8]>,
 }
 
 fn misfit() -> Error {
@@ -63,12 +64,21 @@ impl Memory for Host {
         is_usable.then(|| *self.borrowed.entry(buffer).insert_entry(bytes.clone()).key())
     }
 
+    fn lend(&mut self, bytes: &'static [u8]) {
+        self.lent.push(bytes);
+    }
+
+    fn end_loans(&mut self) {
+        self.lent.clear();
+    }
+
     fn copy_in(&mut self, to: Buffer, bytes: &[u8]) -> Result<()> {
         self.bytes(to, bytes.len()).map(|memory| memory.copy_from_slice(bytes)).ok_or_else(misfit)
     }
 
     fn copy_out(&mut self, from: Buffer, bytes: &mut [u8]) -> Result<()> {
-        let memory = match self.borrowed.get(&from) {
+        let lent = self.lent.iter().find(|lent| lent.as_ptr() as u64 == from.0 && lent.len() >= bytes.len());
+        let memory = match lent.copied().or_else(|| self.borrowed.get(&from).map(|borrowed| &borrowed[..])) {
             Some(borrowed) => borrowed.get(..bytes.len()),
             None => self.bytes(from, bytes.len()).map(|memory| &*memory),
         };

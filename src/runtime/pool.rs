@@ -25,7 +25,16 @@ pub struct Pool {
 #[derive(Clone)]
 pub struct Lease {
     pub buffer: Buffer,
+    /// Whether it is a caller's memory, which no graph may write.
+    pub is_lent: bool,
     _holder: Option<Rc<Holder>>,
+}
+
+impl Lease {
+    /// The host's memory at `address`, which a caller owns.
+    pub fn lent(address: usize) -> Lease {
+        Lease { buffer: Buffer(address as u64), is_lent: true, _holder: None }
+    }
 }
 
 struct Holder {
@@ -56,7 +65,7 @@ impl Pool {
     pub fn constant(&mut self, bytes: &Bytes) -> Result<Lease> {
         if let Some(buffer) = self.device.borrow(bytes) {
             self.held += bytes.len();
-            return Ok(Lease { buffer, _holder: None });
+            return Ok(Lease { buffer, is_lent: false, _holder: None });
         }
         self.copy_of(bytes)
     }
@@ -78,7 +87,8 @@ impl Pool {
             Some(found) => found,
             None => (self.allocate(size).inspect(|_| self.held += size)?, size),
         };
-        Ok(Lease { buffer, _holder: Some(Rc::new(Holder { buffer, size, idle: self.idle.clone() })) })
+        let holder = Rc::new(Holder { buffer, size, idle: self.idle.clone() });
+        Ok(Lease { buffer, is_lent: false, _holder: Some(holder) })
     }
 
     /// The smallest idle buffer that is large enough, unless more than half of it would be wasted.

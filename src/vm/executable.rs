@@ -43,6 +43,10 @@ pub struct Interface {
     pub names: Vec<String>,
     /// For each buffer that is read before it is written, the warning to give if it is left as zeros.
     pub needed: Vec<(String, Fault)>,
+    /// The positions of the parameters that a call may write. A file that does not say is from an irc whose code took
+    /// every buffer to be aligned to 64 bytes, so that code is given copies.
+    #[serde(default)]
+    pub written: Option<Vec<usize>>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -10,9 +10,11 @@ pub mod file;
 mod machine;
 #[cfg_attr(not(feature = "llvm"), path = "native_missing.rs")]
 pub mod native;
+mod shared;
 
 pub use executable::{Executable, Interface};
-pub use machine::{Machine, Timing, Usage};
+pub use machine::{Elements, Lent, Machine, Returned, Timing, Usage};
+pub use shared::Shared;
 
 use crate::base::Diagnostic;
 use crate::runtime::device;

@@ -90,16 +90,11 @@ impl<'c> Emitter<'c, '_> {
             given.set_name(&var.name.replace('\0', ""));
             self.bind(var, self.cast(given, passed(var.dtype()), var.dtype(), var.span)?);
             let place = AttributeLoc::Param(index as u32);
+            // No alignment is promised beyond an element's, since an array of C or NumPy may have no more.
             if var.dtype().is_handle() && is_unaliased {
                 self.mark(native, place, "noalias", 0);
                 self.frame.unaliased.insert(var.clone());
             }
-            let align = function.params.get(index).and_then(|param| u64::try_from(param.buffer.as_ref()?.align).ok());
-            // Only irc's own memory is known to be aligned. An array of C or NumPy need not be.
-            align
-                .filter(|align| align.is_power_of_two() && !self.will_be_linked)
-                .into_iter()
-                .for_each(|align| self.mark(native, place, "align", align.min(64)));
         }
         if self.will_be_linked && self.has_checks && function.global_symbol().is_some() {
             let writes = Writes::of(function);

@@ -153,7 +153,7 @@ impl<'e> Machine<'e> {
             let first = self.tensor(value)?.scalars().next().filter(|_| param.dtype.is_number());
             return Ok(Argument::Scalar(scalar::cast(first.ok_or_else(|| malformed("scalar"))?, param.dtype)));
         };
-        if is_output && !matches!(value, Value::Resident(own) if own.place == kernel.place) {
+        if is_output && !matches!(value, Value::Resident(own) if own.place == kernel.place && !own.lease.is_lent) {
             let message =
                 format!("`{}` can write only to what `memory.alloc_tensor` has made on its device", kernel.name);
             return Err(Diagnostic::error(Code::BadArgument, site, message).into());

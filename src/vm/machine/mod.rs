@@ -3,7 +3,10 @@
 mod graph;
 mod host;
 mod invoke;
+mod lent;
 mod replay;
+
+pub use lent::{Elements, Lent, Returned};
 
 use super::executable::{Body, Driver, Executable};
 use super::native::{self, Entry, Linked};
@@ -32,6 +35,8 @@ pub struct Machine<'e> {
     /// Kept while a run is profiled.
     profile: Option<Timings<'e>>,
     replay: replay::Replay,
+    /// The copies that the last call made of the tensors that it was lent.
+    staged: Vec<Rc<Resident>>,
     places: Places,
     /// For each kernel that is machine code, its address.
     entries: Vec<Option<Entry>>,
@@ -68,6 +73,7 @@ impl<'e> Machine<'e> {
             copies: 0,
             profile: None,
             replay: Default::default(),
+            staged: Vec::new(),
             places,
             entries,
             linked: None,
