@@ -19,7 +19,7 @@ pub fn refused(object: &Bound<PyAny>, why: Refusal, refusal: impl Fn(&str) -> ir
         Refusal::Unusable(why) => raised(py, &refusal(&why)),
         Refusal::NoTensor => {
             let kind = object.get_type().name().map(|name| name.to_string()).unwrap_or_default();
-            raised(py, &refusal(&format!("is given a `{kind}`, which is no tensor: it has no `__dlpack__`")))
+            raised(py, &refusal(&format!("is given no tensor: `{kind}` has no `__dlpack__`")))
         }
         Refusal::Raised(cause) if !cause.is_instance_of::<PyException>(py) => cause,
         Refusal::Raised(cause) => {
@@ -32,7 +32,8 @@ pub fn refused(object: &Bound<PyAny>, why: Refusal, refusal: impl Fn(&str) -> ir
 
 fn number<'py>(object: &Bound<'py, PyAny>) -> Option<Given<'py>> {
     let whole = || object.extract::<i64>().map(i128::from).or_else(|_| object.extract()).ok();
-    let whole = if object.is_instance_of::<PyFloat>() { None } else { whole() };
+    let truth = || object.extract::<bool>().ok().map(i128::from);
+    let whole = if object.is_instance_of::<PyFloat>() { None } else { whole().or_else(truth) };
     whole.map(Given::Int).or_else(|| object.extract().ok().map(Given::Float))
 }
 

@@ -117,32 +117,39 @@ fn contents<T>(capsule: &Bound<PyAny>, name: &CStr) -> Option<NonNull<T>> {
 }
 
 /// Exports through the type's table of C functions, if it has one. PyTorch's `__dlpack__` takes microseconds.
-fn exchanged(object: &Bound<PyAny>) -> Option<NonNull<Versioned>> {
+fn exchanged(object: &Bound<PyAny>) -> Result<Option<NonNull<Versioned>>, Refusal> {
     /// The last type that had no table, since a failed look-up is slow. If it is stale, only speed is lost.
     static WITHOUT: AtomicUsize = AtomicUsize::new(0);
     let (py, kind) = (object.py(), object.get_type());
     if WITHOUT.load(Relaxed) == kind.as_ptr().addr() {
-        return None;
+        return Ok(None);
     }
     let table = kind.getattr(intern!(py, "__dlpack_c_exchange_api__")).ok();
     let Some(api) = table.as_ref().and_then(|table| contents::<ExchangeApi>(table, c"dlpack_exchange_api")) else {
         WITHOUT.store(kind.as_ptr().addr(), Relaxed);
-        return None;
+        return Ok(None);
     };
-    // The table would export a tensor whose gradient is tracked, which `__dlpack__` rightly refuses.
-    if object.getattr(intern!(py, "requires_grad")).and_then(|flag| flag.is_truthy()).unwrap_or(false) {
-        return None;
+    let holds = |flag: PyResult<Bound<PyAny>>| flag.and_then(|flag| flag.is_truthy());
+    match holds(object.getattr(intern!(py, "requires_grad"))) {
+        // The table would export a tensor whose gradient is tracked, which `__dlpack__` rightly refuses.
+        Ok(true) => return Ok(None),
+        // PyTorch exports such a view with the signs that its memory has.
+        Ok(false) if holds(object.call_method0(intern!(py, "is_neg"))).unwrap_or(false) => {
+            return unusable("a tensor whose negation is still pending; `.resolve_neg()` applies it");
+        }
+        _ => {}
     }
-    let (api, mut managed) = (api.as_ptr(), ptr::null_mut());
-    // SAFETY: the table lasts as long as the process, and its layout is known once its version is. The function takes
-    // an object of the type that it came from, under the GIL.
-    let status = unsafe { (if (*api).version[0] == 1 { (*api).export } else { None })?(object.as_ptr(), &mut managed) };
+    // SAFETY: the table lasts as long as the process, and its layout is known once its version is.
+    let export = unsafe { if (*api.as_ptr()).version[0] == 1 { api.as_ref().export } else { None } };
+    let (Some(export), mut managed) = (export, ptr::null_mut()) else { return Ok(None) };
+    // SAFETY: it takes an object of the type that it came from, under the GIL, and writes one pointer.
+    let status = unsafe { export(object.as_ptr(), &mut managed) };
     if status != 0 {
         // `__dlpack__` will say why.
         drop(PyErr::take(py));
-        return None;
+        return Ok(None);
     }
-    NonNull::new(managed)
+    Ok(NonNull::new(managed))
 }
 
 fn capsule_of<'py>(object: &Bound<'py, PyAny>) -> Result<Bound<'py, PyAny>, Refusal> {
@@ -161,7 +168,7 @@ fn capsule_of<'py>(object: &Bound<'py, PyAny>) -> Result<Bound<'py, PyAny>, Refu
 }
 
 pub fn import<'py>(object: &Bound<'py, PyAny>) -> Result<Imported<'py>, Refusal> {
-    let (managed, owner) = match exchanged(object) {
+    let (managed, owner) = match exchanged(object)? {
         Some(managed) => (managed, Owner::Exchanged(managed)),
         None => {
             let capsule = capsule_of(object)?;
