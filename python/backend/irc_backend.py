@@ -29,6 +29,9 @@ __all__ = [
 
 Settings = Mapping[str, str]
 
+# maturin would warn that pip does not use it, but pip does, through this file.
+os.environ["MATURIN_NO_MISSING_BUILD_BACKEND_WARNING"] = "1"
+
 NO_LLVM = """irc's wheel has LLVM 19 in it, and `llvm-config-19` was not found. On Debian:
     sudo apt install llvm-19-dev libpolly-19-dev libzstd-dev zlib1g-dev libxml2-dev g++
 If it is elsewhere, set LLVM_SYS_191_PREFIX. To do without code for CPUs, give pip `-C llvm=off`."""

@@ -140,3 +140,18 @@ fn a_pass_of_your_own_is_not_for_relay() {
     let outcome = program.run_pass(&mut OnExprs(|_: &Expr, _: &mut Context| None));
     assert!(matches!(outcome, Err(Error::Usage(message)) if message.contains("Mine is a TIR pass")));
 }
+
+#[cfg(feature = "llvm")]
+#[test]
+fn an_executable_writes_borrowed_bytes_and_refuses_those_that_do_not_fit() {
+    use irc::Argument::{Int, Tensor, TensorMut};
+    let source = "@T.prim_func\ndef put(A: T.Buffer((4,), \"uint8\"), n: T.uint8):\n    A[3] = n\n";
+    let put = Program::parse("put.tir", source).unwrap().compile(&irc::Options::default()).unwrap();
+    let (dtype, mut bytes) = (put.parameters()[0].dtype, [0; 4]);
+    assert_eq!(put.run([TensorMut(dtype, &[4], &mut bytes), Int(7)]).unwrap(), irc::Output::Nothing);
+    assert_eq!(bytes, [0, 0, 0, 7]);
+    let refusal = |args: Vec<irc::Argument>| put.run(args).unwrap_err().to_string();
+    assert_has(&refusal(vec![TensorMut(dtype, &[4], &mut bytes[..3]), Int(1)]), "needs 4 bytes");
+    assert_has(&refusal(vec![Tensor(dtype, &[4], &bytes), Int(1)]), "read-only");
+    assert_has(&refusal(vec![Int(1)]), "`put` takes 2 arguments, but is given 1");
+}
