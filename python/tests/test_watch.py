@@ -395,6 +395,14 @@ def test_a_function_that_cannot_be_read_is_counted_and_the_others_are_checked():
     assert "2 checked in part: " in str(watch.summary)
 
 
+def test_part_of_a_module_whose_targets_are_strings():
+    both = {name: add_one.with_attr({"global_symbol": name, "target": "llvm"}) for name in ("f", "g")}
+    with irc.tvm.watch(raises=False) as watch:
+        whole = passes.UnrollLoop()(tvm.IRModule(both))
+        passes.UnrollLoop()(tvm.IRModule({"f": whole["f"]}))
+    assert (watch.summary.passes, {finding.kind for finding in watch.findings}) == (2, {"input"})
+
+
 def test_a_fault_in_irc_is_counted_and_does_not_stop_the_build(monkeypatch):
     def fail(*_, **__):
         raise irc.InternalError("planted")

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from tvm.target import Target
+
 # A function's name, with its global variable and its definition.
 Functions = dict[str, tuple[Any, Any]]
 
@@ -29,7 +31,8 @@ def by_name(functions: Any) -> Functions:
 
 def is_on_device(function: Any) -> bool:
     target = function.attrs.get("target") if function.attrs is not None else None
-    return target is not None and target.host is None and "cpu" not in target.keys
+    # Nothing stops a user from giving the attribute as a string.
+    return isinstance(target, Target) and target.host is None and "cpu" not in target.keys
 
 
 @dataclass(eq=False)
