@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -13,10 +14,12 @@ import irc
 from ._reading import Reading, first_line, read, read_ahead
 from ._report import Finding, Summary, count
 from ._source import at_source
-from ._stages import BIND_TARGET, Stage, Trail, short
+from ._stages import Stage, Trail, short
 
 # A schedule that a later pass applies may still mend these, so they are no errors until a gate has been reached.
 MENDABLE = frozenset({"unbound-host-access", "gpu-limit"})
+# It shows what a target makes of the input, and changes nothing else.
+BIND_TARGET = "BindTarget"
 # The names of TVM's own passes start so.
 STOCK = ("tirx.", "s_tir.")
 # The name of a stage's text starts so in a diagnostic.
@@ -25,6 +28,8 @@ PRINTED = "<TVM's "
 THREAD_SYNCS = 3
 # No more threads than this are started at once to read stages.
 MOST_AHEAD = 3
+# A program whose passes took fewer seconds than this is so small that a thread costs more than it saves.
+WORTH_A_THREAD = 0.01
 ACCESS = re.compile(r"`(\w+)\[")
 
 
@@ -59,9 +64,10 @@ class Judge:
     """Has the trail of one program, and gives one verdict on it."""
 
     def __init__(self, options: Options) -> None:
-        self.trail, self.options = Trail(self.foresee), options
+        self.trail, self.options = Trail(self.at_gate), options
         self.summary = Summary()
         self.is_built = False
+        self.started = time.perf_counter()
         self.readings: dict[Stage, Callable[[], Reading]] = {}
         self.checked: set[Stage] = set()
         # For a stage that could not be compared, this has the latest one before it that could.
@@ -69,14 +75,19 @@ class Judge:
         # A program that takes too long to run does so at every stage, so it is tried only once.
         self.too_long: dict[Stage, str] = {}
 
-    def foresee(self, stage: Stage) -> None:
-        """Starts to read a stage on another thread, while TVM goes on."""
-        if stage not in self.readings:
-            self.readings[stage] = read_ahead(stage.functions, stage.module, _name(stage))
+    def _foresee(self, paths: list[list[Stage]]) -> None:
+        """Starts to read the stages that will be checked on other threads, while TVM goes on."""
+        if time.perf_counter() - self.started < WORTH_A_THREAD:
+            return
+        for stage in self._checkpoints(paths)[:MOST_AHEAD]:
+            if stage not in self.readings:
+                self.readings[stage] = read_ahead(stage.functions, stage.module, _name(stage))
 
-    def foresee_all(self) -> None:
-        for stage in self._checkpoints(self._paths())[:MOST_AHEAD]:
-            self.foresee(stage)
+    def at_gate(self, gate: Stage) -> None:
+        self._foresee([list(gate.lineage())[::-1]])
+
+    def at_end(self) -> None:
+        self._foresee(self._paths())
 
     def verdict(self) -> Finding | None:
         self.summary.passes = self.trail.passes

@@ -16,8 +16,6 @@ Functions = dict[str, tuple[Any, Any]]
 GATES = ("VerifyMemory", "SplitHostDevice")
 # A module that was put together outside any pass is looked for among this many of the latest stages.
 RECENT = 16
-# It shows what a target makes of the input, and changes nothing else.
-BIND_TARGET = "BindTarget"
 
 
 def short(name: str | None) -> str | None:
@@ -80,9 +78,8 @@ class Running:
 class Trail:
     """The stages of one program, and of any that its passes compile on the side."""
 
-    def __init__(self, foresee: Callable[[Stage], None]) -> None:
-        # It is told of a stage as soon as it is known that the stage will be checked.
-        self.foresee = foresee
+    def __init__(self, at_gate: Callable[[Stage], None]) -> None:
+        self.at_gate = at_gate
         self.stages: list[Stage] = []
         self.running: list[Running] = []
         self.passes = 0
@@ -124,7 +121,7 @@ class Trail:
         name, given = str(info.name), self._find_or_start(module, module.functions)
         if given is not None and name.endswith(GATES) and not any(stage.is_gate for stage in given.lineage()):
             given.is_gate = True
-            self.foresee(given)
+            self.at_gate(given)
         self.running.append(Running(info, name, given, len(self.stages)))
 
     def after(self, module: Any, info: Any) -> None:
@@ -144,9 +141,7 @@ class Trail:
                 # What looked like a program on the side is the pass's own result.
                 root.parent, root.made_by = self._source(ended, root.held, root.number), ended.name
         elif ended.given is not None or len(held) > 0:
-            stage = self._add(module, held, self._source(ended, held, len(self.stages)), ended.name)
-            if stage.number == 1 and short(ended.name) == BIND_TARGET:
-                self.foresee(stage)
+            self._add(module, held, self._source(ended, held, len(self.stages)), ended.name)
 
     def _source(self, ended: Running, held: Any, end: int) -> Stage | None:
         """What a pass made `held` from: its input, or what the passes that it called had made of that."""

@@ -137,7 +137,7 @@ class Watch:
             # This is another program. The last one is read while its passes run, and judged along with it.
             self._settle(judges[:-1])
             for judge in judges[-1:]:
-                judge.foresee_all()
+                judge.at_end()
             judges = [*judges[-1:], Judge(self._options)]
         result = self._attempt(judges, lambda: run(judges[-1].trail))
         self._keep(judges)
