@@ -1,7 +1,6 @@
 //! Operators that make each element from the elements at the same place, or from nothing.
 
 use super::LoweringJob;
-use super::reduce::require;
 use crate::base::{Code, DType};
 use crate::relay::ops::broadcast::Broadcast;
 use crate::relay::ops::call::Result;
@@ -29,6 +28,15 @@ fn math(function: Math, x: Expr) -> Expr {
         Math::Cos => Intrinsic::Cos,
         Math::Tan => Intrinsic::Tan,
         Math::Atan => Intrinsic::Atan,
+        Math::Log2 => Intrinsic::Log2,
+        Math::Log10 => Intrinsic::Log10,
+        Math::Asin => Intrinsic::Asin,
+        Math::Acos => Intrinsic::Acos,
+        Math::Sinh => Intrinsic::Sinh,
+        Math::Cosh => Intrinsic::Cosh,
+        Math::Asinh => Intrinsic::Asinh,
+        Math::Acosh => Intrinsic::Acosh,
+        Math::Atanh => Intrinsic::Atanh,
         Math::Floor => Intrinsic::Floor,
         Math::Ceil => Intrinsic::Ceil,
         Math::Trunc => Intrinsic::Trunc,
@@ -106,7 +114,7 @@ pub fn broadcast(job: &mut LoweringJob, member: Broadcast) -> Result<Formula> {
         Broadcast::BiasAdd | Broadcast::Prelu => b = b.along(job.call.data_axis()?, &job.shape),
         Broadcast::Arithmetic(op) if op.divides() && dtype.is_integer() && b.value.as_int().is_none_or(|b| b == 0) => {
             let error = job.call.error(Code::DivisionByZero, &[1], "divides an integer by zero");
-            require(job, &b.map(truth), error);
+            job.require_all(&b.map(truth), error);
             b = b.map(|b| select(truth(b.clone()), b, number(1.0, dtype)));
         }
         Broadcast::Power if dtype.is_integer() => return Ok(integer_power(job)),

@@ -1,7 +1,6 @@
 //! Operators that pick elements by another tensor's values. No index, however wrong, leaves its tensor.
 
 use super::LoweringJob;
-use super::reduce::require;
 use crate::base::DType;
 use crate::relay::ops::call::Result;
 use crate::relay::ops::gather::{self, Gather};
@@ -12,8 +11,7 @@ use crate::tir::stage::values::*;
 
 pub fn lower(job: &mut LoweringJob, member: Gather) -> Result<Formula> {
     let (mut data, call) = (job.inputs[0].clone(), job.call);
-    // Unsigned indices stay as they are, since the largest would turn negative.
-    let indices = job.inputs[1].cast(if job.inputs[1].dtype() == DType::UINT64 { DType::UINT64 } else { DType::INT64 });
+    let indices = job.indices(1);
     let shape = job.shape.clone();
     let mut safe = |indices: Formula, size: &Size| -> Result<Formula> {
         let outside = |axis: &str| call.invalid(&[0, 1], format!("is given an index that is outside {axis}"));
@@ -26,7 +24,7 @@ pub fn lower(job: &mut LoweringJob, member: Gather) -> Result<Formula> {
         }
         if mode != "clip" {
             let error = outside(&size.known().map_or("its axis".to_owned(), |size| format!("an axis of size {size}")));
-            require(job, &indices.map(|index| is_within(&index, size)), error);
+            job.require_all(&indices.map(|index| is_within(&index, size)), error);
         }
         let last = if *size == 0 { 0.into() } else { size - 1 };
         Ok(indices.map(|index| cast(clamp(&index, 0, last), DType::INT32)))

@@ -17,7 +17,7 @@ use crate::tir::stage::versions::Version;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// A formula larger than this is stored, since each use of a formula repeats it.
-const MAX_FORMULA: u32 = 200;
+pub(super) const MAX_FORMULA: u32 = 200;
 /// A formula larger than this is stored if several stages need it.
 const MAX_REPEATED: u32 = 16;
 /// The most steps that one stage may take, which is minutes of work.

@@ -7,6 +7,7 @@
 //! A size may be open: an expression of the variables that the function's arguments give it when it is called.
 
 mod assertions;
+mod composed;
 mod conv;
 mod conv_phases;
 mod custom;
@@ -21,7 +22,6 @@ mod pool;
 mod reduce;
 mod resize;
 mod sampling;
-mod stages;
 #[cfg(test)]
 mod tests;
 mod winograd;
@@ -31,14 +31,15 @@ pub use group::Group;
 pub use kernel::lower;
 
 use crate::base::{Diagnostic, Tensor};
-use crate::relay::ops::call::{Call, Result};
-use crate::relay::ops::{Kind, OpError};
-use crate::relay::ty::{Condition, Size, Type};
+use crate::relay::ops::call::Result;
+use crate::relay::ops::definition::{Definition, Meaning};
+use crate::relay::ops::lowering::LoweringJob;
+use crate::relay::ops::{Kind, recipe, stages};
+use crate::relay::ty::{Dim, Type};
 use crate::tir::ir::Function;
 use crate::tir::rules::{Chooser, Hardware};
 use crate::tir::stage::formula::Formula;
 use crate::tir::stage::values;
-use stages::Stages;
 
 /// What decides the loops of a group.
 #[derive(Clone, Copy)]
@@ -65,17 +66,6 @@ pub struct Kernel {
     pub notes: Vec<Diagnostic>,
 }
 
-/// One call, as its family's lowering sees it.
-struct LoweringJob<'j> {
-    call: Call<'j>,
-    /// The arguments, with the fields of a tuple in its place.
-    inputs: Vec<Formula>,
-    /// The shape and the element type of the result, or of its first field.
-    shape: Vec<Size>,
-    dtype: crate::base::DType,
-    stages: &'j mut Stages,
-}
-
 impl LoweringJob<'_> {
     /// Gives a formula for the result, or one for each of its fields.
     fn lower(&mut self) -> Result<Vec<Formula>> {
@@ -83,6 +73,19 @@ impl LoweringJob<'_> {
         let first = match self.call.op.kind() {
             Kind::Join(Join::Split) => return movement::split(self),
             Kind::Vm(_) => return Err(self.refuse("is run by the virtual machine, so it cannot be in a fused group")),
+            Kind::Defined(Definition { meaning: Meaning::Composed(compose), .. }) => {
+                return composed::lower(self, *compose);
+            }
+            Kind::Defined(_) if self.is_empty().known() == Some(true) => {
+                let zeros = |ty: &crate::relay::ty::TensorType| {
+                    Formula::filled(
+                        &Vec::from_iter(ty.shape.iter().filter_map(Dim::size)),
+                        values::number(0.0, ty.dtype),
+                    )
+                };
+                return Ok(recipe::tensor_types(&self.call.infer()?).map(zeros).collect());
+            }
+            Kind::Defined(Definition { meaning: Meaning::Direct { lower, .. }, .. }) => return lower(self),
             Kind::Elementwise(member) => elementwise::unary(self, member)?,
             _ if self.is_empty().known() == Some(true) => self.zeros(),
             Kind::Broadcast(member) => elementwise::broadcast(self, member)?,
@@ -104,33 +107,6 @@ impl LoweringJob<'_> {
             }
             Kind::Norm(Norm::Batch) => vec![first, self.inputs[3].clone(), self.inputs[4].clone()],
             _ => vec![first],
-        })
-    }
-
-    fn refuse(&self, predicate: &str) -> OpError {
-        self.call.error(crate::base::Code::Unsupported, &[], predicate)
-    }
-
-    fn zeros(&self) -> Formula {
-        Formula::filled(&self.shape, values::number(0.0, self.dtype))
-    }
-
-    /// Whether the result has no elements.
-    fn is_empty(&self) -> Condition {
-        Condition::is_empty(&self.shape)
-    }
-
-    /// Requires `condition` of a call whose result has elements. An evaluator never looks at one whose result has none.
-    fn require_unless_empty(&self, condition: Condition, error: impl FnOnce() -> OpError) -> Result<()> {
-        self.call.require(condition | self.is_empty(), error)
-    }
-
-    /// Refuses a call whose indices would reach `largest`, if that does not fit the type of an index.
-    fn limit_index(&self, largest: Size) -> Result<()> {
-        self.call.require(largest.at_most(i128::from(i32::MAX)), || {
-            let index = largest.known().map_or("too large an index".to_owned(), |index| format!("the index {index}"));
-            let predicate = format!("would need {index}, and a kernel counts in 32 bits");
-            self.call.error(crate::base::Code::LimitExceeded, &[], predicate)
         })
     }
 }

@@ -14,7 +14,7 @@ use crate::tir::ir::{BinOp, Expr};
 use crate::tir::stage::formula::Formula;
 use crate::tir::stage::values::*;
 
-/// The height or the width of an image, and how it is divided into the regions that are pooled.
+/// One axis of an image, and how it is divided into the regions that are pooled.
 #[derive(Clone)]
 struct PoolAxis {
     axis: usize,
@@ -73,7 +73,8 @@ pub fn lower(job: &mut LoweringJob, member: Pool) -> Result<Formula> {
         }))?;
         sides.push(PoolAxis { axis, size, parts, taps, window });
     }
-    job.limit_index(&sides[0].taps * &sides[1].taps)?;
+    job.limit_index(Size::product(sides.iter().map(|side| &side.taps)))?;
+    let last = sides.len() - 1;
     let is_max = matches!(member, Pool::Max(_));
     let mut data = job.stages.stored("image", &job.inputs[0]).cast(accumulator(job.dtype));
     let dtype = data.dtype();
@@ -90,22 +91,24 @@ pub fn lower(job: &mut LoweringJob, member: Pool) -> Result<Formula> {
     let repeats_edge = is_max && sides.iter().all(has_edge);
     let is_known =
         |side: &PoolAxis| side.window.is_some() && !side.size.is_open() && !side.parts.is_open() && side.size != 0;
-    let has_rows = sides.iter().all(is_known) && sides[1].axis + 1 == job.shape.len();
-    let (counted, is_wide) = (sides.clone(), sides[1].parts.most() >= 16);
+    let has_rows = sides.iter().all(is_known) && sides[last].axis + 1 == job.shape.len();
+    let (counted, is_wide) = (sides.clone(), sides[last].parts.most() >= 16);
     // The rows of a tall window are combined first, in whole vectors. That repays its pass if it leaves fewer rows, or
     // spares comparisons of single elements.
-    let shrinks = |times: i128| sides[0].parts.most().saturating_sub(1).saturating_mul(times) < sides[0].size.most();
-    if has_rows && sides[0].taps.most() >= 3 && shrinks(if is_max && !is_wide { 1 } else { 2 }) {
-        let (side, shape) = (&counted[0], with(data.shape(), sides[0].axis, sides[0].parts.clone()));
-        data = job.stages.reduce((&shape, std::slice::from_ref(&side.taps)), (op, identity.clone()), |at, tap| {
-            let (row, has_row) = side.element(&at[side.axis], &tap[0]);
-            match repeats_edge {
-                true => data.at(&with(at, side.axis, clamp(&row, 0, &side.size - 1))),
-                false => branch(has_row, data.at(&with(at, side.axis, row)), identity.clone()),
-            }
-        });
-        let window = Some(Window { stride: 1, dilation: 1, before: 0, after: 0 });
-        sides[0] = PoolAxis { size: side.parts.clone(), taps: 1.into(), window, ..side.clone() };
+    for (at, side) in counted[..last].iter().enumerate() {
+        let shrinks = |times: i128| side.parts.most().saturating_sub(1).saturating_mul(times) < side.size.most();
+        if has_rows && side.taps.most() >= 3 && shrinks(if is_max && !is_wide { 1 } else { 2 }) {
+            let shape = with(data.shape(), side.axis, side.parts.clone());
+            data = job.stages.reduce((&shape, std::slice::from_ref(&side.taps)), (op, identity.clone()), |at, tap| {
+                let (row, has_row) = side.element(&at[side.axis], &tap[0]);
+                match repeats_edge {
+                    true => data.at(&with(at, side.axis, clamp(&row, 0, &side.size - 1))),
+                    false => branch(has_row, data.at(&with(at, side.axis, row)), identity.clone()),
+                }
+            });
+            let window = Some(Window { stride: 1, dilation: 1, before: 0, after: 0 });
+            sides[at] = PoolAxis { size: side.parts.clone(), taps: 1.into(), window, ..side.clone() };
+        }
     }
     // Vectors along a row of the image can neither clamp nor test their positions, so that image is padded.
     let is_padded = has_rows && is_wide;
@@ -118,29 +121,33 @@ pub fn lower(job: &mut LoweringJob, member: Pool) -> Result<Formula> {
     let whole = is_padded.then(|| padded(&data, &shape, &before, identity.clone()));
     let whole = whole.map(|whole| if whole.source().is_some() { whole } else { job.stages.stored("padded", &whole) });
     let term = &|at: &[Expr], taps: &[Expr]| {
-        let [(row, has_row), (column, has_column)] =
-            [0, 1].map(|side| sides[side].element(&at[sides[side].axis], &taps[side]));
-        let element = |[row, column]: [Expr; 2]| data.at(&with(&with(at, sides[0].axis, row), sides[1].axis, column));
-        if let Some(whole) = &whole {
-            let [row, column] = [(row, 0), (column, 1)].map(|(position, side)| position + before[sides[side].axis]);
-            return whole.at(&with(&with(at, sides[0].axis, row), sides[1].axis, column));
+        let (mut source, mut conditions) = (at.to_vec(), Vec::new());
+        for (side, tap) in sides.iter().zip(taps) {
+            let (position, is_there) = side.element(&at[side.axis], tap);
+            source[side.axis] = match whole {
+                Some(_) => position + before[side.axis],
+                None if repeats_edge => clamp(&position, 0, &side.size - 1),
+                None => position,
+            };
+            conditions.push(is_there);
         }
-        match repeats_edge {
-            true => element([(row, 0), (column, 1)].map(|(position, side)| clamp(&position, 0, &sides[side].size - 1))),
-            false => branch(all([has_row, has_column]), element([row, column]), identity.clone()),
+        match &whole {
+            Some(whole) => whole.at(&source),
+            None if repeats_edge => data.at(&source),
+            None => branch(all(conditions), data.at(&source), identity.clone()),
         }
     };
-    let (shape, over) = (&job.shape, &[sides[0].taps.clone(), sides[1].taps.clone()]);
+    let (shape, over) = (&job.shape, &Vec::from_iter(sides.iter().map(|side| side.taps.clone())));
     let totals = job.stages.reduce((shape, over), (op, identity.clone()), term);
     Ok(Formula::new(&job.shape, |at| {
         let with_padding = job.call.attrs.flag("count_include_pad");
-        let [rows, columns] = [0, 1].map(|side| counted[side].count(&at[counted[side].axis], with_padding));
+        let counts = Vec::from_iter(counted.iter().map(|side| side.count(&at[side.axis], with_padding)));
         match member {
             Pool::Max(_) => {
-                let has_any = all([rows, columns].map(|count| index(BinOp::Gt, &count, 0)));
+                let has_any = all(counts.iter().map(|count| index(BinOp::Gt, count, 0)));
                 select(has_any, cast(totals.at(at), job.dtype), far_end(BinOp::Max, job.dtype, true))
             }
-            Pool::Average(_) => cast(average(totals.at(at), index(BinOp::Max, &(rows * columns), 1)), job.dtype),
+            Pool::Average(_) => cast(average(totals.at(at), index(BinOp::Max, &build::product(&counts), 1)), job.dtype),
         }
     }))
 }

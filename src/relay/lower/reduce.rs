@@ -3,7 +3,6 @@
 use super::LoweringJob;
 use super::stages::Stages;
 use crate::base::{Code, DType};
-use crate::relay::ops::OpError;
 use crate::relay::ops::accumulator;
 use crate::relay::ops::call::Result;
 use crate::relay::ops::reduce::Reduce;
@@ -56,14 +55,6 @@ pub fn statistic(stages: &mut Stages, data: &Formula, axes: &[usize], op: BinOp)
     Formula::new(&shape, |at| {
         combined.at(&(0..at.len()).filter(|axis| !axes.contains(axis)).map(|axis| at[axis].clone()).collect::<Vec<_>>())
     })
-}
-
-/// Makes the call fail with `error` unless every element of `conditions` holds, or its result has no elements.
-pub fn require(job: &mut LoweringJob, conditions: &Formula, error: OpError) {
-    let axes: Vec<usize> = (0..conditions.shape().len()).collect();
-    let flag = combine(job.stages, &conditions.map(|holds| against(BinOp::Eq, holds, 0.0)), &axes, BinOp::Or);
-    let flag = flag.map(|fails| select_if(&job.is_empty(), Expr::bool(false), fails));
-    job.stages.checks.push((flag, error));
 }
 
 /// `total / count`, where the count may be more than the total's type holds.

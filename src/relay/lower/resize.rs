@@ -15,11 +15,11 @@ pub fn lower(job: &mut LoweringJob, member: Resize) -> Result<Formula> {
     if image.is_empty() {
         return Ok(job.zeros());
     }
-    let sides = member.rules(&call)?.map(|rule| Tables {
+    let sides = Vec::from_iter(member.rules(&call)?.into_iter().map(|rule| Tables {
         rule,
         old: image.shape()[rule.axis].clone(),
         new: job.shape[rule.axis].clone(),
-    });
+    }));
     let blend = Blend::of(&call, image.dtype(), job.dtype);
     for tables in &sides {
         let axis = tables.rule.axis;
@@ -42,7 +42,8 @@ pub fn lower(job: &mut LoweringJob, member: Resize) -> Result<Formula> {
     if let (Blend::FixedPoint { fraction }, Some(_)) = (blend, sides[0].rule.width()) {
         let range = job.dtype.int_range();
         let [least, most] = [*range.start(), *range.end()].map(|end| end.clamp(i32::MIN.into(), i32::MAX.into()));
-        image = image.map(|sum| clamp(&index(BinOp::Div, &sum, 1_i128 << (2 * fraction)), least, most));
+        image =
+            image.map(|sum| clamp(&index(BinOp::Div, &sum, 1_i128 << (sides.len() as u32 * fraction)), least, most));
     }
     image = image.cast(job.dtype);
     for tables in sides.iter().filter(|tables| tables.rule.crops()) {

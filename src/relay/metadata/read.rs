@@ -22,20 +22,6 @@ const TOO_MANY_NODES: &str = "the metadata has too many nodes";
 /// Entries are trees, so a shared list is copied for each use. This bounds the total, as does the JSON's length.
 const MAX_ENTRIES: usize = 1 << 22;
 
-/// The JSON spells a number and a reference to a node alike. These attributes of operators are references.
-#[rustfmt::skip]
-const REFERENCE_FIELDS: &[&str] = &[
-    "axes", "begin", "channels", "data_layout", "dilation", "dst_layout", "dst_virtual_device", "end",
-    "indices_or_sections", "kernel_layout", "kernel_size", "layout", "metadata", "meta_schedule_original_shape",
-    "auto_scheduler_rewritten_layout", "method", "mode", "newshape", "out_layout", "output_padding", "output_size",
-    "pad_mode", "pad_width", "padding", "pool_size", "reps", "shape", "size", "slice_mode", "src_layout",
-    "src_virtual_device", "strides", "units", "virtual_device",
-];
-
-/// The kinds of attributes in which `axis` is a reference too.
-const AXIS_IS_REFERENCE: &[&str] =
-    &["ArgReduce", "Gather", "Reduce", "Repeat", "Reverse", "Scanop", "Squeeze", "Stack", "Take", "Variance"];
-
 type Result<T> = std::result::Result<T, MetadataError>;
 
 /// A string that is copied out of the JSON only if it has escapes.
@@ -273,10 +259,8 @@ impl<'a> Reader<'a> {
     fn operator_attrs(&mut self, node: &Node, kind: &str) -> Result<Vec<(Name, Entry)>> {
         let mut attrs = Vec::new();
         for (Text(name), Text(text)) in &node.attrs {
-            let is_reference = REFERENCE_FIELDS.contains(&&**name) && (kind, &**name) != ("LRN", "size")
-                || name == "axis" && AXIS_IS_REFERENCE.contains(&kind);
             let value = match text.parse() {
-                Ok(index) if is_reference => self.optional(index)?,
+                Ok(index) if super::is_reference(kind, name) => self.optional(index)?,
                 _ => {
                     let number = text.parse().map(Entry::Int).or_else(|_| text.parse().map(Entry::Float));
                     Some(number.unwrap_or_else(|_| Entry::Str(text.as_ref().into())))

@@ -28,7 +28,7 @@ pub struct MetadataWriter {
 impl MetadataWriter {
     /// Adds an entry, unless it is a symbol that is there already, and gives the text that refers to it.
     pub fn add(&mut self, entry: Entry) -> String {
-        let key = type_key(&entry).to_owned();
+        let key = type_key(&entry);
         let table = self.tables.entry(key.clone()).or_default();
         let index = match &entry {
             Entry::Symbol(symbol) => *self.symbols.entry(Arc::as_ptr(symbol).addr()).or_insert(table.len()),
@@ -63,8 +63,8 @@ impl MetadataWriter {
     }
 }
 
-fn type_key(entry: &Entry) -> &str {
-    match entry {
+fn type_key(entry: &Entry) -> String {
+    let key = match entry {
         Entry::Constant(_) => "relay.Constant",
         Entry::Device(_) => "VirtualDevice",
         Entry::Symbol(symbol) if symbol.is_size => "tir.SizeVar",
@@ -75,9 +75,10 @@ fn type_key(entry: &Entry) -> &str {
         Entry::Str(_) => "runtime.String",
         Entry::List(_) => "Array",
         Entry::Attrs(_) => "DictAttrs",
-        Entry::InitOpAttrs { .. } => "relay.attrs.InitOpAttrs",
+        Entry::OperatorAttrs(kind, _) => return format!("relay.attrs.{kind}Attrs"),
         Entry::Unsupported(key) => key,
-    }
+    };
+    key.to_owned()
 }
 
 /// Each method adds a node after those that it refers to, and gives its index.
@@ -124,8 +125,22 @@ impl Graph {
         self.push(json!({"type_key": "Map", "keys": keys, "data": data}))
     }
 
+    /// An attribute of an operator. TVM does not box the integers there.
+    fn field(&mut self, entry: &Entry) -> usize {
+        let (dtype, value) = match entry {
+            Entry::Bool(flag) => ("bool", i64::from(*flag)),
+            Entry::Int(value) => (if i32::try_from(*value).is_ok() { "int32" } else { "int64" }, *value),
+            Entry::List(items) => {
+                let data: Vec<usize> = items.iter().map(|item| self.field(item)).collect();
+                return self.push(json!({"type_key": "Array", "data": data}));
+            }
+            _ => return self.entry(entry),
+        };
+        self.object("IntImm", &[("dtype", &dtype), ("span", &NULL), ("value", &value)])
+    }
+
     fn entry(&mut self, entry: &Entry) -> usize {
-        let key = type_key(entry);
+        let key = &type_key(entry);
         match entry {
             Entry::Constant(tensor) => {
                 let device = self.unconstrained.unwrap_or_else(|| self.device(&Device::default()));
@@ -159,14 +174,16 @@ impl Graph {
                 let dict = self.map(pairs);
                 self.object(key, &[("__dict__", &dict)])
             }
-            Entry::InitOpAttrs { shape, dtype } => {
-                let size = |size: &i64| {
-                    let dtype = if i32::try_from(*size).is_ok() { "int32" } else { "int64" };
-                    self.object("IntImm", &[("dtype", &dtype), ("span", &NULL), ("value", size)])
+            Entry::OperatorAttrs(kind, fields) => {
+                let mut text = |name: &str, value: &Option<Entry>| match value {
+                    Some(value) if super::is_reference(kind, name) => self.field(value).to_string(),
+                    Some(Entry::Str(text)) => text.to_string(),
+                    Some(Entry::Bool(flag)) => u8::from(*flag).to_string(),
+                    Some(Entry::Int(value)) => value.to_string(),
+                    _ => NULL.to_string(),
                 };
-                let data: Vec<usize> = shape.iter().map(size).collect();
-                let shape = self.push(json!({"type_key": "Array", "data": data}));
-                self.object(key, &[("dtype", dtype), ("shape", &shape)])
+                let attrs: Value = fields.iter().map(|(name, value)| (*name, text(name, value))).collect();
+                self.push(json!({"type_key": key, "attrs": attrs}))
             }
             // Its fields were never read, and TVM refuses a node that lacks them.
             Entry::Unsupported(_) => NULL,

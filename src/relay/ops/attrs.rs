@@ -143,6 +143,8 @@ pub(super) struct Attr {
     pub default: Option<Preset>,
     /// Whether TVM prints it even when it has its default.
     pub always_printed: bool,
+    /// See [`Attrs::stored_as`].
+    pub stored_as: Option<&'static str>,
 }
 
 impl Attr {
@@ -251,6 +253,11 @@ impl Attrs {
             attr.always_printed || attr.default.is_none_or(|default| default.value() != **value)
         };
         self.schema.iter().zip(&*self.values).filter(is_printed).map(|(attr, value)| (attr.name, value))
+    }
+
+    /// The kind of object that they are, such as `Scanop`, if TVM reads them only from the metadata.
+    pub fn stored_as(&self) -> Option<&'static str> {
+        self.schema.first()?.stored_as
     }
 
     fn slot(&self, name: &str) -> Option<usize> {

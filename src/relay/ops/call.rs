@@ -69,6 +69,13 @@ impl<'a> Call<'a> {
         })
     }
 
+    /// The types in a tuple of one or more tensors.
+    pub(super) fn fields(&self, index: usize) -> Result<Vec<&'a TensorType>> {
+        let fields = if let Type::Tuple(fields) = &self.args[index] { &fields[..] } else { &[] };
+        let tensors = fields.iter().map(Type::as_tensor).collect::<Option<Vec<_>>>();
+        tensors.filter(|all| !all.is_empty()).ok_or_else(|| self.needs(index, "a tuple of tensors"))
+    }
+
     pub(super) fn ranked(&self, index: usize, rank: usize) -> Result<&'a TensorType> {
         match self.tensor(index)? {
             tensor if tensor.shape.len() == rank => Ok(tensor),
@@ -194,7 +201,7 @@ impl<'a> Call<'a> {
 }
 
 /// A call that has passed its type relation, with the values of its arguments.
-pub(super) struct Job<'a> {
+pub struct Job<'a> {
     pub call: Call<'a>,
     /// The arguments, with the fields of a tuple in its place.
     pub inputs: Vec<&'a Tensor>,
@@ -208,16 +215,13 @@ impl<'a> Job<'a> {
     pub const MAX_STEPS: u64 = 1 << 32;
 
     pub fn new(call: Call<'a>, args: &'a [Data], result: &Type) -> Result<Job<'a>> {
-        let fields =
-            args.iter().flat_map(|arg| if let Data::Tuple(fields) = arg { fields } else { std::slice::from_ref(arg) });
-        let inputs = fields.filter_map(|field| if let Data::Tensor(tensor) = field { Some(tensor) } else { None });
         let first = if let Type::Tuple(fields) = result { fields.first() } else { Some(result) };
         let first = first.and_then(Type::as_tensor).filter(|tensor| Tensor::can_hold(tensor.dtype));
         let Some((dtype, shape)) = first.and_then(|tensor| Some((tensor.dtype, tensor.sizes()?))) else {
             return Err(call.error(Code::Unsupported, &[], format!("gives `{result}`, which irc cannot compute with")));
         };
         Tensor::size_in_bytes(dtype, &shape).map_err(array::too_large)?;
-        Ok(Job { call, inputs: inputs.collect(), dtype, shape })
+        Ok(Job { call, inputs: args.iter().flat_map(Data::tensors).collect(), dtype, shape })
     }
 
     pub fn count(&self) -> usize {

@@ -137,15 +137,13 @@ impl fmt::Display for Layout {
     }
 }
 
-/// The positions of the height and the width in the first argument, by the attribute `layout`.
-pub fn image_axes(call: &Call) -> Result<[usize; 2]> {
-    let layout = Layout::of(call, "layout")?;
+/// The positions of an image's axes in the first argument, by the attribute `layout`.
+pub fn image_axes(call: &Call) -> Result<Vec<usize>> {
+    let (layout, names) = (Layout::of(call, "layout")?, call.op.spatial_axes());
     layout.shape_of(call, 0)?;
-    match ['H', 'W'].map(|name| layout.position(name).filter(|_| layout.block(name).is_none())) {
-        [Some(height), Some(width)] => Ok([height, width]),
-        _ => {
-            Err(call
-                .invalid(&[], format!("needs a layout with `H` and `W`, and no blocks of them, but has `{layout}`")))
-        }
-    }
+    let axes = names.chars().map(|name| layout.position(name).filter(|_| layout.block(name).is_none()));
+    axes.collect::<Option<_>>().ok_or_else(|| {
+        let names = crate::base::text::listed(names.chars().map(|name| format!("`{name}`")), "and");
+        call.invalid(&[], format!("needs a layout with {names}, and no blocks of them, but has `{layout}`"))
+    })
 }

@@ -1,7 +1,7 @@
 //! The operators: one table, which the reader, the type checker, the evaluator and the docs all read.
 //!
-//! A row of [`table`] names its family through a [`Kind`]. A family's file has its type relation and its
-//! evaluator. The relation also guards the evaluator, which sees only arguments that have passed it.
+//! A file of [`families`] has all that there is to its operators. A row of [`table`] names its family through a
+//! [`Kind`]; that family's file has its type relation and its evaluator, and `relay::lower` has the rest. The relation also guards the evaluator, which sees only arguments that have passed it.
 //!
 //! `on_device` and `device_copy` are not here. They are nodes of the IR.
 
@@ -10,22 +10,27 @@ mod attrs;
 pub mod broadcast;
 pub mod call;
 pub mod conv;
+pub mod definition;
 mod dims;
 pub mod elementwise;
+mod families;
 pub mod fill;
 pub mod gather;
 pub mod join;
 pub mod layout;
+pub mod lowering;
 pub mod matmul;
 mod missing;
 pub mod movement;
 pub mod norm;
 pub mod pool;
 mod precision;
+pub mod recipe;
 pub mod reduce;
 pub mod reshape;
 pub mod resize;
 mod schemas;
+pub mod stages;
 mod table;
 #[cfg(test)]
 pub mod tests;
@@ -40,9 +45,15 @@ pub use precision::{accumulator, real};
 use super::ty::{TensorType, Type};
 use crate::base::{Code, Tensor, text, with_stack};
 use call::{Call, Job, Result};
+use definition::{Compose, Definition, Meaning};
 use rustc_hash::FxHashMap;
 use std::sync::LazyLock;
 use table::{Row, TABLE};
+
+static ROWS: LazyLock<Vec<&Row>> = LazyLock::new(|| {
+    let (kernels, vm) = TABLE.split_at(TABLE.partition_point(|row| !matches!(row.kind, Kind::Vm(_))));
+    kernels.iter().chain(families::ALL.iter().copied().flatten()).chain(vm).collect()
+});
 
 /// A row of the table.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -65,6 +76,7 @@ pub enum Kind {
     Resize(resize::Resize),
     Norm(norm::Norm),
     Vm(vm::VmOp),
+    Defined(&'static Definition),
 }
 
 /// How an operator's result depends on its arguments, which decides what it may be fused with.
@@ -80,7 +92,7 @@ pub enum Pattern {
 }
 
 /// Why an operator cannot be applied.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct OpError {
     pub code: Code,
     /// A sentence with no full stop, which gives the shapes or values on both sides.
@@ -93,6 +105,11 @@ pub struct OpError {
 impl OpError {
     fn new(code: Code, culprits: &[usize], message: String) -> OpError {
         OpError { code, message, culprits: culprits.to_vec(), help: None }
+    }
+
+    /// Makes an error of `inner` one of the operator `outer`, which is written in terms of that.
+    pub fn rename(&mut self, inner: Op, outer: Op) {
+        self.message = self.message.replacen(&format!("`{}`", inner.name()), &format!("`{}`", outer.name()), 1);
     }
 
     fn help(self, help: impl Into<String>) -> OpError {
@@ -127,6 +144,12 @@ impl Data {
         }
     }
 
+    /// The tensor, or those that are fields of the tuple.
+    fn tensors(&self) -> impl Iterator<Item = &Tensor> {
+        let fields = if let Data::Tuple(fields) = self { fields } else { std::slice::from_ref(self) };
+        fields.iter().filter_map(|field| if let Data::Tensor(tensor) = field { Some(tensor) } else { None })
+    }
+
     fn tuple(fields: impl IntoIterator<Item = Tensor>) -> Data {
         Data::Tuple(fields.into_iter().map(Data::Tensor).collect())
     }
@@ -134,7 +157,7 @@ impl Data {
 
 impl Op {
     pub fn all() -> impl DoubleEndedIterator<Item = Op> {
-        (0..TABLE.len() as u16).map(Op)
+        (0..ROWS.len() as u16).map(Op)
     }
 
     pub fn named(name: &str) -> Option<Op> {
@@ -143,7 +166,7 @@ impl Op {
     }
 
     fn row(self) -> &'static Row {
-        &TABLE[usize::from(self.0)]
+        ROWS[usize::from(self.0)]
     }
 
     pub fn name(self) -> &'static str {
@@ -182,6 +205,7 @@ impl Op {
             Kind::Fill(Fill::OneHot) | Kind::Conv(_) | Kind::Matmul(_) | Kind::Pool(_) | Kind::Norm(_) => {
                 Pattern::Anchor
             }
+            Kind::Defined(definition) => definition.pattern,
             Kind::Reduce(_) => Pattern::Reduction,
             Kind::Broadcast(_)
             | Kind::Reshape(reshape::Reshape::ExpandDims)
@@ -195,6 +219,24 @@ impl Op {
             | Kind::Gather(_)
             | Kind::Resize(_) => Pattern::Injective,
             Kind::Elementwise(_) | Kind::Fill(_) => Pattern::Elementwise,
+        }
+    }
+
+    /// Its recipe, if it is written as calls to other operators.
+    pub fn composition(self) -> Option<Compose> {
+        if let Kind::Defined(Definition { meaning: Meaning::Composed(compose), .. }) = self.kind() {
+            Some(*compose)
+        } else {
+            None
+        }
+    }
+
+    /// The letters that its layouts have for the axes of an image.
+    pub fn spatial_axes(self) -> &'static str {
+        match self.name() {
+            name if name.ends_with("1d") => "W",
+            name if name.ends_with("3d") => "DHW",
+            _ => "HW",
         }
     }
 
@@ -269,12 +311,30 @@ impl Op {
             Kind::Pool(member) => single(&|job| member.eval(job)),
             Kind::Resize(member) => single(&|job| member.eval(job)),
             Kind::Norm(member) => member.eval(&job()?),
+            Kind::Defined(Definition { meaning: Meaning::Composed(compose), .. }) => {
+                call.infer().and_then(|_| recipe::eval(*compose, call, args))
+            }
+            Kind::Defined(Definition { meaning: Meaning::Direct { eval, .. }, .. }) => match (job()?, call.infer()?) {
+                (job, _) if !job.shape.contains(&0) => eval(&job),
+                (job, Type::Tuple(fields)) => {
+                    let zeros = fields.iter().filter_map(Type::as_tensor).map(|ty| array::zeros(ty.dtype, &job.shape));
+                    zeros.collect::<Result<Vec<_>>>().map(Data::tuple)
+                }
+                (job, _) => job.zeros().map(Data::Tensor),
+            },
             Kind::Vm(_) => Err(call.error(Code::Unsupported, &[], "needs the memory of a running program")),
         }
     }
 }
 
 impl Call<'_> {
+    /// Whether the values of its arguments decide a size of its result.
+    pub fn reads_sizes(&self) -> bool {
+        self.op
+            .composition()
+            .is_some_and(|compose| recipe::infer(compose, *self).is_ok_and(|outcome| outcome.reads_sizes))
+    }
+
     /// Applies the operator's type relation, and gives the type of the result.
     pub fn infer(&self) -> Result<Type> {
         if self.args.len() != self.op.params().len() {
@@ -296,6 +356,8 @@ impl Call<'_> {
             Kind::Resize(member) => member.infer(self)?.into(),
             Kind::Norm(member) => member.infer(self)?,
             Kind::Vm(member) => member.infer(self)?,
+            Kind::Defined(Definition { meaning: Meaning::Direct { infer, .. }, .. }) => infer(self)?,
+            Kind::Defined(Definition { meaning: Meaning::Composed(compose), .. }) => recipe::infer(*compose, *self)?.ty,
         };
         self.limit_rank(result.as_tensor().map_or(0, |tensor| tensor.shape.len()))?;
         Ok(result)

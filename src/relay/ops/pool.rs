@@ -62,15 +62,17 @@ impl Coverage {
     }
 }
 
-/// The window and its number of elements, for the height and for the width.
+/// The window and its number of elements, for each axis of an image.
 pub fn windows(call: &Call) -> Result<Vec<(Window, i128)>> {
-    Ok(Window::all(call, 2)?.into_iter().zip(window::numbers(call, "pool_size", 2, 1)?).collect())
+    let count = call.op.spatial_axes().len();
+    Ok(Window::all(call, count)?.into_iter().zip(window::numbers(call, "pool_size", count, 1)?).collect())
 }
 
 /// A window of a sliding pool that holds no element of the input: the name of its axis, and its position along that.
 pub fn empty_window(call: &Call) -> Option<(&'static str, usize)> {
     let (data, axes) = (call.tensor(0).ok()?, image_axes(call).ok()?);
-    windows(call).ok()?.into_iter().zip(axes).zip(["height", "width"]).find_map(|(((window, taps), axis), name)| {
+    let names = ["depth", "height", "width"].into_iter().skip(3 - axes.len());
+    windows(call).ok()?.into_iter().zip(axes).zip(names).find_map(|(((window, taps), axis), name)| {
         let size = data.shape[axis].known()? as usize;
         let count = window.positions(call, &data.shape[axis], &Dim::from(taps as i64)).ok()?.known()? as usize;
         let is_empty = |&position: &usize| Coverage::sliding(&window, taps, size, position, false).count == 0;
@@ -91,7 +93,9 @@ impl Pool {
                 }
                 Region::Global => 1.into(),
                 Region::Adaptive if call.attrs.ints("output_size").is_empty() => continue,
-                Region::Adaptive => call.per_axis("output_size", call.shape("output_size")?, 2)?.swap_remove(index),
+                Region::Adaptive => call
+                    .per_axis("output_size", call.shape("output_size")?, call.op.spatial_axes().len())?
+                    .swap_remove(index),
             };
         }
         Ok(TensorType::new(shape, data.dtype))
@@ -100,25 +104,31 @@ impl Pool {
     pub(super) fn eval(self, job: &Job) -> Result<Tensor> {
         let (Pool::Max(region) | Pool::Average(region)) = self;
         let axes = image_axes(job)?;
-        let (sizes, parts) = (axes.map(|axis| job.inputs[0].shape()[axis]), axes.map(|axis| job.shape[axis]));
+        // An image with fewer than three axes is given more in front, each of one position.
+        let added = 3 - axes.len();
+        let [sizes, parts] = [job.inputs[0].shape(), &job.shape]
+            .map(|shape| [0, 1, 2].map(|side: usize| side.checked_sub(added).map_or(1, |own| shape[axes[own]])));
         let windows = if region == Region::Sliding { windows(job)? } else { Vec::new() };
         let counts_padding = job.attrs.flag("count_include_pad");
-        let coverage = |side: usize, position: usize| match windows.get(side) {
+        let coverage = |side: usize, position: usize| match side.checked_sub(added).and_then(|own| windows.get(own)) {
             Some((window, taps)) => Coverage::sliding(window, *taps, sizes[side], position, counts_padding),
             None => Coverage::share(sizes[side], parts[side], position),
         };
-        let images = job.count() / parts[0] / parts[1];
+        let area: usize = parts.iter().product();
         let covered = |side: usize| (0..parts[side]).map(|position| coverage(side, position).count.max(1)).sum();
-        job.limit_work(&[images, covered(0), covered(1)], Job::MAX_STEPS)?;
+        job.limit_work(&[job.count() / area, covered(0), covered(1), covered(2)], Job::MAX_STEPS)?;
 
         let data = array::move_last(job.inputs[0], &axes)?;
         let floats = (job.dtype == DType::FLOAT32).then(|| data.elements::<f32>());
         let summary = |at: usize| {
-            let (rows, columns) = (coverage(0, at / parts[1] % parts[0]), coverage(1, at % parts[1]));
-            let row_start = |row| (at / parts[1] / parts[0] * sizes[0] + row) * sizes[1];
-            let region =
-                rows.positions().map(row_start).flat_map(|start| columns.positions().map(move |column| start + column));
-            let weight = (rows.weight * columns.weight).max(1);
+            let planes = coverage(0, at / parts[2] / parts[1] % parts[0]);
+            let (rows, columns) = (coverage(1, at / parts[2] % parts[1]), coverage(2, at % parts[2]));
+            let inside =
+                |own: Coverage, size: usize| move |outer: usize| own.positions().map(move |at| outer * size + at);
+            let region = inside(planes, sizes[0])(at / area)
+                .flat_map(inside(rows, sizes[1]))
+                .flat_map(inside(columns, sizes[2]));
+            let weight = (planes.weight * rows.weight * columns.weight).max(1);
             match (self, floats) {
                 (Pool::Max(_), Some(floats)) => {
                     let greatest = region.map(|at| floats[at].into()).reduce(|a, b| extreme_of(BinOp::Max, a, b));
@@ -131,7 +141,7 @@ impl Pool {
                 (Pool::Average(_), None) => Total::of(job.dtype).average(region.map(|at| data.get(at)), weight),
             }
         };
-        let shape = [&data.shape()[..job.shape.len() - 2], &parts].concat();
+        let shape = [&data.shape()[..job.shape.len() - axes.len()], &parts[added..]].concat();
         array::move_back(&array::collect(job.dtype, &shape, (0..job.count()).map(summary))?, &axes)
     }
 }

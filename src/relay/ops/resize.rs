@@ -1,4 +1,4 @@
-//! Operators that resample images. The height and the width are done one after the other.
+//! Operators that resample images. The axes are done one after the other.
 
 use super::call::{Call, Job, Result};
 use super::layout::image_axes;
@@ -19,19 +19,22 @@ pub enum Resize {
 impl Resize {
     pub(super) fn infer(self, call: &Call) -> Result<TensorType> {
         let data = call.tensor(0)?;
+        let count = call.op.spatial_axes().len();
         let mut shape: Vec<_> = data.shape.iter().map(dims::narrow).collect();
         for (index, axis) in image_axes(call)?.into_iter().enumerate() {
-            let (name, size) = (["scale_h", "scale_w"][index], &shape[axis]);
+            let (name, size) = (if index == 0 { "scale_h" } else { "scale_w" }, &shape[axis]);
             shape[axis] = match (self, call.attrs.float(name)) {
-                (Resize::ToSize, _) => dims::narrow(&call.per_axis("size", call.shape("size")?, 2)?[index]),
+                (Resize::ToSize, _) => dims::narrow(&call.per_axis("size", call.shape("size")?, count)?[index]),
                 (_, scale) if scale > 0.0 => dims::map(size, |size| size.scaled(scale))?,
                 (_, scale) => {
                     return Err(call.invalid(&[], format!("needs `{name}` to be positive, but is given {scale}")));
                 }
             };
         }
-        if self.coordinate_mode(call) == "tf_crop_and_resize" && call.attrs.get("roi").items().len() != 4 {
-            return Err(call.wrong_length("roi", 4).help("they are the top, left, bottom and right, from 0 to 1"));
+        if self.coordinate_mode(call) == "tf_crop_and_resize" && call.attrs.get("roi").items().len() != 2 * count {
+            return Err(call
+                .wrong_length("roi", 2 * count)
+                .help("they are the start of each axis and then the end of each, from 0 to 1"));
         }
         Ok(TensorType::new(shape, call.attrs.dtype("out_dtype").unwrap_or(data.dtype)))
     }
@@ -44,11 +47,13 @@ impl Resize {
         }
     }
 
-    /// The rules for the height and for the width.
-    pub fn rules<'a>(self, call: &Call<'a>) -> Result<[SamplingRule<'a>; 2]> {
+    /// The rules for each axis of an image.
+    pub fn rules<'a>(self, call: &Call<'a>) -> Result<Vec<SamplingRule<'a>>> {
         let (axes, mode, attrs) = (image_axes(call)?, self.coordinate_mode(call), call.attrs);
         let roi = |index: usize| attrs.get("roi").items().get(index).and_then(AttrValue::float).unwrap_or(0.0);
-        Ok([0, 1].map(|side| SamplingRule { attrs, mode, axis: axes[side], crop: [roi(side), roi(side + 2)] }))
+        let rule =
+            |side: usize| SamplingRule { attrs, mode, axis: axes[side], crop: [roi(side), roi(side + axes.len())] };
+        Ok((0..axes.len()).map(rule).collect())
     }
 
     /// The error for an image with no elements, when the result has some.
@@ -61,8 +66,11 @@ impl Resize {
         if image.count() == 0 {
             return Err(Resize::empty_image(job));
         }
-        let samplings =
-            self.rules(job)?.map(|rule| Sampling { rule, old: image.shape()[rule.axis], new: job.shape[rule.axis] });
+        let samplings = Vec::from_iter(self.rules(job)?.into_iter().map(|rule| Sampling {
+            rule,
+            old: image.shape()[rule.axis],
+            new: job.shape[rule.axis],
+        }));
         let blend = Blend::of(job, image.dtype(), job.dtype);
         for sampling in &samplings {
             image = match (sampling.rule.width(), blend) {
@@ -78,7 +86,9 @@ impl Resize {
             };
         }
         if let (Blend::FixedPoint { fraction }, Some(_)) = (blend, samplings[0].rule.width()) {
-            image = array::map(&image, array::FLOAT64, |sum: i64| (sum / (1 << (2 * fraction))) as f64)?;
+            image = array::map(&image, array::FLOAT64, |sum: i64| {
+                (sum / (1 << (samplings.len() as u32 * fraction))) as f64
+            })?;
         }
         image = array::cast(&image, job.dtype)?;
         for sampling in samplings.iter().filter(|sampling| sampling.rule.crops()) {
@@ -104,10 +114,12 @@ pub enum Blend {
 
 impl Blend {
     pub fn of(call: &Call, data: DType, result: DType) -> Blend {
-        // Two passes each multiply by a weight, and a cubic's overshoot and the sign need four bits more.
+        // The passes each multiply by a weight, and a cubic's overshoot and the sign need four bits more.
         let is_tame = call.attrs.float("cubic_alpha").abs() <= 2.0;
         match data.is_integer() && data.bits <= 16 && result.is_integer() && !result.is_bool() && is_tame {
-            true => Blend::FixedPoint { fraction: (60 - u32::from(data.bits)) / 2 },
+            true => {
+                Blend::FixedPoint { fraction: (60 - u32::from(data.bits)) / call.op.spatial_axes().len().max(2) as u32 }
+            }
             false => Blend::Float(if result == array::FLOAT64 { result } else { real(data) }),
         }
     }

@@ -5,16 +5,26 @@
 use super::attrs::{Attr, Form, Preset};
 
 pub const fn required(name: &'static str, form: Form) -> Attr {
-    Attr { name, form, default: None, always_printed: true }
+    Attr { name, form, default: None, always_printed: true, stored_as: None }
 }
 
 const fn defaulted(name: &'static str, form: Form, default: Preset) -> Attr {
-    Attr { name, form, default: Some(default), always_printed: false }
+    Attr { name, form, default: Some(default), always_printed: false, stored_as: None }
 }
 
 /// For one that TVM's text always has, but that a person may leave out.
 pub const fn printed(attr: Attr) -> Attr {
     Attr { always_printed: true, ..attr }
+}
+
+/// For the first attribute of an operator whose attributes TVM keeps in the metadata, as a `relay.attrs.{kind}Attrs`.
+pub const fn stored(kind: &'static str, first: Attr) -> Attr {
+    Attr { stored_as: Some(kind), ..first }
+}
+
+/// Integers, of which there are none by default.
+pub const fn list(name: &'static str) -> Attr {
+    defaulted(name, Form::Ints, Preset::Ints(&[]))
 }
 
 pub const fn optional(name: &'static str, form: Form) -> Attr {
@@ -34,7 +44,7 @@ pub const fn flag(name: &'static str, default: bool) -> Attr {
 }
 
 /// The first choice is the default.
-const fn choice(name: &'static str, choices: &'static [&'static str]) -> Attr {
+pub const fn choice(name: &'static str, choices: &'static [&'static str]) -> Attr {
     defaulted(name, Form::Choice(choices), Preset::Str(choices[0]))
 }
 
@@ -42,7 +52,7 @@ pub const fn dtype(name: &'static str, default: &'static str) -> Attr {
     defaulted(name, Form::DType, Preset::Str(default))
 }
 
-const fn layout(name: &'static str, default: &'static str) -> Attr {
+pub const fn layout(name: &'static str, default: &'static str) -> Attr {
     defaulted(name, Form::Layout, Preset::Str(default))
 }
 
@@ -57,6 +67,7 @@ const OUT_LAYOUT: Attr = layout("out_layout", "");
 pub const COMPILER: &[Attr] = &[defaulted("compiler", Form::Any, Preset::Str(""))];
 pub const FILL: &[Attr] = &[required("shape", Form::Ints), printed(dtype("dtype", "float32"))];
 pub const SHAPED: &[Attr] = &[required("shape", Form::Ints), dtype("dtype", "")];
+pub const COLLAPSE: &[Attr] = &[stored("InitOp", SHAPED[0]), SHAPED[1]];
 pub const MEASURE: &[Attr] = &[printed(dtype("dtype", "int32"))];
 pub const ONE_HOT: &[Attr] = &[int("depth", 1), int("axis", -1), printed(dtype("dtype", "float32"))];
 
@@ -96,38 +107,54 @@ const fn conv(ones: &'static [i64], padding: &'static [i64], data: &'static str,
 pub const CONV1D: &[Attr] = &conv(&[1], &[0, 0], "NCW", "OIW");
 pub const CONV2D: &[Attr] = &conv(&[1, 1], &[0, 0], "NCHW", "OIHW");
 pub const CONV3D: &[Attr] = &conv(&[1, 1, 1], &[0, 0, 0], "NCDHW", "OIDHW");
-pub const CONV2D_TRANSPOSE: &[Attr] = &[
-    optional("channels", Form::Int),
-    optional("kernel_size", Form::PerAxis(2)),
-    per_axis("strides", &[1, 1]),
-    per_axis("output_padding", &[0, 0]),
-    per_axis("padding", &[0, 0]),
-    per_axis("dilation", &[1, 1]),
-    int("groups", 1),
-    layout("data_layout", "NCHW"),
-    layout("kernel_layout", "IOHW"),
-    OUT_LAYOUT,
-    OUT_DTYPE,
-];
+
+const fn transposed(
+    ones: &'static [i64],
+    zeros: &'static [i64],
+    data: &'static str,
+    kernel: &'static str,
+) -> [Attr; 11] {
+    let [strides, padding, dilation, groups, channels, size, data, kernel, out, dtype] =
+        conv(ones, zeros, data, kernel);
+    [channels, size, strides, per_axis("output_padding", zeros), padding, dilation, groups, data, kernel, out, dtype]
+}
+
+pub const CONV1D_TRANSPOSE: &[Attr] = &transposed(&[1], &[0], "NCW", "IOW");
+pub const CONV2D_TRANSPOSE: &[Attr] = &transposed(&[1, 1], &[0, 0], "NCHW", "IOHW");
+pub const CONV3D_TRANSPOSE: &[Attr] = &transposed(&[1, 1, 1], &[0, 0, 0], "NCDHW", "IODHW");
 
 pub const MATMUL: &[Attr] =
     &[printed(optional("units", Form::Int)), OUT_DTYPE, flag("transpose_a", false), flag("transpose_b", false)];
 pub const DENSE: &[Attr] = MATMUL.split_at(2).0;
 pub const BATCH_MATMUL: &[Attr] = MATMUL.split_at(1).1;
 
-pub const AVG_POOL: &[Attr] = &[
-    required("pool_size", Form::PerAxis(2)),
-    per_axis("strides", &[1, 1]),
-    per_axis("dilation", &[1, 1]),
-    per_axis("padding", &[0, 0]),
-    LAYOUT,
-    OUT_LAYOUT,
-    flag("ceil_mode", false),
-    flag("count_include_pad", false),
-];
+const fn pool(ones: &'static [i64], zeros: &'static [i64], data: &'static str) -> [Attr; 8] {
+    [
+        required("pool_size", Form::PerAxis(ones.len())),
+        per_axis("strides", ones),
+        per_axis("dilation", ones),
+        per_axis("padding", zeros),
+        layout("layout", data),
+        OUT_LAYOUT,
+        flag("ceil_mode", false),
+        flag("count_include_pad", false),
+    ]
+}
+
+const fn adaptive(count: usize, data: &'static str) -> [Attr; 3] {
+    [defaulted("output_size", Form::PerAxis(count), Preset::Ints(&[])), layout("layout", data), OUT_LAYOUT]
+}
+
+pub const AVG_POOL1D: &[Attr] = &pool(&[1], &[0], "NCW");
+pub const AVG_POOL: &[Attr] = &pool(&[1, 1], &[0, 0], "NCHW");
+pub const AVG_POOL3D: &[Attr] = &pool(&[1, 1, 1], &[0, 0, 0], "NCDHW");
+pub const MAX_POOL1D: &[Attr] = AVG_POOL1D.split_at(AVG_POOL.len() - 1).0;
 pub const MAX_POOL: &[Attr] = AVG_POOL.split_at(AVG_POOL.len() - 1).0;
+pub const MAX_POOL3D: &[Attr] = AVG_POOL3D.split_at(AVG_POOL.len() - 1).0;
 pub const GLOBAL_POOL: &[Attr] = &[LAYOUT, OUT_LAYOUT];
-pub const ADAPTIVE_POOL: &[Attr] = &[defaulted("output_size", Form::PerAxis(2), Preset::Ints(&[])), LAYOUT, OUT_LAYOUT];
+pub const ADAPTIVE_POOL1D: &[Attr] = &adaptive(1, "NCW");
+pub const ADAPTIVE_POOL: &[Attr] = &adaptive(2, "NCHW");
+pub const ADAPTIVE_POOL3D: &[Attr] = &adaptive(3, "NCDHW");
 
 pub const UPSAMPLING: &[Attr] = &[
     printed(float("scale_h", 1.0)),
@@ -136,28 +163,35 @@ pub const UPSAMPLING: &[Attr] = &[
     choice("method", &["nearest_neighbor", "bilinear", "bicubic"]),
     flag("align_corners", false),
 ];
-pub const RESIZE: &[Attr] = &[
-    required("size", Form::PerAxis(2)),
-    optional("roi", Form::Floats),
-    LAYOUT,
-    choice("method", &["linear", "nearest_neighbor", "cubic"]),
-    choice(
-        "coordinate_transformation_mode",
-        &[
-            "half_pixel",
-            "align_corners",
-            "asymmetric",
-            "pytorch_half_pixel",
-            "tf_half_pixel_for_nn",
-            "tf_crop_and_resize",
-        ],
-    ),
-    choice("rounding_method", &["round", "floor", "ceil", "round_prefer_floor", "round_prefer_ceil", ""]),
-    float("cubic_alpha", -0.5),
-    int("cubic_exclude", 0),
-    float("extrapolation_value", 0.0),
-    OUT_DTYPE,
-];
+
+const fn resize(count: usize, data: &'static str) -> [Attr; 10] {
+    [
+        required("size", Form::PerAxis(count)),
+        optional("roi", Form::Floats),
+        layout("layout", data),
+        choice("method", &["linear", "nearest_neighbor", "cubic"]),
+        choice(
+            "coordinate_transformation_mode",
+            &[
+                "half_pixel",
+                "align_corners",
+                "asymmetric",
+                "pytorch_half_pixel",
+                "tf_half_pixel_for_nn",
+                "tf_crop_and_resize",
+            ],
+        ),
+        choice("rounding_method", &["round", "floor", "ceil", "round_prefer_floor", "round_prefer_ceil", ""]),
+        float("cubic_alpha", -0.5),
+        int("cubic_exclude", 0),
+        float("extrapolation_value", 0.0),
+        OUT_DTYPE,
+    ]
+}
+
+pub const RESIZE1D: &[Attr] = &resize(1, "NCW");
+pub const RESIZE: &[Attr] = &resize(2, "NCHW");
+pub const RESIZE3D: &[Attr] = &resize(3, "NCDHW");
 
 pub const SOFTMAX: &[Attr] = &[int("axis", -1)];
 pub const GROUP_NORM: &[Attr] = &[

@@ -1,4 +1,4 @@
-//! Every operator, one to a row.
+//! The operators whose families are spread over `ops` and `lower`, one to a row. `families` has the others.
 
 use super::Kind;
 use super::attrs::{Attr, Form};
@@ -42,6 +42,8 @@ macro_rules! table {
     };
 }
 
+pub(super) use table;
+
 const fn math(function: Math) -> Kind {
     Kind::Elementwise(Elementwise::Math(function))
 }
@@ -63,6 +65,15 @@ pub static TABLE: &[Row] = table! {
         "cos"(data) => Math::Cos, "The cosine of each element.";
         "tan"(data) => Math::Tan, "The tangent of each element.";
         "atan"(data) => Math::Atan, "The inverse tangent of each element.";
+        "log2"(data) => Math::Log2, "The logarithm to base 2 of each element.";
+        "log10"(data) => Math::Log10, "The logarithm to base 10 of each element.";
+        "asin"(data) => Math::Asin, "The inverse sine of each element.";
+        "acos"(data) => Math::Acos, "The inverse cosine of each element.";
+        "sinh"(data) => Math::Sinh, "The hyperbolic sine of each element.";
+        "cosh"(data) => Math::Cosh, "The hyperbolic cosine of each element.";
+        "asinh"(data) => Math::Asinh, "The inverse hyperbolic sine of each element.";
+        "acosh"(data) => Math::Acosh, "The inverse hyperbolic cosine of each element.";
+        "atanh"(data) => Math::Atanh, "The inverse hyperbolic tangent of each element.";
         "fast_exp"(data) => Math::Exp, "`exp`, which a back end may approximate.";
         "fast_tanh"(data) => Math::Tanh, "`tanh`, which a back end may approximate.";
         "fast_erf"(data) => Math::Erf, "`erf`, which a back end may approximate.";
@@ -101,6 +112,7 @@ pub static TABLE: &[Row] = table! {
         "divide"(lhs, rhs) => BinOp::Div, "Divides `lhs` by `rhs`; integers round towards zero.";
         "floor_divide"(lhs, rhs) => BinOp::FloorDiv, "Divides `lhs` by `rhs`, and rounds down.";
         "mod"(lhs, rhs) => BinOp::Mod, "The remainder of a division, with the sign of `lhs`.";
+        "trunc_mod"(lhs, rhs) => BinOp::Mod, "The same as `mod`.";
         "floor_mod"(lhs, rhs) => BinOp::FloorMod, "The remainder of a division, with the sign of `rhs`.";
         "maximum"(lhs, rhs) => BinOp::Max, "The greater of each pair of elements.";
         "minimum"(lhs, rhs) => BinOp::Min, "The lesser of each pair of elements.";
@@ -193,7 +205,7 @@ pub static TABLE: &[Row] = table! {
         "argmin"(data) ARG_REDUCE => Reduce::ArgMin, "The position of the least element along the given axes.";
         "collapse_sum_like"(data, shape_like) => Reduce::CollapseLike,
             "Undoes a broadcast, by summing down to the shape of `shape_like`.";
-        "collapse_sum_to"(data, shape) SHAPED => Reduce::CollapseTo, "Undoes a broadcast, by summing down to `shape`.";
+        "collapse_sum_to"(data, shape) COLLAPSE => Reduce::CollapseTo, "Undoes a broadcast, by summing down to `shape`.";
     }
     Kind::Conv {
         "nn.conv1d"(data, weight) CONV1D => Conv::Forward("W"), "A convolution over one dimension.";
@@ -201,6 +213,10 @@ pub static TABLE: &[Row] = table! {
         "nn.conv3d"(data, weight) CONV3D => Conv::Forward("DHW"), "A convolution over three dimensions.";
         "nn.contrib_conv2d_NCHWc"(data, weight) CONV2D => Conv::Forward("HW"),
             "`nn.conv2d`, as TVM names it once its channels are in blocks.";
+        "nn.conv1d_transpose"(data, weight) CONV1D_TRANSPOSE => Conv::Transposed("W"),
+            "`nn.conv2d_transpose` over one dimension.";
+        "nn.conv3d_transpose"(data, weight) CONV3D_TRANSPOSE => Conv::Transposed("DHW"),
+            "`nn.conv2d_transpose` over three dimensions.";
         "nn.conv2d_transpose"(data, weight) CONV2D_TRANSPOSE => Conv::Transposed("HW"),
             "The transpose of a convolution, which spreads each element over a window.";
     }
@@ -216,10 +232,26 @@ pub static TABLE: &[Row] = table! {
         "nn.global_avg_pool2d"(data) GLOBAL_POOL => Pool::Average(Region::Global), "The average of each image.";
         "nn.adaptive_avg_pool2d"(data) ADAPTIVE_POOL => Pool::Average(Region::Adaptive),
             "Averages over windows that are chosen to give `output_size`.";
+        "nn.adaptive_max_pool2d"(data) ADAPTIVE_POOL => Pool::Max(Region::Adaptive),
+            "The greatest elements of windows that are chosen to give `output_size`.";
+        "nn.max_pool1d"(data) MAX_POOL1D => Pool::Max(Region::Sliding), "`nn.max_pool2d` over one dimension.";
+        "nn.avg_pool1d"(data) AVG_POOL1D => Pool::Average(Region::Sliding), "`nn.avg_pool2d` over one dimension.";
+        "nn.adaptive_max_pool1d"(data) ADAPTIVE_POOL1D => Pool::Max(Region::Adaptive),
+            "`nn.adaptive_max_pool2d` over one dimension.";
+        "nn.adaptive_avg_pool1d"(data) ADAPTIVE_POOL1D => Pool::Average(Region::Adaptive),
+            "`nn.adaptive_avg_pool2d` over one dimension.";
+        "nn.max_pool3d"(data) MAX_POOL3D => Pool::Max(Region::Sliding), "`nn.max_pool2d` over three dimensions.";
+        "nn.avg_pool3d"(data) AVG_POOL3D => Pool::Average(Region::Sliding), "`nn.avg_pool2d` over three dimensions.";
+        "nn.adaptive_max_pool3d"(data) ADAPTIVE_POOL3D => Pool::Max(Region::Adaptive),
+            "`nn.adaptive_max_pool2d` over three dimensions.";
+        "nn.adaptive_avg_pool3d"(data) ADAPTIVE_POOL3D => Pool::Average(Region::Adaptive),
+            "`nn.adaptive_avg_pool2d` over three dimensions.";
     }
     Kind::Resize {
         "nn.upsampling"(data) UPSAMPLING => Resize::ByScale, "Scales the height and width of each image.";
         "image.resize2d"(data) RESIZE => Resize::ToSize, "Resamples each image to `size`.";
+        "image.resize1d"(data) RESIZE1D => Resize::ToSize, "`image.resize2d` over one dimension.";
+        "image.resize3d"(data) RESIZE3D => Resize::ToSize, "`image.resize2d` over three dimensions.";
     }
     Kind::Norm {
         "nn.softmax"(data) SOFTMAX => Norm::Softmax, "Exponentials, scaled to sum to 1 along `axis`.";
@@ -242,6 +274,8 @@ pub static TABLE: &[Row] = table! {
         "memory.alloc_storage"(size, shape, alignment) ALLOC_STORAGE => VmOp::AllocStorage, "Reserves `size` bytes.";
         "memory.alloc_tensor"(storage, offset, shape) ALLOC_TENSOR => VmOp::AllocTensor,
             "Places a tensor `offset` bytes into a storage.";
+        "vm.sized"(empty, shape) &[required("newshape", Form::Ints)] => VmOp::ReshapeTensor,
+            "irc's own: `vm.reshape_tensor`, with `shape` on any device. It brings computed sizes to a kernel.";
         "vm.reshape_tensor"(data, shape) &[required("newshape", Form::Ints)] => VmOp::ReshapeTensor,
             "The same memory, in another shape.";
         "memory.kill"(to_free) => VmOp::Kill, "Marks a variable as no longer needed.";

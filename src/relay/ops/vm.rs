@@ -24,7 +24,7 @@ pub fn storage_type() -> Type {
 
 impl VmOp {
     pub fn op(self) -> Op {
-        // Their rows are the last of the table.
+        // Their rows are the last of the table, and TVM's own name for a member comes last.
         Op::all().rfind(|op| op.vm_op() == Some(self)).expect("every member has a row in the table")
     }
 

@@ -76,6 +76,12 @@ impl<'t> Reader<'t> {
         Ok(values)
     }
 
+    /// Whether it refers to an expression in the metadata, such as `meta[relay.Var][0]`, which irc does not read.
+    pub(super) fn is_expression(&self, written: Written) -> bool {
+        let Syntax::Meta { key, .. } = self.tree[written.id].kind else { return false };
+        written.stored.is_none() && self.text(key).strip_prefix("relay.").is_some_and(|kind| kind != "Constant")
+    }
+
     pub(super) fn attr(&mut self, written: Written) -> Outcome<AttrValue> {
         let Some(entry) = written.stored else { return self.attr_value(written.id, 0) };
         from_entry(entry, AttrValue::Int).ok_or_else(|| {

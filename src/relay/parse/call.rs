@@ -122,10 +122,19 @@ impl<'t> Reader<'t> {
                 format!("`{name}` takes {}, but is given {}", count(op.params().len(), "argument"), args.len());
             return Err(self.report(Diagnostic::error(Code::BadArgument, span, message).note(usage())));
         }
-        let given = keywords
-            .iter()
-            .map(|keyword| Ok((keyword.name, self.attr(keyword.value)?)))
-            .collect::<Outcome<Vec<_>>>()?;
+        let mut given = Vec::new();
+        for keyword in keywords {
+            let is_unread = op.name() == "arange" && self.is_expression(keyword.value);
+            given.push((keyword.name, if is_unread { ops::AttrValue::None } else { self.attr(keyword.value)? }));
+        }
+        // The attributes of `arange` repeat its arguments, and constants among them give it a length.
+        for (&name, &arg) in op.params().iter().zip(&args).filter(|_| op.name() == "arange") {
+            let Some(value) = self.local.graph[arg].as_tensor().cloned().map(ops::AttrValue::Tensor) else { continue };
+            match given.iter_mut().find(|(own, _)| *own == name) {
+                Some(written) => written.1 = value,
+                None => given.push((name, value)),
+            }
+        }
         let attrs = op.attrs(&given).map_err(|error| {
             let at = error.index.map_or(span, |index| keywords[index].span);
             self.report(

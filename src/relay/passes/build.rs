@@ -5,6 +5,7 @@ use crate::base::{DType, Span, Tensor};
 use crate::relay::device::Device;
 use crate::relay::effects::Effects;
 use crate::relay::ir::*;
+pub use crate::relay::ops::recipe::text;
 use crate::relay::ops::{AttrValue, Attrs, Op};
 use crate::relay::ty::{TensorType, Type};
 use std::sync::Arc;
@@ -57,10 +58,6 @@ pub fn int(value: usize) -> AttrValue {
 
 pub fn ints<T: TryInto<i64>>(values: impl IntoIterator<Item = T>) -> AttrValue {
     AttrValue::List(values.into_iter().map(|value| AttrValue::Int(value.try_into().unwrap_or(i64::MAX))).collect())
-}
-
-pub fn text(value: impl ToString) -> AttrValue {
-    AttrValue::Str(value.to_string().into())
 }
 
 impl Builder<'_> {

@@ -111,6 +111,9 @@ pub fn run(
     lower: &(dyn Fn(&Module, &Call) -> Result<Lowered, Diagnostic> + Sync),
     mut review: impl FnMut(&Module, &Call, Lowered, bool) -> Result<Lowered, Diagnostic>,
 ) -> Vec<Diagnostic> {
+    if let Err(error) = super::expose_sizes::run(module) {
+        return vec![error];
+    }
     module.defs.iter_mut().for_each(|def| open_control_flow(&mut def.graph));
     let calls = match calls(module, placing) {
         Ok(calls) => calls,
@@ -153,10 +156,11 @@ fn make_ordinary(function: &mut Function) {
     function.attrs.retain(|(name, _)| &**name != "Primitive");
 }
 
-/// A primitive function with a branch or a call in it is no kernel, so its operators are lowered one by one.
+/// A primitive function with a branch, a call or a `vm.sized` in it is no kernel, so its operators are lowered one by one.
 fn open_control_flow(graph: &mut Graph) {
     for id in graph.ids() {
-        if Group::at(graph, id).is_none()
+        if Group::at(graph, id)
+            .is_none_or(|group| graph[id].as_function().is_some() && group.ops().any(|(op, _)| op.name() == "vm.sized"))
             && let Kind::Function(function) = &mut graph[id].kind
         {
             make_ordinary(function);

@@ -9,6 +9,7 @@ pub mod combine_parallel;
 pub mod common_subexpr;
 pub mod dead_code;
 pub mod defuse_ops;
+mod expose_sizes;
 pub mod fold_constant;
 pub mod fold_scale_axis;
 pub mod fuse_ops;

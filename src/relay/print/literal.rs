@@ -8,7 +8,7 @@ use crate::base::{DType, Tensor};
 use crate::relay::device::Device;
 use crate::relay::ir::*;
 use crate::relay::metadata::Entry;
-use crate::relay::ops::{AttrValue, Attrs, Op};
+use crate::relay::ops::{AttrValue, Attrs};
 use crate::relay::ty::{Symbol, Type};
 use std::sync::Arc;
 
@@ -130,11 +130,10 @@ impl Shared {
     }
 
     /// What follows the arguments of a call.
-    pub(super) fn attrs(&mut self, op: Op, attrs: &Attrs) -> Vec<String> {
-        // TVM does not know which attributes this operator takes, so it reads them only from the metadata.
-        if op.name() == "collapse_sum_to" && !self.inline {
-            let (shape, dtype) = (attrs.ints("shape"), attrs.str("dtype").to_owned());
-            return vec![self.metadata.add(Entry::InitOpAttrs { shape, dtype })];
+    pub(super) fn attrs(&mut self, attrs: &Attrs) -> Vec<String> {
+        if let Some(kind) = attrs.stored_as().filter(|_| !self.inline) {
+            let fields = attrs.all().map(|(name, value)| (name, as_entry(value))).collect();
+            return vec![self.metadata.add(Entry::OperatorAttrs(kind, fields))];
         }
         attrs.printed().map(|(name, value)| format!("{name}={}", self.attr(value))).collect()
     }
@@ -169,6 +168,15 @@ impl Shared {
         }
         let new = || self.symbol_names.fresh(&crate::base::names::identifier(&symbol.name));
         self.symbols.entry(Arc::as_ptr(symbol)).or_insert_with(new).clone()
+    }
+}
+
+fn as_entry(value: &AttrValue) -> Option<Entry> {
+    match value {
+        AttrValue::Bool(flag) => Some(Entry::Bool(*flag)),
+        AttrValue::Str(text) => Some(Entry::Str(text.clone())),
+        AttrValue::List(items) => Some(Entry::List(items.iter().filter_map(as_entry).collect())),
+        _ => value.int().map(Entry::Int),
     }
 }
 

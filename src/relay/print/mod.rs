@@ -340,7 +340,7 @@ impl Printer<'_> {
             Kind::Constant(constant) => self.shared.constant(constant),
             Kind::Op { op, args, attrs } => {
                 let mut items = self.operands(args);
-                items.extend(self.shared.attrs(*op, attrs));
+                items.extend(self.shared.attrs(attrs));
                 format!("{}({})", op.name(), items.join(", "))
             }
             Kind::Call { callee, args } => {

@@ -12,15 +12,18 @@ mod form;
 mod fusion;
 mod gpu;
 mod hardware;
+mod heap;
+mod lines;
 mod nest;
 mod pack;
 mod parts;
 mod rows;
 
-pub use code::{declare, repeat, temporary};
+pub use code::{declare, join, load, repeat, store, temporary, when};
 pub use form::{Form, Staging};
 pub use fusion::fuse;
 pub use hardware::{Gpu, Hardware};
+pub use lines::Line;
 pub use rows::Run;
 
 use crate::base::{DType, Span, Tensor};

@@ -35,7 +35,8 @@ pub static FUSE_OPS: PassOver<Module, Options> = Pass {
         takes the elementwise operators after it, a reduction takes those before it, and operators that only move \
         elements join each other. Nothing is fused across a let, a branch, `on_device`, `device_copy` or \
         `annotation.stop_fusion`, which is removed. The `memory.*` and `vm.*` operators stay outside every group, and \
-        so does taking a field from a tuple of more than 256.",
+        so does taking a field from a tuple of more than 256. An operator such as `dyn.reshape` first becomes those \
+        that compute its sizes, a `vm.sized`, and those that fill its result.",
     ..Pass::new("FuseOps", "Puts operators into groups that each become one kernel.", |module, options, diagnostics| {
         let max_size = if options.fuse_opt_level.0 == 0 { 1 } else { options.max_depth };
         diagnostics.extend(run(module, max_size, options.join_rows).err());
@@ -47,6 +48,7 @@ const MAX_FIELDS: usize = 256;
 
 /// A group has at most `max_size` nodes, so with 1 nothing is fused.
 pub fn run(module: &mut Module, max_size: usize, joins_rows: bool) -> Result<(), Diagnostic> {
+    super::expose_sizes::run(module)?;
     let effects = Effects::of(module);
     super::each_graph(module, |_, old| {
         let mut groups = Groups::new(old, max_size, joins_rows);

@@ -7,6 +7,7 @@ mod squares;
 mod tiles;
 mod vectors;
 
+pub use loops::MIN_PARALLEL_WORK;
 pub use prefetch::Ahead;
 
 use super::contraction::Contraction;
@@ -17,7 +18,7 @@ use crate::tir::ir::{Access, Body, ForKind};
 use crate::tir::stage::Stage;
 use crate::tir::stage::address::{self};
 use crate::tir::stage::values::typical;
-use loops::{MIN_PARALLEL_WORK, Tiling};
+use loops::Tiling;
 
 /// The most elements in a row that stays in the second-level cache with those of the other stages.
 const MAX_ROW: i128 = 1 << 16;

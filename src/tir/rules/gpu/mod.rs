@@ -40,7 +40,7 @@ const FULL_THREAD_STEPS: i128 = 256;
 /// Runs `body` for each of `blocks` and each thread, which it is given as its row and its place in that.
 ///
 /// Within a block, the threads are those that are there already, and the blocks are a loop.
-fn launch(
+pub fn launch(
     site: &Site,
     blocks: Expr,
     [down, across]: [i128; 2],

@@ -1,12 +1,12 @@
 //! The tensors that a kernel keeps in memory, and how each is computed.
 
+use super::OpError;
 use crate::base::{DType, Span, Tensor};
-use crate::relay::ops::OpError;
 use crate::relay::ty::Size;
-use crate::tir::ir::{BinOp, Buffer, Expr, Type, Var};
+use crate::tir::ir::{BinOp, Body, Buffer, Expr, Type, Var};
 use crate::tir::rules::{Site, temporary};
 use crate::tir::stage::formula::{Axes, Formula, simplified};
-use crate::tir::stage::{Fold, Merge, Producer, Stage};
+use crate::tir::stage::{Fold, Merge, Producer, Stage, Verbatim, address};
 
 /// One version of a kernel, while its operators are lowered.
 pub struct Stages {
@@ -50,6 +50,13 @@ impl Stages {
         } else {
             Formula::of(&self.copy(name, formula), formula.shape())
         }
+    }
+
+    /// Adds statements that have their loops already. They read the tensors `reads`, and fill `writes`.
+    pub fn verbatim(&mut self, reads: &[&Formula], writes: &[Buffer], body: Body) {
+        let reads = reads.iter().flat_map(|tensor| address::loads(&tensor.value)).map(|load| load.buffer);
+        let reads = indexmap::IndexSet::<Buffer>::from_iter(reads).into_iter().collect();
+        self.producers.push(Producer::Verbatim(Verbatim { reads, writes: writes.to_vec(), allocs: Vec::new(), body }));
     }
 
     /// A tensor of `shape` in which each element is a total over the positions of `over`, in their order. `element`
