@@ -28,6 +28,8 @@ class Case:
     attributes: dict[str, Any] = field(default_factory=dict)
     # What ONNX takes as further inputs, where Relay has attributes.
     extras: Sequence[Any] = ()
+    # The tensors that are not random floats, by their letters.
+    given: dict[str, Any] = field(default_factory=dict)
 
 
 def conv(family: str, data: Shape, outputs: int, size: int, stride: int = 1, groups: int = 1) -> Case:
@@ -88,14 +90,83 @@ def cases() -> Iterator[Case]:
         yield Case("movement", relay, "Pad", [shape], extras=[widths])
     for order in [[0, 2, 1, 3], [0, 2, 3, 1]]:
         yield Case("movement", f"transpose(%a, axes={order})", "Transpose", [(4, 197, 12, 64)], "", {"perm": order})
+    yield from other_images()
+    yield from positional()
+    yield from quantized()
+
+
+def other_images() -> Iterator[Case]:
+    for rank, image in [(1, (8, 64, 4001)), (3, (1, 32, 30, 45, 45))]:
+        window = {"kernel_shape": [3] * rank, "strides": [2] * rank, "pads": [1] * 2 * rank}
+        for name, op in [("max", "MaxPool"), ("avg", "AveragePool")]:
+            relay = f"nn.{name}_pool{rank}d(%a, pool_size=3, strides=2, padding=1)"
+            yield Case("1-d and 3-d", relay, op, [image], "", window)
+        yield Case("1-d and 3-d", f"nn.adaptive_avg_pool{rank}d(%a, output_size=1)", "GlobalAveragePool", [image])
+        size = [3 * side // 2 for side in image[2:]]
+        extras = [None, None, np.array([*image[:2], *size])]
+        yield Case("1-d and 3-d", f"image.resize{rank}d(%a, size={size})", "Resize", [image], "", {"mode": "linear"}, extras)
+    for rank, data in [(1, (1, 128, 2000)), (3, (1, 32, 12, 16, 16))]:
+        relay, window = f"nn.conv{rank}d_transpose(%a, %b, strides=2, padding=1)", {"strides": [2] * rank, "pads": [1] * 2 * rank}
+        yield Case("1-d and 3-d", relay, "ConvTranspose", [data, (data[1], 32, *[4] * rank)], "b", window)
+
+
+def positional() -> Iterator[Case]:
+    random, large, square = np.random.default_rng(1), (1500, 2001), (1, 64, 200, 200)
+    for name, op in [("asin", "Asin"), ("sinh", "Sinh"), ("asinh", "Asinh"), ("isnan", "IsNaN"), ("isinf", "IsInf")]:
+        yield Case("functions", f"{name}(%a)", op, [large])
+    for shape, count in [((64, 50257), 50), ((1000, 1000), 5), ((1000, 1000), 1000), ((1, 300000), 300000)]:
+        relay = f'topk(%a, k={count}, ret_type="values")'
+        yield Case("order", relay, "TopK", [shape], extras=[np.array([count])])
+    for axis in (0, 1):
+        yield Case("scan", f"cumsum(%a, axis={axis})", "CumSum", [large], extras=[np.array(axis)])
+        relay, merge = f'scatter_elements(%a, %b, %c, axis={axis}, reduction="add")', {"axis": axis, "reduction": "add"}
+        yield Case("scatter", relay, "ScatterElements", [large] * 3, "", merge, given={"b": random.integers(0, 1500, large)})
+    rows = {"b": random.permutation(1500)[:700, None]}
+    yield Case("scatter", "scatter_nd(%a, transpose(%b), %c)", "ScatterND", [large, (700, 1), (700, 2001)], given=rows)
+    yield Case("sets", "transpose(argwhere(%a))", "NonZero", [large], given={"a": random.random(large) < 0.3})
+    numbers = {"a": random.permutation(300000)}
+    yield Case("sets", "unique(%a).0", "Unique", [(300000,)], given=numbers)
+    for equation, shapes in [("bhqd,bhkd->bhqk", [(4, 12, 197, 64)] * 2), ("bij,jk->bki", [(8, 200, 300), (300, 400)])]:
+        yield Case("einsum", f'einsum((%a, %b), equation="{equation}")', "Einsum", shapes, "", {"equation": equation})
+    yield Case("indexing", "trilu(%a, 0)", "Trilu", [large])
+    yield Case("indexing", "adv_index((%a, %b))", "Gather", [large, (1000,)], given={"b": random.integers(0, 1500, 1000)})
+    lengths, axes = {"b": random.integers(1, 200, 64)}, {"batch_axis": 0, "time_axis": 1}
+    yield Case("indexing", "reverse_sequence(%a, %b)", "ReverseSequence", [(64, 200, 256), (64,)], "", axes, given=lengths)
+    relay, widths = 'nn.mirror_pad(%a, mode="REFLECT", pad_width=[[1, 2], [3, 4]])', np.array([1, 3, 2, 4])
+    yield Case("indexing", relay, "Pad", [large], "", {"mode": "reflect"}, [widths])
+    for name, op in [("depth_to_space", "DepthToSpace"), ("space_to_depth", "SpaceToDepth")]:
+        yield Case("indexing", f"nn.{name}(%a, block_size=2)", op, [square], "", {"blocksize": 2})
+    for name, op, shape, sizes in [
+        ("reshape", "Reshape", large, [-1, 500]),
+        ("broadcast_to", "Expand", large[1:], large),
+        ("tile", "Tile", (500, 667), [3, 3]),
+    ]:
+        yield Case("dynamic", f"dyn.{name}(%a, %b)", op, [shape, (2,)], given={"b": np.array(sizes)})
+    relay, bounds = "dyn.strided_slice(%a, %b, %c, const([1, 1], int64))", {"b": np.array([3, 5]), "c": np.array([-2, -7])}
+    yield Case("dynamic", relay, "Slice", [large, (2,), (2,)], given=bounds)
+
+
+def quantized() -> Iterator[Case]:
+    random, large, grid = np.random.default_rng(2), (1500, 2001), [np.array(1 / 64, "float32"), np.array(3, "uint8")]
+    yield Case("quantized", 'qnn.quantize(%a, 0.015625f, 3, out_dtype="uint8")', "QuantizeLinear", [large], extras=grid,
+        given={"a": random.uniform(-1, 1, large).astype("float32")})
+    given = {"a": random.integers(0, 256, large, "uint8")}
+    yield Case("quantized", "qnn.dequantize(%a, 0.015625f, 3)", "DequantizeLinear", [large], extras=grid, given=given)
+    for relay, op, shapes, window in [
+        ("qnn.batch_matmul(%a, %b, 3, 0, 1f, 1f)", "MatMulInteger", [(1, 197, 768), (1, 768, 768)], {}),
+        ("qnn.conv2d(%a, %b, 3, 0, 1f, 1f, padding=1)", "ConvInteger", [(1, 64, 56, 56), (64, 64, 3, 3)], {"pads": [1] * 4}),
+    ]:
+        given = {name: random.integers(0, 128, shape, "uint8") for name, shape in zip("ab", shapes)}
+        yield Case("quantized", relay, op, shapes, "b", window, grid[1:], given)
 
 
 def write(case: Case, dtype: str, folder: Path) -> networks.Model:
     random, model = np.random.default_rng(0), networks.Model(folder, "case")
     tensors = {name: random.uniform(-1, 1, shape).astype(dtype) for name, shape in zip("abc", case.shapes)}
+    tensors |= case.given
     weights = {name: array for name, array in tensors.items() if name in case.weights}
     inputs: dict[str, Any] = {name: array for name, array in tensors.items() if name not in weights}
-    params = ", ".join(f"%{name}: Tensor[({', '.join(map(str, a.shape))}), {dtype}]" for name, a in tensors.items())
+    params = ", ".join(f"%{name}: Tensor[({', '.join(map(str, a.shape))}), {a.dtype}]" for name, a in tensors.items())
     body = case.relay.replace("{f}", "f" if dtype == "float32" else "f16")
     model.file(".relay").write_text(f"def @main({params}) {{ {body} }}\n")
     np.savez(model.file("_inputs.npz"), **inputs)
@@ -104,12 +175,13 @@ def write(case: Case, dtype: str, folder: Path) -> networks.Model:
 
     extras = {f"extra{number}": array for number, array in enumerate(case.extras) if array is not None}
     names = [*tensors, *("" if array is None else f"extra{number}" for number, array in enumerate(case.extras))]
-    kind = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    kind = onnx.helper.np_dtype_to_tensor_dtype
+    outputs = ["result", "positions"] if case.op == "TopK" else ["result"]
     graph = onnx.helper.make_graph(
-        [onnx.helper.make_node(case.op, names, ["result"], **case.attributes)],
+        [onnx.helper.make_node(case.op, names, outputs, **case.attributes)],
         case.family,
-        [onnx.helper.make_tensor_value_info(name, kind, array.shape) for name, array in inputs.items()],
-        [onnx.helper.make_tensor_value_info("result", onnx.TensorProto.INT64 if case.op == "ArgMax" else kind, None)],
+        [onnx.helper.make_tensor_value_info(name, kind(array.dtype), array.shape) for name, array in inputs.items()],
+        [onnx.helper.make_empty_tensor_value_info("result")],
         [onnx.numpy_helper.from_array(array, name) for name, array in (weights | extras).items()],
     )
     opsets = [onnx.helper.make_opsetid("", 18)]

@@ -96,7 +96,7 @@ fn open_sizes_calls_and_results_agree_with_the_interpreter() {
 }
 
 #[test]
-fn exp_log_erf_and_tanh_are_within_two_units_in_the_last_place() {
+fn our_own_float_functions_are_within_two_units_in_the_last_place() {
     // Every 1,021st bit pattern is tried, which covers all the signs and exponents.
     let source = r#"
 @T.prim_func
@@ -116,6 +116,8 @@ def main(worst: T.Buffer((1,), "int32"), special: T.Buffer((4,), "float32"), zer
         ("log", "[-inf, nan, inf, nan]"),
         ("erf", "[0.0, nan, 1.0, -1.0]"),
         ("tanh", "[0.0, nan, 1.0, -1.0]"),
+        ("asin", "[0.0, nan, nan, nan]"),
+        ("acos", ", nan, nan, nan]"),
     ] {
         let folder = Folder::with(&[("f.tir", &source.replace("T.F(", &format!("T.{name}(")))]);
         let out = folder.irc(&["run", "f.tir", "--target", "llvm", "--input", "zero=0"]).out;

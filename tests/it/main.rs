@@ -47,6 +47,7 @@ mod relay;
 mod relay_generated;
 mod relay_reading;
 mod relay_results;
+mod relay_sizes;
 mod relay_values;
 mod report;
 mod rules;

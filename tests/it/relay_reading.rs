@@ -51,7 +51,7 @@ fn marks_for_another_compiler_change_no_value() {
 fn an_operator_that_only_tvm_has_is_no_typo() {
     let check =
         |name: &str| network(&format!("def @main(%x: float32) {{ {name}(%x) }}")).irc(&["check", "main.relay"]).err;
-    for name in ["sinh", "nn.max_pool3d", "qnn.add", "vision.roi_align"] {
+    for name in ["stft", "nn.upsampling3d", "qnn.exp", "vision.roi_align"] {
         assert_has(&check(name), &format!("error[unsupported]: `{name}` is an operator of TVM"));
         assert!(!check(name).contains("did you mean"));
     }

@@ -3,6 +3,7 @@
 use super::emitter::{Emitter, Value};
 use super::{Outcome, refuse};
 use crate::base::dtype::Class;
+use crate::base::scalar::Scalar;
 use crate::base::{DType, Span};
 use crate::tir::ir::{BinOp, Expr};
 use inkwell::values::{BasicValue, FastMathFlags, InstructionOpcode as Opcode};
@@ -190,6 +191,21 @@ impl<'c> Emitter<'c, '_> {
                 return self.intrinsic("llvm.arithmetic.fence", &[ty], &[wide]);
             }
             (Float, Float) => Opcode::FPExt,
+            // LLVM would make a saturating cast a lane at a time.
+            (Float, Int | UInt) if from.bits >= 32 && !from.is_scalar() => {
+                let opcode = if to.class == Int || to.bits < 32 { Opcode::FPToSI } else { Opcode::FPToUI };
+                let wide = if to.bits < 32 { DType::INT32.with_lanes(to.lanes) } else { to };
+                let (mut whole, range) = (self.convert(opcode, value, self.ty(wide, span)?)?, to.int_range());
+                for (test, bound, result) in [
+                    (FloatPredicate::OGE, range.end() + 1, *range.end()),
+                    (FloatPredicate::OLE, *range.start(), *range.start()),
+                    (FloatPredicate::UNO, 0, 0),
+                ] {
+                    let bound = self.constant(Scalar::Float(bound as f64), from, span)?;
+                    whole = self.select(self.compare_floats(test, value, bound)?, self.int(result, wide)?, whole)?;
+                }
+                return self.cast(whole, wide, to, span);
+            }
             (Float, Int | UInt) => {
                 let name = if to.class == Int { "llvm.fptosi.sat" } else { "llvm.fptoui.sat" };
                 return self.intrinsic(name, &[ty, value.get_type()], &[value]);

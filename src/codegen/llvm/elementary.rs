@@ -1,5 +1,5 @@
-//! `exp`, `log`, `erf` and `tanh` of `float32` as plain arithmetic. The C library's take one lane at a time, and stop a
-//! loop from being vectorized. These are within two units in the last place.
+//! `exp`, `log`, `erf`, `tanh`, `asin` and `acos` of `float32` as plain arithmetic. The C library's take one lane at a
+//! time, and stop a loop from being vectorized. These are within two units in the last place.
 //!
 //! A polynomial is listed from its highest power. Each was fitted to have the least worst error in its function's result.
 
@@ -9,7 +9,7 @@ use crate::base::scalar::Scalar;
 use crate::base::{DType, Span};
 use inkwell::FloatPredicate;
 use inkwell::values::InstructionOpcode as Opcode;
-use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_PI_2, LN_2, LOG2_E, PI};
 
 /// Adding this rounds a small float to a whole number, and leaves that number in the sum's lowest bits.
 const ROUNDER: f32 = (3 << 22) as f32;
@@ -42,6 +42,8 @@ const ERF_TAIL: &[f64] = &[
 /// `(tanh(x) / x - 1) / (x * x)` in `x * x`, below 0.625.
 const TANH_NEAR_ZERO: &[f64] =
     &[-5.717042340e-03, 2.065058493e-02, -5.374349738e-02, 1.333149128e-01, -3.333328392e-01];
+/// `(asin(x) / x - 1) / (x * x)` in `x * x`, up to 0.5.
+const ASIN_NEAR_ZERO: &[f64] = &[4.221854614e-02, 2.414761186e-02, 4.547709712e-02, 7.495241777e-02, 1.666675393e-01];
 /// `(log(1 + x) - x) / (x * x)`, with `1 + x` within a factor of the square root of 2 from 1.
 const LOG_NEAR_ONE: &[f64] = &[
     -7.823381621e-02,
@@ -109,6 +111,40 @@ impl<'c> Emitter<'c, '_> {
             self.op(Opcode::FSub, number(1.0)?, self.op(Opcode::FDiv, number(2.0)?, below)?)
         };
         self.odd(x, number(0.625)?, near, far)
+    }
+
+    /// Whether `|x|` is over 0.5, and then half of `acos(|x|)`, or else `asin(|x|)`. One polynomial gives both.
+    fn small_angle(&self, x: Value<'c>, dtype: DType, span: Span) -> Outcome<[Value<'c>; 2]> {
+        let (ty, number) = (x.get_type(), |value: f64| self.constant(Scalar::Float(value), dtype, span));
+        let size = self.intrinsic("llvm.fabs", &[ty], &[x])?;
+        let is_far = self.compare_floats(FloatPredicate::OGT, size, number(0.5)?)?;
+        let halved = self.multiply_add(size, number(-0.5)?, number(0.5)?)?;
+        let square = self.select(is_far, halved, self.op(Opcode::FMul, x, x)?)?;
+        let sine = self.select(is_far, self.intrinsic("llvm.sqrt", &[ty], &[halved])?, size)?;
+        let excess = self.op(Opcode::FMul, square, self.polynomial(ASIN_NEAR_ZERO, square, dtype, span)?)?;
+        Ok([is_far, self.multiply_add(sine, excess, sine)?])
+    }
+
+    /// `turn + factor * angle`, with the part of `turn` that a `float32` cannot hold added last.
+    fn turned(&self, turn: f64, [factor, angle]: [Value<'c>; 2], dtype: DType, span: Span) -> Outcome<Value<'c>> {
+        let (high, number) = (f64::from(turn as f32), |value: f64| self.constant(Scalar::Float(value), dtype, span));
+        self.op(Opcode::FAdd, self.multiply_add(factor, angle, number(high)?)?, number(turn - high)?)
+    }
+
+    pub fn inverse_sine(&self, x: Value<'c>, dtype: DType, span: Span) -> Outcome<Value<'c>> {
+        let [is_far, angle] = self.small_angle(x, dtype, span)?;
+        let far = self.turned(FRAC_PI_2, [self.constant(Scalar::Float(-2.0), dtype, span)?, angle], dtype, span)?;
+        self.intrinsic("llvm.copysign", &[x.get_type()], &[self.select(is_far, far, angle)?, x])
+    }
+
+    pub fn inverse_cosine(&self, x: Value<'c>, dtype: DType, span: Span) -> Outcome<Value<'c>> {
+        let number = |value: f64| self.constant(Scalar::Float(value), dtype, span);
+        let [is_far, angle] = self.small_angle(x, dtype, span)?;
+        let is_negative = self.compare_floats(FloatPredicate::OLT, x, number(0.0)?)?;
+        let near =
+            self.turned(FRAC_PI_2, [self.select(is_negative, number(1.0)?, number(-1.0)?)?, angle], dtype, span)?;
+        let behind = self.turned(PI, [number(-2.0)?, angle], dtype, span)?;
+        self.select(is_far, self.select(is_negative, behind, self.op(Opcode::FAdd, angle, angle)?)?, near)
     }
 
     /// With `x = 2**n * (1 + f)`, the result is `n * ln 2 + log(1 + f)`.

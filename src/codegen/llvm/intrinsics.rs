@@ -120,6 +120,8 @@ impl<'c> Emitter<'c, '_> {
             (Log, &[x], _) if wide.bits == 32 => self.logarithm(x, wide, span)?,
             (Erf, &[x], _) if wide.bits == 32 => self.error_function(x, wide, span)?,
             (Tanh, &[x], _) if wide.bits == 32 => self.hyperbolic_tangent(x, wide, span)?,
+            (Asin, &[x], _) if wide.bits == 32 => self.inverse_sine(x, wide, span)?,
+            (Acos, &[x], _) if wide.bits == 32 => self.inverse_cosine(x, wide, span)?,
             (Rsqrt, &[x], _) => self.op(Opcode::FDiv, number(1.0)?, self.intrinsic("llvm.sqrt", &[ty], &[x])?)?,
             (Exp10, &[x], _) => self.intrinsic("llvm.pow", &[ty], &[number(10.0)?, x])?,
             (Sigmoid, &[x], _) => {

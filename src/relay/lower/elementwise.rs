@@ -10,7 +10,6 @@ use crate::relay::ops::{accumulator, real};
 use crate::relay::ty::Size;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::ir::{BinOp, Expr};
-use crate::tir::stage::Producer;
 use crate::tir::stage::formula::Formula;
 use crate::tir::stage::values::*;
 
@@ -88,26 +87,9 @@ pub fn unary(job: &LoweringJob, member: Elementwise) -> Result<Formula> {
     }))
 }
 
-/// Gives the operands the sizes of the result, in a version of the kernel for open sizes that are not stretched.
-///
-/// That is worth a version for the last axis, and for every axis if the broadcast could be a reduction's epilogue.
-fn presume_unstretched(job: &mut LoweringJob) {
-    let is_reduction = |producer: &Producer| matches!(producer, Producer::Stage(stage) if stage.fold.is_some());
-    let axes = if job.stages.producers.iter().any(is_reduction) { job.shape.len() } else { 1 };
-    for input in &mut job.inputs {
-        let mut shape = input.shape().to_vec();
-        for (own, result) in shape.iter_mut().rev().zip(job.shape.iter().rev()).take(axes) {
-            if own.is_open() && job.stages.site.version.is_unstretched(own, result) {
-                *own = result.clone();
-            }
-        }
-        *input = input.with_shape(&shape);
-    }
-}
-
 pub fn broadcast(job: &mut LoweringJob, member: Broadcast) -> Result<Formula> {
     if !matches!(member, Broadcast::BiasAdd | Broadcast::Prelu) {
-        presume_unstretched(job);
+        job.presume_unstretched();
     }
     let (a, mut b, dtype) = (job.inputs[0].clone(), job.inputs[1].clone(), job.dtype);
     match member {

@@ -7,6 +7,7 @@ use crate::relay::ops::join::{self, Join};
 use crate::relay::ops::layout::Layout;
 use crate::relay::ops::movement::{self, Movement, Slice};
 use crate::relay::ty::{Dim, Size};
+use crate::tir::build::binary;
 use crate::tir::ir::{BinOp, Expr};
 use crate::tir::rules::Hardware;
 use crate::tir::stage::formula::Formula;
@@ -56,16 +57,30 @@ pub fn lower(job: &LoweringJob, member: Movement) -> Result<Formula> {
                 job.limit_index((size + i128::from(before).abs()) * 2)?;
             }
             let before: Vec<i128> = widths.iter().map(|pair| pair[0].into()).collect();
-            let inside = |axis: usize, index: &Expr| {
+            let mode = call.attrs.str("pad_mode");
+            let inside = |(axis, index): (usize, &Expr)| {
                 let (from, last) = (index.clone() - before[axis], &sizes[axis] - 1);
-                let distance = |value: Expr| crate::tir::build::binary(BinOp::Max, int(0) - value.clone(), value);
-                let is_reflected = call.attrs.str("pad_mode") == "reflect" && widths[axis] != [0, 0];
-                clamp(&if is_reflected { last.expr() - distance(last.expr() - distance(from)) } else { from }, 0, last)
+                let (greater, lesser) = (|a, b| binary(BinOp::Max, a, b), |a, b| binary(BinOp::Min, a, b));
+                let distance = |value: Expr| greater(int(0) - value.clone(), value);
+                let mirrored = match mode {
+                    _ if widths[axis] == [0, 0] => from,
+                    "reflect" => last.expr() - distance(last.expr() - distance(from)),
+                    "symmetric" => lesser(greater(int(-1) - from.clone(), from.clone()), (&last * 2 + 1).expr() - from),
+                    _ => from,
+                };
+                clamp(&mirrored, 0, last)
             };
-            match call.attrs.str("pad_mode") {
-                "edge" | "reflect" => {
-                    moved(&|at| at.iter().enumerate().map(|(axis, index)| inside(axis, index)).collect())
-                }
+            match mode {
+                "edge" | "reflect" | "symmetric" => Formula::new(&job.shape, |at| {
+                    let source = Vec::from_iter(at.iter().enumerate().map(inside));
+                    let is_cut = |&last: &usize| widths[last] != [0, 0] && !sizes[last].is_open();
+                    let Some(last) = at.len().checked_sub(1).filter(is_cut) else { return data.at(&source) };
+                    // The middle of a row is written apart from its ends, so that it can be read in vectors.
+                    let middle = data.at(&with(&source, last, at[last].clone() - before[last]));
+                    let rest =
+                        branch(index(BinOp::Lt, &at[last], &sizes[last] + before[last]), middle, data.at(&source));
+                    branch(index(BinOp::Lt, &at[last], before[last]), data.at(&source), rest)
+                }),
                 _ => padded(data, &job.shape, &before, cast(job.inputs[1].scalar(), job.dtype)),
             }
         }

@@ -5,7 +5,8 @@ use crate::base::scalar::Scalar;
 use crate::base::{Code, DType, Diagnostic, Span, Target, Tensor};
 use crate::interp::tir;
 use crate::relay::ir::Graph;
-use crate::relay::ops::tests::{bind, odd_inputs::Maker};
+use crate::relay::ops::tests::odd_inputs::{Maker, PLAUSIBLE};
+use crate::relay::ops::tests::{bind, described, grouped};
 use crate::relay::ops::{self, Attrs, Data, Op};
 use crate::relay::ty::{Dim, TensorType, Type};
 use crate::runtime::random::{self, Spread};
@@ -143,12 +144,17 @@ fn compare(op: Op, attrs: &Attrs, args: &[Data], types: &[Type], target: &Target
     }
 }
 
+/// Whether no one kernel can compute it. The integration tests run these as whole programs.
+fn reads_sizes(op: Op) -> bool {
+    op.name().starts_with("dyn.") || matches!(op.name(), "arange" | "argwhere")
+}
+
 /// Compares every operator on seeded calls with odd attributes, shapes and values. `open` gives the types to lower
 /// a call for, from its arguments and its number.
 fn compare_odd_calls(open: impl Fn(&[Data], usize) -> Vec<Type>) {
     let rounds = proptest::test_runner::Config::default().cases as usize * 4;
     let (mut maker, targets, mut wrong) = (Maker::seeded(), targets(), Vec::new());
-    for op in Op::all().filter(|op| op.vm_op().is_none()) {
+    for op in Op::all().filter(|&op| op.vm_op().is_none() && !reads_sizes(op)) {
         let mut compared = 0;
         for (round, target) in (0..rounds).zip(targets.iter().cycle()) {
             let (attrs, args) = maker.call(op);
@@ -179,12 +185,9 @@ fn with_open_sizes_each_operator_computes_and_refuses_what_its_evaluator_does() 
     compare_odd_calls(|args, round| opened(args, |dim| round % 3 == 0 || ((round * 40_503) >> (3 + dim)) & 1 == 1));
 }
 
-/// Reads arguments such as `a,3; int32:b`, where a letter stands for the size at its position in `sizes`.
+/// Arguments of the types that [`described`] reads.
 fn arguments(op: Op, shapes: &str, sizes: &[usize]) -> Vec<Data> {
-    let tensor = |(number, text): (usize, &str)| {
-        let (dtype, shape) = text.split_once(':').unwrap_or(("float32", text));
-        let size = |text: &str| text.parse().unwrap_or_else(|_| sizes[usize::from(text.as_bytes()[0] - b'a')]);
-        let (dtype, shape) = (DType::parse(dtype).unwrap(), shape.split_terminator(',').map(size).collect());
+    let tensor = |(number, (dtype, shape)): (usize, _)| {
         // The floats are positive sixteenths, so that a sum of them is exact in any order.
         let value = |at: usize| (at * at / 3 + at * 7 + number * 5) % 23;
         let scalar = |at| match dtype {
@@ -192,10 +195,9 @@ fn arguments(op: Op, shapes: &str, sizes: &[usize]) -> Vec<Data> {
             DType::INT32 => Scalar::Int(value(at) as i128 % 3),
             _ => Scalar::Int(value(at) as i128 * 11),
         };
-        Data::Tensor(Tensor::from_scalars(dtype, shape, (0..).map(scalar)).unwrap())
+        Tensor::from_scalars(dtype, shape, (0..).map(scalar)).unwrap()
     };
-    let args = shapes.split("; ").enumerate().map(tensor).collect();
-    if matches!(op.name(), "concatenate" | "stack") { vec![Data::Tuple(args)] } else { args }
+    grouped(op, described(shapes, sizes).into_iter().enumerate().map(tensor).collect())
 }
 
 /// Compares each call at each of `sizes`, with each dimension open in turn and then with all of them open.
@@ -268,6 +270,24 @@ fn reshapes_and_movements_take_open_sizes() {
         ("split indices_or_sections=[1,3]", "c,a"),
     ];
     compare_with_open_sizes(&calls, SMALL);
+}
+
+#[test]
+fn operators_with_arguments_of_several_kinds_take_open_sizes() {
+    let calls = Vec::from_iter(PLAUSIBLE.iter().copied().filter(|(call, _)| !reads_sizes(bind(call).unwrap().0)));
+    compare_with_open_sizes(&calls, &[SMALL[0], SMALL[1], SMALL[3], SMALL[5]]);
+}
+
+#[test]
+fn long_lines_are_scanned_and_sorted() {
+    let calls = [
+        ("cumsum axis=0", "b,a"),
+        ("cumsum exclusive=true", "int32:a,b"),
+        ("topk k=40", "a,b"),
+        ("argsort", "int64:b"),
+    ];
+    compare_with_open_sizes(&calls, &[&[2, 300]]);
+    compare_with_open_sizes(&[("cumsum axis=1", "int32:a,b"), ("cumsum axis=0", "int32:a,b")], &[&[1, 33_000]]);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use crate::base::{Code, DType};
 use crate::relay::ty::{Condition, Size};
 use crate::tir::ir::{BinOp, Buffer, Expr};
 use crate::tir::stage::formula::Formula;
-use crate::tir::stage::values;
+use crate::tir::stage::{Producer, values};
 
 /// One call, as its family's lowering sees it.
 pub struct LoweringJob<'j> {
@@ -54,6 +54,23 @@ impl LoweringJob<'_> {
         let flag = self.stages.reduce((&[], conditions.shape()), (BinOp::Or, Expr::bool(false)), fails);
         let flag = flag.map(|fails| values::select_if(&self.is_empty(), Expr::bool(false), fails));
         self.stages.checks.push((flag, error));
+    }
+
+    /// Gives the operands the sizes of the result, in a version of the kernel for open sizes that are not stretched.
+    ///
+    /// That is worth a version for the last axis, and for every axis if the broadcast could be a reduction's epilogue.
+    pub fn presume_unstretched(&mut self) {
+        let is_reduction = |producer: &Producer| matches!(producer, Producer::Stage(stage) if stage.fold.is_some());
+        let axes = if self.stages.producers.iter().any(is_reduction) { self.shape.len() } else { 1 };
+        for input in &mut self.inputs {
+            let mut shape = input.shape().to_vec();
+            for (own, result) in shape.iter_mut().rev().zip(self.shape.iter().rev()).take(axes) {
+                if own.is_open() && self.stages.site.version.is_unstretched(own, result) {
+                    *own = result.clone();
+                }
+            }
+            *input = input.with_shape(&shape);
+        }
     }
 
     /// An input of indices, in 64 bits. Unsigned ones stay as they are, since the largest would turn negative.

@@ -226,6 +226,9 @@ fn pad_shape(call: &Call, shape: &mut [Dim]) -> Result<()> {
                 let is_longer = dims::compare(dim, &most.into(), |size, most| size.at_least(most + 1));
                 call.require(is_longer, || refuse("it is too short to reflect"))?;
             }
+            ("symmetric", most @ 1..) => {
+                call.require(dims::at_least(dim, most), || refuse("it is too short to mirror"))?
+            }
             _ => {}
         }
         *dim = dims::map(dim, |size| size + (i128::from(before) + i128::from(after)))?;
@@ -243,6 +246,7 @@ fn pad(job: &Job) -> Result<Tensor> {
             let from = match mode {
                 "edge" => from.min(last).max(0),
                 "reflect" => last - (last - from.abs()).abs(),
+                "symmetric" => from.max(-1 - from).min(2 * last + 1 - from),
                 _ => from,
             };
             (0..=last).contains(&from).then_some(from as usize)

@@ -246,24 +246,11 @@ impl<'r> Recipe<'r> {
         Ok(Value { ty, tensors, origin })
     }
 
-    /// A tensor with no elements, whose shape is a 0 and then the values of the `int64` vector `sizes`. It brings those
-    /// to a kernel, which learns open sizes only from the shapes of its arguments. `known` has an item for each size:
-    /// the number that it must be, or -1.
+    /// A tensor with no elements, whose shape is a 0 and then `sizes`, as [`Term::viewed`] takes them. It brings those to
+    /// a kernel, which learns open sizes only from the shapes of its arguments.
     pub fn sized(self, sizes: Term<'r>, known: &[i64]) -> Term<'r> {
-        self.0.reads_sizes.set(true);
-        let mut sizes = sizes.unless(sizes.with("less", 0), "is given a negative size");
-        if known.iter().any(|&size| size >= 0) {
-            let known = self.vector(known);
-            let differs = known.with("greater_equal", 0).with("logical_and", sizes.with("not_equal", known));
-            sizes = sizes.unless(differs, "is given a size other than the one in its attribute");
-        }
-        let shape = self.call("concatenate", &[self.tuple(&[self.vector(&[0]), sizes])], &[]);
-        if let (Mode::Tensors, Some(shape)) = (&self.0.mode, shape.as_constant()) {
-            let shape = Vec::from_iter(shape.elements::<i64>().iter().map(|&size| size as usize));
-            return self.constant(DType::BOOL, &shape, []);
-        }
-        let newshape = ints([0].iter().chain(known).copied());
-        self.call("vm.sized", &[self.constant(DType::BOOL, &[0], []), shape], &[("newshape", newshape)])
+        let shape = self.tuple(&[self.vector(&[0]), sizes]).apply("concatenate", &[]);
+        self.constant(DType::BOOL, &[0], []).viewed(shape, &[&[0], known].concat())
     }
 }
 
@@ -412,8 +399,26 @@ impl<'r> Term<'r> {
         self.recipe.add(Ok(Value { tensors, ..value }))
     }
 
+    /// The same memory, in the shape that the `int64` vector `sizes` holds. `known` has an item for each size: the number
+    /// that it must be, or -1.
+    pub fn viewed(self, sizes: Term<'r>, known: &[i64]) -> Term<'r> {
+        let recipe = self.recipe;
+        recipe.0.reads_sizes.set(true);
+        let mut sizes = sizes.unless(sizes.with("less", 0), "is given a negative size");
+        if known.iter().any(|&size| size > 0) {
+            let known = recipe.vector(known);
+            let differs = known.with("greater", 0).with("logical_and", sizes.with("not_equal", known));
+            sizes = sizes.unless(differs, "is given a size other than the one in its attribute");
+        }
+        if let (Mode::Tensors, Some(sizes)) = (&recipe.0.mode, sizes.as_constant()) {
+            let shape = ints(sizes.elements::<i64>().iter().copied());
+            return self.apply("reshape", &[("newshape", shape), ("allowzero", AttrValue::Bool(true))]);
+        }
+        recipe.call("vm.sized", &[self, sizes], &[("newshape", ints(known.iter().copied()))])
+    }
+
     /// The same value, or an error if any element of `fails` is true. `predicate` follows the operator's name in it.
-    /// The virtual machine makes the test, so it is for a recipe that has [`Recipe::sized`] in it.
+    /// The virtual machine makes the test, so it is for a recipe that has [`Term::viewed`] in it.
     pub fn unless(self, fails: Term<'r>, predicate: &str) -> Term<'r> {
         let (fails, error) = (fails.apply("any", &[]), self.recipe.invalid(&[], predicate));
         match (fails.as_constant().map(|flag| flag.get(0) != Scalar::Int(0)), &self.recipe.0.mode) {

@@ -81,7 +81,8 @@ pub const STRIDED_SLICE: &[Attr] = &[
     choice("slice_mode", &["end", "size"]),
     AXES[0],
 ];
-pub const PAD: &[Attr] = &[required("pad_width", Form::Pairs), choice("pad_mode", &["constant", "edge", "reflect"])];
+pub const PAD: &[Attr] =
+    &[required("pad_width", Form::Pairs), choice("pad_mode", &["constant", "edge", "reflect", "symmetric"])];
 pub const TAKE: &[Attr] =
     &[int("batch_dims", 0), optional("axis", Form::Int), choice("mode", &["clip", "wrap", "fast"])];
 

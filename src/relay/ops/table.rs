@@ -177,7 +177,7 @@ pub static TABLE: &[Row] = table! {
         "layout_transform"(data) &[required("src_layout", Form::Layout), required("dst_layout", Form::Layout)]
             => Movement::LayoutTransform, "Rearranges a tensor into another layout, filling a partial block with zeros.";
         "nn.pad"(data, pad_value) PAD => Movement::Pad,
-            "Adds elements before and after each axis; a negative width removes them.";
+            "Adds elements before and after each axis; a negative width removes them. `symmetric` is irc's own mode.";
     }
     Kind::Join {
         "concatenate"(data) &[int("axis", 0)] => Join::Concatenate, "Joins a tuple of tensors along one of their axes.";
@@ -274,7 +274,7 @@ pub static TABLE: &[Row] = table! {
         "memory.alloc_storage"(size, shape, alignment) ALLOC_STORAGE => VmOp::AllocStorage, "Reserves `size` bytes.";
         "memory.alloc_tensor"(storage, offset, shape) ALLOC_TENSOR => VmOp::AllocTensor,
             "Places a tensor `offset` bytes into a storage.";
-        "vm.sized"(empty, shape) &[required("newshape", Form::Ints)] => VmOp::ReshapeTensor,
+        "vm.sized"(data, shape) &[required("newshape", Form::Ints)] => VmOp::ReshapeTensor,
             "irc's own: `vm.reshape_tensor`, with `shape` on any device. It brings computed sizes to a kernel.";
         "vm.reshape_tensor"(data, shape) &[required("newshape", Form::Ints)] => VmOp::ReshapeTensor,
             "The same memory, in another shape.";

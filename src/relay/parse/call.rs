@@ -131,6 +131,7 @@ impl<'t> Reader<'t> {
         for (&name, &arg) in op.params().iter().zip(&args).filter(|_| op.name() == "arange") {
             let Some(value) = self.local.graph[arg].as_tensor().cloned().map(ops::AttrValue::Tensor) else { continue };
             match given.iter_mut().find(|(own, _)| *own == name) {
+                Some((_, ops::AttrValue::None)) => {}
                 Some(written) => written.1 = value,
                 None => given.push((name, value)),
             }

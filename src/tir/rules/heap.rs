@@ -12,14 +12,19 @@ use crate::tir::stage::formula::Formula;
 use crate::tir::stage::values::{self, apply, cast, int};
 
 /// A key and its position, which breaks ties. It is one `int64` if the key has 32 bits, and else two.
-type Entry = Vec<Expr>;
+pub type Entry = Vec<Expr>;
 
-fn entry(key: Expr, position: Expr) -> Entry {
+pub fn entry(key: Expr, position: Expr) -> Entry {
     let position = cast(position, DType::INT64);
     if key.dtype == DType::INT64 { vec![key, position] } else { vec![cast(key, DType::INT64) * (1 << 32) + position] }
 }
 
-fn is_less(a: &[Expr], b: &[Expr]) -> Expr {
+/// The position in the last word of an entry.
+pub fn position_in(word: Expr) -> Expr {
+    cast(values::call(Intrinsic::BitwiseAnd, vec![word, Expr::int(i32::MAX.into(), DType::INT64)]), DType::INT32)
+}
+
+pub fn is_less(a: &[Expr], b: &[Expr]) -> Expr {
     let compare = |op, word: usize| apply(op, a[word].clone(), b[word].clone());
     match a.len() {
         1 => compare(BinOp::Lt, 0),
@@ -118,11 +123,7 @@ impl Site {
         });
         let positions = Formula::new(&values::with(keys.shape(), axis, count.clone()), |at| {
             let line = values::flatten(&values::with(at, axis, int(0)), &values::exprs(&others));
-            let word = load(&words[words.len() - 1], &[line, at[axis].clone()]);
-            cast(
-                values::call(Intrinsic::BitwiseAnd, vec![word, Expr::int(i32::MAX.into(), DType::INT64)]),
-                DType::INT32,
-            )
+            position_in(load(&words[words.len() - 1], &[line, at[axis].clone()]))
         });
         (words, body, positions)
     }

@@ -6,6 +6,7 @@ use crate::base::Span;
 use crate::tir::emit;
 use crate::tir::ir::{BinOp, Body, Buffer, Expr, ForKind};
 use crate::tir::size::Size;
+use crate::tir::stage::formula::Formula;
 use crate::tir::stage::values::{self, int};
 
 /// How many adjacent lines a CPU's thread takes together, so that it reads whole cache lines, in vectors.
@@ -32,11 +33,18 @@ impl Site {
         })
     }
 
+    /// Whether a thread for each line along `axis` would leave most of a GPU idle for long.
+    pub fn has_few_long_lines(&self, shape: &[Size], axis: usize) -> bool {
+        let lines = values::product_of(values::typical_shape(&values::with(shape, axis, 1.into())));
+        matches!(self.hardware, Hardware::Gpu(_)) && lines < 2048 && shape[axis].most() > 256
+    }
+
     /// Takes a `step` at each position of `shape`, in order along `axis`. Steps on different lines must not interfere.
+    /// The total of a line begins as the element of `start` at its first position.
     pub fn along_lines(
         &self,
         (shape, axis): (&[Size], usize),
-        start: Option<Expr>,
+        start: Option<&Formula>,
         span: Span,
         step: &dyn Fn(Line) -> Body,
     ) -> Body {
@@ -56,18 +64,19 @@ impl Site {
                 values::index(BinOp::Min, &(shape[last].expr() - first[last].clone()), width)
             };
             let each = |body: &dyn Fn(Expr) -> Body| code::repeat("lane", count.clone(), ForKind::Serial, span, body);
-            let totals =
-                start.as_ref().map(|start| emit::buffer("total", start.dtype.stored(), int(width), "local", span));
-            let starts = totals.iter().zip(&start).flat_map(|(totals, start)| {
-                [code::declared(totals), each(&|lane| code::store(totals, &[lane], start.clone()))]
+            let place = |lane: &Expr, position| {
+                values::with(&values::with(&first, last, first[last].clone() + lane.clone()), axis, position)
+            };
+            let totals = start.map(|start| emit::buffer("total", start.dtype().stored(), int(width), "local", span));
+            let starts = totals.iter().zip(start).flat_map(|(totals, start)| {
+                [
+                    code::declared(totals),
+                    each(&|lane| code::store(totals, std::slice::from_ref(&lane), start.at(&place(&lane, int(0))))),
+                ]
             });
             let steps = code::repeat("step", shape[axis].expr(), ForKind::Serial, span, |position| {
                 each(&|lane| {
-                    let at = values::with(
-                        &values::with(&first, last, first[last].clone() + lane.clone()),
-                        axis,
-                        position.clone(),
-                    );
+                    let at = place(&lane, position.clone());
                     step(Line { at: &at, total: totals.as_ref().map(|totals| (totals, std::slice::from_ref(&lane))) })
                 })
             });

@@ -12,7 +12,7 @@ mod form;
 mod fusion;
 mod gpu;
 mod hardware;
-mod heap;
+pub mod heap;
 mod lines;
 mod nest;
 mod pack;

@@ -10,9 +10,9 @@ const fn unset(name: &'static str) -> Attr {
 
 const FILLED: &[Attr] = &[unset("shape"), dtype("dtype", "")];
 const RANGE: &[Attr] = &[
-    optional("start", Form::Any),
-    optional("stop", Form::Any),
-    optional("step", Form::Any),
+    printed(optional("start", Form::Any)),
+    printed(optional("stop", Form::Any)),
+    printed(optional("step", Form::Any)),
     printed(dtype("dtype", "float32")),
 ];
 const SLICE: &[Attr] = &[unset("begin"), unset("end"), unset("strides"), STRIDED_SLICE[3], unset("axes")];
@@ -22,7 +22,7 @@ pub static ROWS: &[Row] = table! {
         "arange"(start, stop, step) RANGE => &composed(Pattern::Injective, arange),
             "The numbers from `start` that are `step` apart and come before `stop`. Their count is known if all three are constants.";
         "dyn.reshape"(data, newshape) &[printed(list("newshape")), flag("allowzero", false)] => &composed(Pattern::Injective, reshape),
-            "`reshape` to the sizes in a vector, where 0 copies a dimension and -1 is whatever is left.";
+            "`reshape` to the sizes in a vector, where 0 copies a dimension and -1 is whatever is left. It copies nothing.";
         "dyn.broadcast_to"(data, shape) FILLED => &composed(Pattern::Broadcast, |recipe| stretched(recipe, recipe.arg(0))),
             "`broadcast_to` the sizes in a vector.";
         "dyn.full"(fill_value, shape) FILLED => &composed(Pattern::Broadcast, full), "`full`, with the sizes in a vector.";
@@ -35,6 +35,9 @@ pub static ROWS: &[Row] = table! {
             "`strided_slice`, with the bounds and the strides in vectors.";
         "irc.stretch"(data, sized) => &direct(Pattern::Injective, infer_stretch, stretch, lower_stretch),
             "irc's own: `broadcast_to` the shape of `sized` without its first size.";
+        "irc.slice"(data, first, step, sized) &[required("axis", Form::Int), int("sized_axis", 0)]
+            => &direct(Pattern::Injective, infer_slice, slice, lower_slice),
+            "irc's own: as many slices along `axis` as `sized` has along `sized_axis`, from `first` and `step` apart.";
     }
 };
 
@@ -51,6 +54,8 @@ fn stretch(job: &Job) -> Result<Data> {
 }
 
 fn lower_stretch(job: &mut LoweringJob) -> Result<Vec<Formula>> {
+    job.inputs.truncate(1);
+    job.presume_unstretched();
     Ok(vec![Formula::new(&job.shape, |at| job.inputs[0].stretched_at(at, &job.shape))])
 }
 
@@ -134,8 +139,7 @@ fn reshape(recipe: Recipe) -> Result<Term> {
     let is_unclear = open.with("greater", others.with("not_equal", 0).cast(DType::INT64));
     let sizes = sizes.except(is_open, data.sizes().apply("prod", &[]) / others.with("maximum", 1));
     let sizes = sizes.unless(is_unclear, "cannot tell what -1 stands for beside another, or beside a size of 0");
-    let sized = recipe.sized(sizes, &promised(recipe, "newshape", rank)?);
-    Ok(recipe.call("reshape_like", &[data, sized], &[("rhs_begin", AttrValue::Int(1))]))
+    Ok(data.viewed(sizes, &promised(recipe, "newshape", rank)?))
 }
 
 fn tile(recipe: Recipe) -> Result<Term> {
@@ -145,11 +149,11 @@ fn tile(recipe: Recipe) -> Result<Term> {
         recipe.arg(0).apply("expand_dims", &[along(0), ("num_newaxis", AttrValue::Int((rank - old_rank) as i64))]);
     let reps = reps.unless(reps.with("less", 0), "is given a negative count").with("minimum", i64::from(i32::MAX));
     let reps = recipe.tuple(&[recipe.vector(&vec![1; rank - length]), reps]).apply("concatenate", &[]);
-    let sized = recipe.sized(data.sizes() * reps, &vec![-1; rank]);
-    Ok((0..rank).fold(data, |tiled, axis| {
-        let size = data.size(axis).cast(DType::INT32).with("maximum", 1);
-        tiled.take(sized.positions(axis + 1).with("floor_mod", size), axis)
-    }))
+    // Each axis gets one in front for its repetitions, so that no index needs a division.
+    let parted = (0..rank).fold(data, |data, axis| data.apply("expand_dims", &[along(2 * axis)]));
+    let sizes = recipe.tuple(&[reps, data.sizes()]).apply("stack", &[along(1)]).reshape(&[-1]);
+    let tiled = parted.with("irc.stretch", recipe.sized(sizes, &vec![-1; 2 * rank]));
+    Ok(tiled.viewed(data.sizes() * reps, &vec![-1; rank]))
 }
 
 fn one_hot(recipe: Recipe) -> Result<Term> {
@@ -189,8 +193,47 @@ fn strided_slice(recipe: Recipe) -> Result<Term> {
         false => ((last - first) * steps.apply("sign", &[]), steps.apply("abs", &[])),
     };
     let sized = recipe.sized((distance.with("maximum", 0) + stride - 1) / stride, &vec![-1; count]);
-    let [first, steps] = [first, steps].map(|vector| vector.cast(DType::INT32));
     Ok(axes.into_iter().enumerate().fold(data, |data, (number, axis)| {
-        data.take(first.item(number) + sized.positions(number + 1) * steps.item(number), axis)
+        let args = [data, first.item(number), steps.item(number), sized];
+        recipe.call("irc.slice", &args, &[along(axis), ("sized_axis", AttrValue::Int(number as i64 + 1))])
     }))
+}
+
+fn infer_slice(call: &Call) -> Result<Type> {
+    let (data, axis, sized) = (call.tensor(0)?, call.data_axis()?, &call.tensor(3)?.shape);
+    [1, 2].into_iter().try_for_each(|index| call.integers(index).and(call.scalar(index)).map(drop))?;
+    let count = sized[call.axis(call.attrs.int("sized_axis"), sized.len())?].clone();
+    call.require(dims::compare(&count, &data.shape[axis], |count, size| count.at_most(size)), || {
+        call.invalid(&[0, 3], format!("cannot take {count} elements along axis {axis} of {}", Shape(&data.shape)))
+    })?;
+    Ok(TensorType::new(values::with(&data.shape, axis, count), data.dtype).into())
+}
+
+fn slice(job: &Job) -> Result<Data> {
+    let (data, axis) = (job.inputs[0], job.data_axis()?);
+    let [first, step] = [1, 2].map(|input| scalar::cast(job.inputs[input].get(0), DType::INT32).as_f64() as i64);
+    let source = |at: usize| Some((first + at as i64 * step).clamp(0, data.shape()[axis] as i64 - 1) as usize);
+    array::remap(data, axis, job.shape[axis], Scalar::Int(0), &source).map(Data::Tensor)
+}
+
+fn lower_slice(job: &mut LoweringJob) -> Result<Vec<Formula>> {
+    use values::{against, cast, clamp, index};
+    let (data, axis) = (&job.inputs[0], job.call.data_axis()?);
+    let ([first, step], size) =
+        ([1, 2].map(|input| cast(job.inputs[input].scalar(), DType::INT32)), &data.shape()[axis]);
+    Ok(vec![Formula::new(&job.shape, |at| {
+        let [wide_first, wide_step, position] = [&first, &step, &at[axis]].map(|part| cast(part.clone(), DType::INT64));
+        let any = data.at(&values::with(
+            at,
+            axis,
+            cast(clamp(&(wide_first + position * wide_step), 0, size - 1), DType::INT32),
+        ));
+        if axis + 1 < at.len() {
+            return any;
+        }
+        // A run of neighbours that is all inside the row can be read in vectors.
+        let is_inside = [index(BinOp::Ge, &first, 0), index(BinOp::Le, &first, size - &job.shape[axis])];
+        let is_run = values::all(is_inside.into_iter().chain([against(BinOp::Eq, step.clone(), 1.0)]));
+        values::branch(is_run, data.at(&values::with(at, axis, first.clone() + at[axis].clone())), any)
+    })])
 }

@@ -119,22 +119,9 @@ fn lower_reversed(job: &mut LoweringJob) -> Result<Vec<Formula>> {
 }
 
 fn mirror_pad(recipe: Recipe) -> Result<Term> {
-    let (shape, mut data) = (&recipe.tensor(0)?.shape, recipe.arg(0));
-    let widths = ("pad_width", recipe.attrs.get("pad_width").clone());
-    let pairs = crate::relay::ops::movement::pad_widths(&recipe);
-    pairs.iter().flatten().try_for_each(|&width| recipe.at_least("pad_width", width, 0).map(drop))?;
-    let mode = if recipe.attrs.str("mode") == "REFLECT" { "reflect" } else { "edge" };
-    let padded = recipe.call("nn.pad", &[data, recipe.number(0, data.dtype())], &[widths, ("pad_mode", text(mode))]);
-    if mode == "reflect" {
-        return Ok(padded);
-    }
-    for (axis, (dim, [before, after])) in shape.iter().zip(pairs).enumerate().filter(|(_, (_, pair))| *pair != [0, 0]) {
-        recipe.require(dims::at_least(dim, before.max(after)), || {
-            let reason = "it is too short to mirror";
-            recipe.invalid(&[0], format!("cannot pad axis {axis} of {} by [{before}, {after}]: {reason}", Shape(shape)))
-        })?;
-        let (from, last) = (padded.positions(axis) - before, recipe.arg(0).size(axis).cast(DType::INT32) * 2 - 1);
-        data = data.take(from.with("maximum", from * -1 - 1).with("minimum", last - from), axis);
-    }
-    Ok(data)
+    let attrs = [
+        ("pad_width", recipe.attrs.get("pad_width").clone()),
+        ("pad_mode", text(recipe.attrs.str("mode").to_lowercase())),
+    ];
+    Ok(recipe.call("nn.pad", &[recipe.arg(0), recipe.number(0, recipe.tensor(0)?.dtype)], &attrs))
 }

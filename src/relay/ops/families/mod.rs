@@ -4,6 +4,7 @@ mod blocks;
 mod dynamic;
 mod einsum;
 mod indexing;
+mod merging;
 mod predicates;
 mod quantized;
 mod scan;

@@ -45,17 +45,59 @@ fn eval(job: &Job, op: BinOp) -> Result<Data> {
 }
 
 fn lower(job: &mut LoweringJob, op: BinOp) -> Result<Vec<Formula>> {
-    let (dtype, axis) = (accumulator(job.dtype), job.call.attrs.axis(job.shape.len()));
-    let (data, (op, start)) = (job.inputs[0].reshaped(&job.shape).cast(job.dtype).cast(dtype), arithmetic(op, dtype));
-    let (result, is_exclusive) = (job.buffer(job.dtype, &job.shape)?, job.call.attrs.flag("exclusive"));
-    let start = Some(values::number(start, dtype));
-    let body = job.stages.site.along_lines((&job.shape, axis), start, job.stages.span, &|Line { at, total }| {
-        let (buffer, slot) = total.expect("the lines have a start");
-        let before = || values::cast(load(buffer, slot), dtype);
-        let mut steps = [store(buffer, slot, values::apply(op, before(), data.at(at))), store(&result, at, before())];
-        steps.rotate_left(is_exclusive.into());
-        crate::tir::rules::join(steps)
+    let (axis, is_exclusive) = (job.call.attrs.axis(job.shape.len()), job.call.attrs.flag("exclusive"));
+    let data = job.inputs[0].reshaped(&job.shape).cast(job.dtype).cast(accumulator(job.dtype));
+    Ok(vec![scan(job, (&data, axis), op, is_exclusive, 2)?.cast(job.dtype)])
+}
+
+/// A long line is cut into pieces, each of which starts from the total of those before it, at most `cuts` times over.
+fn scan(
+    job: &mut LoweringJob,
+    (data, axis): (&Formula, usize),
+    op: BinOp,
+    is_exclusive: bool,
+    cuts: u32,
+) -> Result<Formula> {
+    const PIECE: i128 = 128;
+    let (shape, (merge, start)) = (data.shape(), arithmetic(op, data.dtype()));
+    let start = values::number(start, data.dtype());
+    // In another order, a product of floats could overflow or vanish on the way.
+    if cuts == 0 || !job.stages.site.has_few_long_lines(shape, axis) || op == BinOp::Mul && data.dtype().is_float() {
+        return in_order(job, (data, axis), (merge, &Formula::filled(shape, start)), is_exclusive);
+    }
+    let counts = values::with(shape, axis, shape[axis].ceil_div(PIECE));
+    let pieces = Formula::new(&[&counts[..], &[PIECE.into()]].concat(), |at| {
+        let position = at[axis].clone() * PIECE + at[shape.len()].clone();
+        let element = data.at(&values::with(&at[..shape.len()], axis, position.clone()));
+        values::branch(values::index(BinOp::Lt, &position, &shape[axis]), element, start.clone())
     });
-    job.stages.verbatim(&[&data], std::slice::from_ref(&result), body);
-    Ok(vec![Formula::of(&result, &job.shape)])
+    let totals =
+        job.stages.reduce((&counts, &[PIECE.into()]), (merge, start), |at, step| pieces.at(&[at, step].concat()));
+    let before = scan(job, (&totals, axis), op, true, cuts - 1)?;
+    let starts = Formula::new(pieces.shape(), |at| before.at(&at[..shape.len()]));
+    let running = in_order(job, (&pieces, shape.len()), (merge, &starts), is_exclusive)?;
+    Ok(Formula::new(shape, |at| {
+        let piece = values::with(at, axis, values::quotient(&at[axis], PIECE));
+        running.at(&[piece, vec![values::remainder(&at[axis], PIECE)]].concat())
+    }))
+}
+
+fn in_order(
+    job: &mut LoweringJob,
+    (data, axis): (&Formula, usize),
+    (op, starts): (BinOp, &Formula),
+    is_exclusive: bool,
+) -> Result<Formula> {
+    let result = job.buffer(data.dtype(), data.shape())?;
+    let body =
+        job.stages.site.along_lines((data.shape(), axis), Some(starts), job.stages.span, &|Line { at, total }| {
+            let (buffer, slot) = total.expect("the lines have a start");
+            let before = || values::cast(load(buffer, slot), data.dtype());
+            let mut steps =
+                [store(buffer, slot, values::apply(op, before(), data.at(at))), store(&result, at, before())];
+            steps.rotate_left(is_exclusive.into());
+            crate::tir::rules::join(steps)
+        });
+    job.stages.verbatim(&[data, starts], std::slice::from_ref(&result), body);
+    Ok(Formula::of(&result, data.shape()))
 }

@@ -133,9 +133,19 @@ fn lower(job: &mut LoweringJob) -> Result<Vec<Formula>> {
     if !job.call.attrs.flag("is_ascend") {
         keys = keys.map(|key| values::call(Intrinsic::BitwiseNot, vec![key]));
     }
-    job.limit_index(Size::product(&job.shape) * 8)?;
-    let (buffers, body, positions) = job.stages.site.least_in_order(&keys, axis, &job.shape[axis], job.stages.span);
-    job.stages.verbatim(&[&keys], &buffers, body);
+    let positions = match keys.shape()[axis].known() {
+        Some(length) if job.stages.site.has_few_long_lines(keys.shape(), axis) => {
+            super::merging::order(job.stages, &keys, axis, length)
+        }
+        _ => {
+            job.limit_index(Size::product(&job.shape) * 8)?;
+            let (buffers, body, positions) =
+                job.stages.site.least_in_order(&keys, axis, &job.shape[axis], job.stages.span);
+            job.stages.verbatim(&[&keys], &buffers, body);
+            positions
+        }
+    };
+    let positions = Formula::new(&job.shape, |at| positions.at(at));
     let sorted = Formula::new(&job.shape, |at| data.at(&values::with(at, axis, positions.at(at))));
     Ok(wanted(&job.call, sorted, positions.cast(position_type(&job.call))))
 }

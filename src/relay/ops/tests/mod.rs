@@ -1,5 +1,6 @@
 //! Tensors and attributes are written as JSON, and types as Relay spells their shapes.
 
+mod families;
 pub mod odd_inputs;
 mod types;
 mod values;
@@ -30,6 +31,31 @@ pub fn bind(call: &str) -> Result<(Op, Attrs), AttrError> {
     let given: Vec<_> =
         words.map(|word| word.split_once('=').unwrap()).map(|(name, text)| (name, value(text))).collect();
     Ok((op, op.attrs(&given)?))
+}
+
+fn takes_tuple(op: Op) -> bool {
+    matches!(op.name(), "concatenate" | "stack" | "adv_index" | "meshgrid" | "einsum")
+}
+
+/// Puts tensors into the tuples that the operator takes.
+pub fn grouped(op: Op, tensors: Vec<Tensor>) -> Vec<Data> {
+    match tensors.split_at(tensors.len().saturating_sub(2)) {
+        _ if takes_tuple(op) => vec![Data::tuple(tensors)],
+        (fields, last) if op.name() == "qnn.concatenate" && fields.len() > 3 => {
+            let tuples = fields.chunks(fields.len() / 3).map(|fields| Data::tuple(fields.to_vec()));
+            tuples.chain(last.iter().cloned().map(Data::Tensor)).collect()
+        }
+        _ => tensors.into_iter().map(Data::Tensor).collect(),
+    }
+}
+
+/// Reads types such as `a,3; int32:b`, where a letter stands for the size at its position in `sizes`.
+pub fn described(shapes: &str, sizes: &[usize]) -> Vec<(DType, Vec<usize>)> {
+    let size = |text: &str| text.parse().unwrap_or_else(|_| sizes[usize::from(text.as_bytes()[0] - b'a')]);
+    let types = shapes.split("; ").map(|text| text.split_once(':').unwrap_or(("float32", text)));
+    types
+        .map(|(dtype, shape)| (DType::parse(dtype).unwrap(), shape.split_terminator(',').map(size).collect()))
+        .collect()
 }
 
 /// Reads nested lists, after the name of their type if that is not `float32`.

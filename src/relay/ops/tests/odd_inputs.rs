@@ -11,6 +11,53 @@ const DTYPES: &[&str] = &["float32", "float32", "int32", "int32", "int8", "uint6
 const LAYOUTS: &[&str] =
     &["NCHW", "NHWC", "NCHW2c", "OIHW", "HWIO", "OIHW2o", "NWC", "NC", "CN3c", "NC4294967295c", "HW", "NCHW2h"];
 
+const BINARY: &str = "int8:a,b; int8:b; ; int32:; b; int32:b; ; int32:";
+
+/// Calls to the operators whose arguments would seldom fit each other by chance.
+pub const PLAUSIBLE: &[(&str, &str)] = &[
+    ("trilu", "a,b,c; int32:"),
+    ("adv_index", "a,b,c; int32:d,1; int64:2"),
+    ("meshgrid indexing=xy", "a; b; ; c"),
+    ("reverse_sequence", "a,d,c; int32:a"),
+    ("nn.mirror_pad pad_width=[[1,0],[2,1]]", "a,d"),
+    ("nn.depth_to_space block_size=2", "a,8,b,c"),
+    ("nn.depth_to_space block_size=2 mode=CRD layout=NHWC", "a,b,c,4"),
+    ("nn.space_to_depth block_size=2", "a,c,b,4"),
+    ("scatter_elements axis=1 reduction=add", "a,5; int32:a,c; a,c"),
+    ("scatter_elements reduction=max", "d,b; int32:c,b; c,b"),
+    ("scatter_nd", "d,4,b; int32:2,c; c,b"),
+    ("cumsum axis=1 exclusive=true", "a,b,c"),
+    ("cumprod", "int32:a,b"),
+    ("topk k=2 axis=1", "a,d,c"),
+    ("sort", "float64:a,b"),
+    ("unique sorted=false return_counts=true", "int32:d"),
+    ("einsum equation=bij,bkj->kbi", "a,b,c; a,d,c"),
+    ("einsum equation=...ii,j,jk", "a,b,b; c; c,d"),
+    ("nn.max_pool1d pool_size=2 padding=1", "a,b,d"),
+    ("nn.avg_pool3d pool_size=[2,1,2] padding=1", "1,a,b,c,d"),
+    ("nn.adaptive_max_pool3d output_size=2", "1,a,b,c,d"),
+    ("image.resize3d size=[2,3,2]", "uint8:1,a,b,c,d"),
+    ("nn.conv1d_transpose strides=2", "a,b,c; b,2,2"),
+    ("nn.conv3d_transpose", "1,a,b,c,2; a,2,1,2,2"),
+    ("irc.topk", "a,d; bool:0,c"),
+    ("irc.slice axis=1 sized_axis=1", "a,d; int32:; int32:; bool:0,c"),
+    ("irc.stretch", "1,c; bool:0,a,b,c"),
+    ("dyn.reshape", "2,2; int32:2"),
+    ("dyn.strided_slice", "a,b,c; int64:2; int64:2; int64:2"),
+    ("dyn.one_hot", "int32:a,b; ; ; int32:"),
+    ("qnn.quantize", "a,b; b; int32:"),
+    ("qnn.dequantize axis=0", "uint8:a,b; a; int32:a"),
+    ("qnn.requantize rounding=TONEAREST", "int32:a,b; b; int32:; ; int32:"),
+    ("qnn.add", BINARY),
+    ("qnn.subtract", BINARY),
+    ("qnn.mul", BINARY),
+    ("qnn.concatenate", "int8:a,c; int8:b,c; ; ; int32:; int32:; ; int32:"),
+    ("qnn.dense", "uint8:a,b; int8:c,b; int32:; int32:c; ; c"),
+    ("qnn.batch_matmul", "int8:a,b,c; int8:a,c,d; int32:; int32:; ; "),
+    ("qnn.conv2d padding=1", "uint8:1,a,b,c; int8:d,a,2,2; int32:; int32:; ; d"),
+    ("qnn.avg_pool2d pool_size=2 padding=1", "int8:1,a,b,c; ; int32:; ; int32:"),
+];
+
 pub struct Maker(TestRng);
 
 impl Maker {
@@ -20,7 +67,25 @@ impl Maker {
 
     pub fn call(&mut self, op: Op) -> (Attrs, Vec<Data>) {
         let rank = self.pick(&[0, 1, 2, 2, 3, 4, 4, 5]);
-        (self.attrs(op, rank), self.args(op, rank))
+        let plausible = PLAUSIBLE.iter().filter(|(call, _)| call.split(' ').next() == Some(op.name()));
+        let plausible = Vec::from_iter(plausible.copied());
+        if plausible.is_empty() || self.below(2) == 0 {
+            return (self.attrs(op, rank), self.args(op, rank));
+        }
+        let ((call, shapes), sizes) = (self.pick(&plausible), self.shape(4));
+        let attrs = if self.below(3) == 0 { self.attrs(op, rank) } else { bind(call).unwrap().1 };
+        let mut args = Vec::new();
+        for (dtype, shape) in described(shapes, &sizes) {
+            args.push(match dtype {
+                // A scale is positive, and most integers here are sizes or indices.
+                DType::FLOAT32 if op.name().starts_with("qnn.") => {
+                    let scales = std::iter::repeat_with(|| Scalar::Float(self.pick(&[0.01, 0.25, 0.7, 1.0, 3.0])));
+                    Tensor::from_scalars(dtype, shape, scales).unwrap()
+                }
+                _ => self.tensor(&dtype.to_string(), shape),
+            });
+        }
+        (attrs, grouped(op, args))
     }
 
     fn below(&mut self, count: usize) -> usize {
@@ -92,10 +157,8 @@ impl Maker {
             }
             self.tensor(dtype, shape)
         };
-        match op.name() {
-            "concatenate" | "stack" => vec![Data::tuple([next(0), next(1)])],
-            _ => (0..op.params().len()).map(next).map(Data::Tensor).collect(),
-        }
+        let count = if takes_tuple(op) { 2 } else { op.params().len() };
+        grouped(op, (0..count).map(&mut next).collect())
     }
 
     /// The type, with some sizes replaced by ones that no tensor can have.
@@ -129,7 +192,12 @@ fn a_result_has_the_inferred_type_and_nothing_panics() {
                 }
                 op.infer(&distorted, &attrs).ok();
                 let result = op.eval(&args, &attrs).ok()?;
-                assert_eq!(result.ty(), op.infer(&types, &attrs).unwrap());
+                let inferred = op.infer(&types, &attrs).unwrap();
+                if Call::new(op, &types, &attrs).reads_sizes() {
+                    assert_eq!(result.ty().either(&inferred), inferred);
+                } else {
+                    assert_eq!(result.ty(), inferred);
+                }
                 Some(())
             });
             let outcome = outcome.unwrap_or_else(|_| panic!("{op:?} {attrs:?}\n{args:?}\n{distorted:?}"));

@@ -2,16 +2,14 @@
 
 use super::*;
 
-fn eval(call: &str, args: &[&str]) -> Result<Data> {
+pub fn eval(call: &str, args: &[&str]) -> Result<Data> {
     let (op, attrs) = bind(call).unwrap();
-    let tensors = args.iter().map(|text| tensor(text));
-    let joins = matches!(op.name(), "concatenate" | "stack");
-    op.eval(&if joins { vec![Data::tuple(tensors)] } else { tensors.map(Data::Tensor).collect() }, &attrs)
+    op.eval(&grouped(op, args.iter().map(|text| tensor(text)).collect()), &attrs)
 }
 
 /// Compares the result, or its last field. In `expected`, `null` is NaN.
 #[track_caller]
-fn check(call: &str, args: &[&str], expected: &str) {
+pub fn check(call: &str, args: &[&str], expected: &str) {
     let result = eval(call, args).unwrap();
     let last = if let Data::Tuple(fields) = &result { fields.last().unwrap() } else { &result };
     let (Data::Tensor(actual), expected) = (last, tensor(expected)) else { panic!("{result:?}") };

@@ -43,6 +43,9 @@ fn pieces(stage: &Stage) -> Option<[Stage; 2]> {
     let (last, mut middle) = (stage.axes.vars.len().checked_sub(1).filter(|_| stage.fold.is_none())?, None);
     let extent =
         stage.axes.extents[last].known().filter(|_| stage.value.size <= MAX_NODES && stage.work().most() >= 1 << 12)?;
+    // A narrow piece is worth its own loops if it keeps the rest of a long row from being read in vectors.
+    let is_scattered = extent >= 64 && !is_contiguous(&stage.value, &stage.axes.vars[last], &[&stage.axes]);
+    let margin = if is_scattered { 1 } else { 8 };
     any_part(&stage.value, |part| {
         if let Some([condition, ..]) = branch_of(part)
             && let ExprKind::Binary(BinOp::Lt | BinOp::Le, a, b) = &condition.kind
@@ -53,7 +56,7 @@ fn pieces(stage: &Stage) -> Option<[Stage; 2]> {
                 b.as_int().filter(|_| own(a)).map(|b| b + 1 - is_strict),
                 a.as_int().filter(|_| own(b)).map(|a| a + is_strict),
             ];
-            middle = limits.into_iter().flatten().find(|limit| (8..=extent - 8).contains(limit));
+            middle = limits.into_iter().flatten().find(|limit| (margin..=extent - margin).contains(limit));
         }
         middle.is_some()
     });
