@@ -1,7 +1,6 @@
 //! Operators that make each element from the elements at the same place, or from nothing.
 
 use super::LoweringJob;
-use super::reduce::require;
 use crate::base::{Code, DType};
 use crate::relay::ops::broadcast::Broadcast;
 use crate::relay::ops::call::Result;
@@ -11,7 +10,6 @@ use crate::relay::ops::{accumulator, real};
 use crate::relay::ty::Size;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::ir::{BinOp, Expr};
-use crate::tir::stage::Producer;
 use crate::tir::stage::formula::Formula;
 use crate::tir::stage::values::*;
 
@@ -29,6 +27,15 @@ fn math(function: Math, x: Expr) -> Expr {
         Math::Cos => Intrinsic::Cos,
         Math::Tan => Intrinsic::Tan,
         Math::Atan => Intrinsic::Atan,
+        Math::Log2 => Intrinsic::Log2,
+        Math::Log10 => Intrinsic::Log10,
+        Math::Asin => Intrinsic::Asin,
+        Math::Acos => Intrinsic::Acos,
+        Math::Sinh => Intrinsic::Sinh,
+        Math::Cosh => Intrinsic::Cosh,
+        Math::Asinh => Intrinsic::Asinh,
+        Math::Acosh => Intrinsic::Acosh,
+        Math::Atanh => Intrinsic::Atanh,
         Math::Floor => Intrinsic::Floor,
         Math::Ceil => Intrinsic::Ceil,
         Math::Trunc => Intrinsic::Trunc,
@@ -80,33 +87,16 @@ pub fn unary(job: &LoweringJob, member: Elementwise) -> Result<Formula> {
     }))
 }
 
-/// Gives the operands the sizes of the result, in a version of the kernel for open sizes that are not stretched.
-///
-/// That is worth a version for the last axis, and for every axis if the broadcast could be a reduction's epilogue.
-fn presume_unstretched(job: &mut LoweringJob) {
-    let is_reduction = |producer: &Producer| matches!(producer, Producer::Stage(stage) if stage.fold.is_some());
-    let axes = if job.stages.producers.iter().any(is_reduction) { job.shape.len() } else { 1 };
-    for input in &mut job.inputs {
-        let mut shape = input.shape().to_vec();
-        for (own, result) in shape.iter_mut().rev().zip(job.shape.iter().rev()).take(axes) {
-            if own.is_open() && job.stages.site.version.is_unstretched(own, result) {
-                *own = result.clone();
-            }
-        }
-        *input = input.with_shape(&shape);
-    }
-}
-
 pub fn broadcast(job: &mut LoweringJob, member: Broadcast) -> Result<Formula> {
     if !matches!(member, Broadcast::BiasAdd | Broadcast::Prelu) {
-        presume_unstretched(job);
+        job.presume_unstretched();
     }
     let (a, mut b, dtype) = (job.inputs[0].clone(), job.inputs[1].clone(), job.dtype);
     match member {
         Broadcast::BiasAdd | Broadcast::Prelu => b = b.along(job.call.data_axis()?, &job.shape),
         Broadcast::Arithmetic(op) if op.divides() && dtype.is_integer() && b.value.as_int().is_none_or(|b| b == 0) => {
             let error = job.call.error(Code::DivisionByZero, &[1], "divides an integer by zero");
-            require(job, &b.map(truth), error);
+            job.require_all(&b.map(truth), error);
             b = b.map(|b| select(truth(b.clone()), b, number(1.0, dtype)));
         }
         Broadcast::Power if dtype.is_integer() => return Ok(integer_power(job)),
