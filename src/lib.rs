@@ -40,6 +40,7 @@ mod interp;
 pub mod lsp;
 
 mod reduce;
+mod relax;
 mod relay;
 mod runtime;
 mod script;

@@ -79,6 +79,7 @@ impl Dialect {
                 || after.starts_with('.') && before.ends_with(['"', '\'', '@'])
         };
         let is_newer = has(text, "tirx", is_package)
+            || text.contains("R.function") && (!text.contains("prim_func") || text.contains("TypeVar("))
             || has_newer_form(text) && (text.contains("# with T.sblock(\"root\"):") || code_has_newer_form(text));
         if is_newer { Dialect::Tirx } else { Dialect::Tir }
     }

@@ -55,6 +55,7 @@ impl DType {
     pub const UINT32: DType = DType::scalar(Class::UInt, 32);
     pub const UINT64: DType = DType::scalar(Class::UInt, 64);
     pub const FLOAT32: DType = DType::scalar(Class::Float, 32);
+    pub const FLOAT64: DType = DType::scalar(Class::Float, 64);
     pub const HANDLE: DType = DType::scalar(Class::Handle, 64);
     pub const VOID: DType = DType::scalar(Class::Void, 0);
 

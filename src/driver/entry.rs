@@ -4,6 +4,7 @@ use super::python::{self, NoPick};
 use super::{Language, Module, Purpose};
 use crate::base::{Diagnostic, SourceFile};
 use crate::interp::tir::name_of;
+use crate::relax::read::Relax;
 use crate::relay::ir::Kind;
 use crate::tir::analysis::calls::callees;
 use crate::tir::analysis::signature::is_lowered;
@@ -43,22 +44,30 @@ pub(super) fn reached(module: &ir::Module, first: impl IntoIterator<Item = Name>
 }
 
 fn names(module: &Module) -> impl Iterator<Item = &Name> {
-    module.defs.iter().map(|def| &def.name).chain(module.tir.functions.iter().map(|function| &function.name))
+    let refused = module.relax.iter().flat_map(|relax| &relax.refused).map(|(name, _)| name);
+    module.defs.iter().map(|def| &def.name).chain(refused).chain(module.tir.functions.iter().map(|function| &function.name))
 }
 
 /// Keeps the functions `first`, and those that they use.
-fn keep(module: &mut Module, mut first: Vec<Name>) {
+pub(super) fn keep(module: &mut Module, mut first: Vec<Name>) {
     let (defs, mut of_graphs) =
         (FxHashMap::from_iter(module.defs.iter().map(|def| (&def.name, def))), FxHashSet::default());
     while let Some(name) = first.pop() {
         first.extend(
             defs.get(&name).filter(|_| !of_graphs.contains(&name)).into_iter().flat_map(|def| def.globals().cloned()),
         );
+        let written = module.relax.iter().flat_map(|relax| &relax.functions).filter(|own| own.name == name);
+        first.extend(written.filter(|_| !of_graphs.contains(&name)).flat_map(|function| function.globals()));
         of_graphs.insert(name);
     }
     let kept = reached(&module.tir, of_graphs);
     module.defs.retain(|def| kept.contains(&def.name));
     module.tir.functions.retain(|function| kept.contains(&function.name));
+    if let Some(relax) = module.relax.as_mut().map(std::sync::Arc::make_mut) {
+        relax.functions.retain(|function| kept.contains(&function.name));
+        relax.refused.retain(|(name, _)| kept.contains(name));
+    }
+    module.relax.take_if(|relax| relax.functions.is_empty());
 }
 
 /// Whether the file is read as Python is, where each function or class is a program of its own.
@@ -84,7 +93,7 @@ pub fn read(
 ) -> Result<Picked, NoPick> {
     if has_scripts(file, language, entry.or(left_out)) {
         let scripts =
-            left_out.filter(|_| entry.is_none()).map(|_| host::read(file, false, None).all).unwrap_or_default();
+            left_out.filter(|_| entry.is_none()).map(|_| host::read(file, false, &Relax, None).all).unwrap_or_default();
         let others =
             Vec::from_iter(scripts.iter().map(|script| &*script.title).filter(|title| Some(*title) != left_out));
         return python::pick(file, if let [only] = others[..] { Some(only) } else { entry }, purpose);

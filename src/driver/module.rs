@@ -3,7 +3,8 @@
 use super::{Module, laid_out, python};
 use crate::base::{Code, Diagnostic, SourceFile, Sources, Span};
 use crate::check::{Config, Scope};
-use crate::{check, relay, tir};
+use crate::tir::parse::guest::Functions;
+use crate::{check, relax, relay, tir};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Language {
@@ -14,7 +15,7 @@ pub enum Language {
 impl Language {
     pub fn of_extension(extension: &str) -> Option<Language> {
         match &*extension.to_ascii_lowercase() {
-            "tir" => Some(Language::Tir),
+            "tir" | "relax" => Some(Language::Tir),
             "relay" | "rly" => Some(Language::Relay),
             _ => None,
         }
@@ -30,7 +31,7 @@ impl Language {
                 .split(['\n', '\r'])
                 .any(|line| marks.iter().any(|mark| line.trim_start_matches(['\u{FEFF}', ' ', '\t']).starts_with(mark)))
         };
-        let by_content = || match (!file.text.contains("prim_func") || starts(&["#[tir]"]))
+        let by_content = || match (!file.text.contains("prim_func") && !file.text.contains("R.function") || starts(&["#[tir]"]))
             && starts(&["#[version", "def @", "fn (", "fn(", "v0.0.", "free_var", "let %", "%"])
         {
             true => Language::Relay,
@@ -92,6 +93,11 @@ impl Module {
                     (Module::default(), vec![Diagnostic::error(Code::Unsupported, file.span(0..0), failure.message)])
                 }
             },
+            Language::Tir if relax::read::is_mentioned(&file.text) => {
+                let read = tir::parse::read_with(file, purpose == Purpose::Transform, &relax::read::Relax);
+                let is_whole = purpose != Purpose::Check && !crate::base::diagnostic::has_errors(&read.diagnostics);
+                (Module::of_script(read.module, read.guests, is_whole), read.diagnostics)
+            }
             Language::Tir => {
                 let (functions, diagnostics) = tir::parse::read(file, purpose == Purpose::Transform);
                 (functions.into(), diagnostics)
@@ -105,6 +111,16 @@ impl Module {
                 (module, diagnostics)
             }
         }
+    }
+
+    /// A module of TVMScript. Its Relax gets graphs only if it `is_to_run`, since no check needs them.
+    pub fn of_script(functions: tir::ir::Module, relax: Option<Functions>, is_to_run: bool) -> Module {
+        let mut module = Module::from(functions);
+        match relax.and_then(relax::read::module) {
+            Some(relax) if is_to_run => relax::graph::translate(&relax, &mut module),
+            relax => module.relax = relax,
+        }
+        module
     }
 
     /// Every problem in a file.
@@ -122,7 +138,7 @@ impl Module {
     }
 
     fn findings(&self, file: &SourceFile, config: &Config) -> Vec<Diagnostic> {
-        let mut found = check::relay(self, file);
+        let mut found = if self.relax.is_some() { Vec::new() } else { check::relay(self, file) };
         if !self.tir.functions.is_empty() {
             found.extend(tir_findings(&self.tir, file, config));
         }
@@ -131,20 +147,24 @@ impl Module {
 
     /// The one that it is printed in. Relay's text has a section for TIR functions.
     pub fn language(&self) -> Language {
-        if self.has_graph() { Language::Relay } else { Language::Tir }
+        if self.has_graph() && self.relax.is_none() { Language::Relay } else { Language::Tir }
     }
 
     /// `inline_constants` is for Relay: see [`relay::print::module`].
     pub fn print(&self, inline_constants: bool) -> String {
-        if self.has_graph() { relay::print::module(self, inline_constants) } else { tir::print::module(&self.tir) }
+        match &self.relax {
+            Some(relax) => relax::print::module(relax, &self.tir, relax::print::Style::Plain),
+            None if self.has_graph() => relay::print::module(self, inline_constants),
+            None => tir::print::module(&self.tir),
+        }
     }
 
     /// The text for an editor, with marks that link its lines to the source.
     pub fn print_linked(&self) -> String {
-        if self.has_graph() {
-            relay::print::with_marks(self, true, true)
-        } else {
-            tir::print::with_marks(&self.tir, true)
+        match &self.relax {
+            Some(relax) => relax::print::module(relax, &self.tir, relax::print::Style::Linked),
+            None if self.has_graph() => relay::print::with_marks(self, true, true),
+            None => tir::print::with_marks(&self.tir, true),
         }
     }
 
@@ -169,7 +189,19 @@ impl Module {
         if self.language() != other.language() {
             return Some(Diagnostic::error(Code::Difference, Span::NONE, "one program is TIR and the other is Relay"));
         }
-        let difference = relay::equal::compare_modules(self, other).err()?;
+        let difference = match (&self.relax, &other.relax) {
+            (None, None) => relay::equal::compare_modules(self, other).err()?,
+            (Some(own), Some(others)) => {
+                let kernels = |module: &Module, generated: &[tir::ir::Name]| {
+                    let mut kernels = module.tir.clone();
+                    kernels.functions.retain(|function| !generated.contains(&function.name));
+                    Module::from(kernels)
+                };
+                let of_kernels = || relay::equal::compare_modules(&kernels(self, &own.generated), &kernels(other, &others.generated));
+                relax::equal::modules(own, others).and_then(|()| of_kernels()).err()?
+            }
+            _ => return Some(Diagnostic::error(Code::Difference, Span::NONE, "only one of the programs has Relax")),
+        };
         let error = Diagnostic::error(Code::Difference, difference.left.or(difference.right), difference.what);
         Some(match difference.left.is_none() {
             true => error.here("in the second program"),

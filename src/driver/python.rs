@@ -6,6 +6,7 @@ use crate::base::text::{listed, nearest};
 use crate::base::{Code, Diagnostic, Severity, SourceFile, Span};
 use crate::check::Config;
 use crate::script::Fate;
+use crate::relax::read::Relax;
 use crate::tir::ir::Name;
 use crate::tir::parse::host::{self, Instance, Program, Script, Scripts, is_set_aside};
 use rustc_hash::FxHashSet;
@@ -39,7 +40,7 @@ fn values(instance: &Instance) -> String {
 
 /// What is wrong with one instance of a script: what reading it found, and what the checks do.
 fn problems(script: &Script, instance: &Instance, file: &SourceFile, config: &Config) -> [Vec<Diagnostic>; 2] {
-    let Program { module, diagnostics, open } = &instance.program;
+    let Program { module, diagnostics, open, .. } = &instance.program;
     let target = match &script.fate {
         Fate::Unknown => config.target.clone(),
         Fate::Built(target) => Some(target.clone()),
@@ -58,7 +59,7 @@ fn problems(script: &Script, instance: &Instance, file: &SourceFile, config: &Co
 
 /// Every problem in the TVMScript. One that only some values show names the first of them.
 pub fn check(file: &SourceFile, config: &Config) -> (Vec<Diagnostic>, Tally) {
-    let Scripts { all, diagnostics, .. } = host::read(file, false, None);
+    let Scripts { all, diagnostics, .. } = host::read(file, false, &Relax, None);
     let (mut lists, mut tally) = ([diagnostics, Vec::new()], Tally::default());
     for script in &all {
         script.functions.iter().for_each(|&function| tally.0[script.extent(function) as usize] += 1);
@@ -152,9 +153,9 @@ fn only_program(mut instances: Vec<Instance>, title: &str) -> Result<Program, No
         instance.program.open.is_empty() && !instance.program.diagnostics.iter().any(is_set_aside)
     };
     instances.sort_by_key(|instance| (!is_exact(instance), instance.origin.is_some()));
-    let first = Module::from(instances[0].program.module.clone());
-    let differs =
-        |other: &&Instance| is_exact(other) && first.difference(&other.program.module.clone().into()).is_some();
+    let module = |own: &Instance| Module::of_script(own.program.module.clone(), own.program.guests.clone(), false);
+    let first = module(&instances[0]);
+    let differs = |other: &&Instance| is_exact(other) && first.difference(&module(other)).is_some();
     if let Some(other) = instances[1..].iter().find(differs) {
         return Err(NoPick {
             message: format!("`{title}` is made with more than one set of values"),
@@ -170,7 +171,7 @@ fn only_program(mut instances: Vec<Instance>, title: &str) -> Result<Program, No
 
 /// The program that `entry` names, or else the only one. A module's function comes with those that it calls.
 pub fn pick(file: &SourceFile, entry: Option<&str>, purpose: Purpose) -> Result<Picked, NoPick> {
-    let Scripts { all: mut scripts, diagnostics, .. } = host::read(file, purpose == Purpose::Transform, None);
+    let Scripts { all: mut scripts, diagnostics, .. } = host::read(file, purpose == Purpose::Transform, &Relax, None);
     if scripts.is_empty() && !diagnostics.is_empty() {
         return Ok(Picked { module: Module::default(), function: None, diagnostics });
     }
@@ -178,8 +179,8 @@ pub fn pick(file: &SourceFile, entry: Option<&str>, purpose: Purpose) -> Result<
     let script = scripts.swap_remove(script);
     let function = member.map(|member| Name::from(&file.text[member.range()]));
     let programs = script.instances.into_iter().map(|mut instance| {
-        let Program { module, diagnostics, open } = &mut instance.program;
-        if let Some(kept) = function.as_ref().map(|function| reached(module, [function.clone()])) {
+        let Program { module, guests, diagnostics, open } = &mut instance.program;
+        if let Some(kept) = function.as_ref().filter(|_| guests.is_none()).map(|function| reached(module, [function.clone()])) {
             let is_kept = |name: Span| name == script.name || kept.contains(&file.text[name.range()]);
             module.functions.retain(|function| kept.contains(&function.name));
             diagnostics.retain(|each| !is_set_aside(each) || is_kept(each.span));
@@ -187,7 +188,7 @@ pub fn pick(file: &SourceFile, entry: Option<&str>, purpose: Purpose) -> Result<
         }
         instance
     });
-    let Program { module, mut diagnostics, open } = only_program(programs.collect(), &script.title)?;
+    let Program { module, guests, mut diagnostics, open } = only_program(programs.collect(), &script.title)?;
     let has_others = function.is_none() && module.functions.iter().any(|own| module.is_whole(own));
     for note in diagnostics.iter_mut().filter(|each| is_set_aside(each)) {
         note.severity = Severity::Error;
@@ -207,5 +208,10 @@ pub fn pick(file: &SourceFile, entry: Option<&str>, purpose: Purpose) -> Result<
         );
         diagnostics.push(error.help("give the name a value with `--define NAME=VALUE`"));
     }
-    Ok(Picked { module: module.into(), function, diagnostics })
+    let is_to_run = purpose != Purpose::Check && !diagnostics.iter().any(Diagnostic::is_error);
+    let mut module = Module::of_script(module, guests, is_to_run);
+    if let (Some(function), Some(_)) = (&function, &module.relax) {
+        super::entry::keep(&mut module, vec![function.clone()]);
+    }
+    Ok(Picked { module, function, diagnostics })
 }

@@ -89,6 +89,9 @@ impl<'r> Runner<'r> {
     fn run_all(&mut self, module: &mut Module, invocations: &[Invocation], are_named: bool) -> Result<()> {
         let mut has_tir = !module.has_graph() || !module.tir.functions.is_empty();
         for Invocation { pass, .. } in invocations {
+            if let Some((_, reason)) = module.relax.iter().flat_map(|relax| &relax.refused).next().filter(|_| pass.language() == Language::Relay) {
+                return self.report(vec![reason.clone()]);
+            }
             if !if pass.language() == Language::Tir { has_tir } else { module.has_graph() } {
                 let (own, other) = (pass.language().name(), module.language().name());
                 let error = Error::usage(format!("{} is a {own} pass, and this program is {other}", pass.name));
@@ -170,6 +173,7 @@ impl<'r> Runner<'r> {
 
         let mut broken = before.map_or(Vec::new(), |before| verify::changes(before, &module.tir));
         if pass.language() == Language::Relay {
+            module.relax = None;
             broken.extend(module.settle_graphs(self.verify));
         }
         if let Some(limit) = broken.iter().find(|error| error.code == Code::LimitExceeded) {

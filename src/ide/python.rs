@@ -18,7 +18,7 @@ pub struct Layout {
 impl Document {
     fn layout(&self) -> &Layout {
         self.layout.get_or_init(|| {
-            let scripts = crate::tir::parse::host::read(&self.file, false, None);
+            let scripts = crate::tir::parse::host::read(&self.file, false, &crate::relax::read::Relax, None);
             let mut programs = Vec::new();
             for script in &scripts.all {
                 // The passes need all the values, which the general instance or else the only other must have.

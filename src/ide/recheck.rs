@@ -137,6 +137,10 @@ impl Settled {
 
     /// Gives what `irc check` would. `config` must be the same each time.
     pub fn check(&mut self, file: &SourceFile, config: &Config) -> Vec<Diagnostic> {
+        // A function of Relax depends on the bodies of those that it calls.
+        if crate::relax::read::is_mentioned(&file.text) {
+            return crate::driver::Module::check(file, crate::driver::Language::Tir, config);
+        }
         let pieces = parse::pieces(file);
         let functions = Vec::from_iter(pieces.iter().copied().filter(|piece| piece.is_function));
         let known = self.recognize(file, &pieces, &functions);

@@ -16,3 +16,4 @@ pub mod print;
 pub mod schedule;
 pub mod ty;
 mod unify;
+pub mod written;

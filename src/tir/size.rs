@@ -132,7 +132,8 @@ impl Size {
         expr.as_int().map_or(Size::Open(expr), Size::Known)
     }
 
-    fn wide(&self) -> Expr {
+    /// As an `int64`.
+    pub fn wide(&self) -> Expr {
         match self {
             Size::Known(size) => Expr::int((*size).clamp(-MAX_CONSTANT, MAX_CONSTANT), DType::INT64),
             Size::Open(expr) => expr.clone(),

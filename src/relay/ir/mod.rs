@@ -22,6 +22,8 @@ pub struct Module {
     pub types: Vec<DataType>,
     pub tir: crate::tir::ir::Module,
     pub primfns: Vec<Primfn>,
+    /// What `defs` were made from, if that was Relax and they have not changed since.
+    pub relax: Option<Arc<super::written::Module>>,
 }
 
 /// A TIR function in the older text that TVM prints among Relay. Only its parameters are read.
@@ -131,9 +133,9 @@ pub type Site = (usize, Id);
 pub const UNTYPED: Type = Type::Unknown(u32::MAX);
 
 impl Module {
-    /// Whether it has anything that only Relay's text can say.
+    /// Whether it has anything that only Relay or Relax can say.
     pub fn has_graph(&self) -> bool {
-        !self.defs.is_empty() || !self.types.is_empty() || !self.primfns.is_empty()
+        !self.defs.is_empty() || !self.types.is_empty() || !self.primfns.is_empty() || self.relax.is_some()
     }
 
     /// For names that no function has.
@@ -152,7 +154,8 @@ impl Module {
     /// Where the graph function or the TIR function with this name is defined.
     pub fn span_of(&self, name: &str) -> Option<Span> {
         let function = || self.tir.functions.iter().find(|function| *function.name == *name);
-        self.def(name).map(|def| def.span).or_else(|| Some(function()?.span))
+        let written = || self.relax.as_ref()?.functions.iter().find(|function| *function.name == *name);
+        self.def(name).map(|def| def.span).or_else(|| Some(function()?.span)).or_else(|| Some(written()?.span))
     }
 
     /// Whether anything in it names a device.

@@ -13,7 +13,7 @@ use serde_json::Value as Json;
 use std::sync::Arc;
 
 impl Reader<'_> {
-    pub(super) fn expr(&mut self, arg: &Arg) -> Outcome<Expr> {
+    pub fn expr(&mut self, arg: &Arg) -> Outcome<Expr> {
         let span = arg.span;
         Ok(match &arg.val {
             Val::Object(Object::Expr(expr)) => expr.clone(),
@@ -77,7 +77,7 @@ impl Reader<'_> {
     }
 
     /// A single integer: a size, a bound or an offset.
-    pub(super) fn integer(&mut self, arg: &Arg) -> Outcome<Expr> {
+    pub fn integer(&mut self, arg: &Arg) -> Outcome<Expr> {
         self.expr_where(arg, "an integer", |dtype| dtype.is_integer() && dtype.is_scalar())
     }
 
@@ -90,7 +90,7 @@ impl Reader<'_> {
         self.expr_where(arg, "a `bool`, such as a comparison", DType::is_bool)
     }
 
-    pub(super) fn known_int(&mut self, arg: &Arg) -> Outcome<i64> {
+    pub fn known_int(&mut self, arg: &Arg) -> Outcome<i64> {
         let value = match &arg.val {
             Val::Int(value) => Some(*value),
             Val::Bool(value) => Some((*value).into()),
@@ -100,11 +100,11 @@ impl Reader<'_> {
         value.and_then(|value| value.try_into().ok()).ok_or_else(|| self.expected("a constant integer", arg))
     }
 
-    pub(super) fn flag(&mut self, arg: Option<&Arg>) -> Outcome<bool> {
+    pub fn flag(&mut self, arg: Option<&Arg>) -> Outcome<bool> {
         arg.map_or(Ok(false), |arg| Ok(self.known_int(arg)? != 0))
     }
 
-    pub(super) fn string(&mut self, arg: &Arg) -> Outcome<Name> {
+    pub fn string(&mut self, arg: &Arg) -> Outcome<Name> {
         match &arg.val {
             Val::Str(text) => Ok(text.clone()),
             _ => Err(self.expected("a string", arg)),
@@ -118,7 +118,7 @@ impl Reader<'_> {
         Ok(crate::base::names::identifier(unknown.name()).into())
     }
 
-    pub(super) fn dtype(&mut self, arg: &Arg) -> Outcome<DType> {
+    pub fn dtype(&mut self, arg: &Arg) -> Outcome<DType> {
         match &arg.val {
             Val::Object(Object::DType(dtype)) | Val::Object(Object::DataType(dtype)) => Ok(*dtype),
             Val::Unknown(unknown) => {
@@ -143,7 +143,7 @@ impl Reader<'_> {
     }
 
     /// The type that an annotation names, and whether it is that of a size.
-    pub(super) fn as_type(&self, arg: &Arg) -> Option<(Type, bool)> {
+    pub fn as_type(&self, arg: &Arg) -> Option<(Type, bool)> {
         match &arg.val {
             Val::Object(Object::DType(dtype)) => Some((Type::Prim(*dtype), false)),
             Val::Object(Object::Builtin(crate::tir::builtins::Builtin::Form(crate::tir::builtins::Form::Handle))) => {
@@ -180,7 +180,7 @@ impl Reader<'_> {
     }
 
     /// Converts each item of a list, reporting every one that fails.
-    pub(super) fn each<T>(
+    pub fn each<T>(
         &mut self,
         args: &[Arg],
         mut convert: impl FnMut(&mut Self, &Arg) -> Outcome<T>,
@@ -226,7 +226,7 @@ impl Reader<'_> {
         arg.map_or(Ok(()), |arg| self.add_attrs(arg, &mut attrs)).map(|()| attrs)
     }
 
-    pub(super) fn add_attrs(&mut self, arg: &Arg, attrs: &mut Attrs) -> Outcome<()> {
+    pub fn add_attrs(&mut self, arg: &Arg, attrs: &mut Attrs) -> Outcome<()> {
         let Val::Dict(entries) = &arg.val else { return Err(self.expected("a dictionary", arg)) };
         let mut outcome = Ok(());
         for entry in entries.chunks(2) {
@@ -257,7 +257,7 @@ impl Reader<'_> {
         outcome
     }
 
-    pub(super) fn target(&mut self, arg: &Arg) -> Outcome<Target> {
+    pub fn target(&mut self, arg: &Arg) -> Outcome<Target> {
         let target = match (&arg.val, self.json(arg)) {
             (Val::Object(Object::Target(target)), _) => return Ok(Target::clone(target)),
             (val, _) if let Some(unknown) = val.unknown() => return Err(self.not_known(unknown, arg.span)),

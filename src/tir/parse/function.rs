@@ -44,6 +44,8 @@ pub struct State<'t> {
     pub hidings: FxHashMap<&'t str, Vec<Hiding>>,
     pub undefined: FxHashSet<&'t str>,
     pub is_in_signature: bool,
+    /// Whether it is a function of the [guest](super::guest).
+    pub is_guest: bool,
     /// The annotations of the current parameter and of those after it. Only the newer dialect needs them.
     pub unread_params: FxHashMap<&'t str, ExprId>,
     /// Where the annotation that is being read starts.

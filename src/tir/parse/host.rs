@@ -22,6 +22,7 @@ pub struct Current<'t> {
 /// One reading of a script.
 pub struct Program {
     pub module: Module,
+    pub guests: Option<super::guest::Functions>,
     /// Each `unsupported` note is on the name of something that was not read whole.
     pub diagnostics: Vec<Diagnostic>,
     /// The name of each function that has stand-ins for values that are not known, with the first of those.
@@ -113,7 +114,7 @@ fn may_have_scripts(text: &str) -> bool {
 }
 
 /// Reads all the TVMScript in a Python file. For `for_passes`, see [`super::read`].
-pub fn read(file: &SourceFile, for_passes: bool, index: Option<&mut Index<Meaning>>) -> Scripts {
+pub fn read(file: &SourceFile, for_passes: bool, guest: &'static dyn super::guest::Guest, index: Option<&mut Index<Meaning>>) -> Scripts {
     if !may_have_scripts(&file.text) {
         return Scripts::default();
     }
@@ -126,7 +127,7 @@ pub fn read(file: &SourceFile, for_passes: bool, index: Option<&mut Index<Meanin
     };
     let texts = Texts::default();
     let (read, computed) =
-        Reader::read_python(Tir::new(file, for_passes, index.map(|index| &mut *index)), file, &unit, &texts);
+        Reader::read_python(Tir::new(file, for_passes, Some(guest), index.map(|index| &mut *index)), file, &unit, &texts);
     let why = "this string is not read, since it is not written out in one piece with no escapes";
     let diagnostics =
         computed.into_iter().map(|span| Diagnostic::error(Code::Unsupported, span, why).into_note()).collect();
@@ -143,7 +144,7 @@ pub fn read(file: &SourceFile, for_passes: bool, index: Option<&mut Index<Meanin
             }
             Kind::Refused(why) => {
                 let diagnostics = vec![set_aside(&file.text, name, "not read", why)];
-                let program = Program { module: Module::default(), diagnostics, open: Vec::new() };
+                let program = Program { module: Module::default(), guests: None, diagnostics, open: Vec::new() };
                 instances.push(Instance { program, origin: None, values: Vec::new() });
             }
             _ => {}
@@ -194,15 +195,15 @@ impl<'t> Reader<'t> {
         }
         self.language.script = Some(Current { script, open: Vec::new() });
         self.language.functions.clear();
-        let module = match script.ranges.is_empty() {
-            true => Module::default(),
+        let (module, guests) = match script.ranges.is_empty() {
+            true => Default::default(),
             false => self.with_names(captured, |this| this.module(this.tree.suite(&script.part))),
         };
         let open = self.language.script.take().map(|current| current.open).unwrap_or_default();
         (self.language.index, self.language.dialect) = (self.language.index.take().or(index), dialect);
 
         let errors = script.part.errors.iter().map(|error| Diagnostic::from_syntax(self.file, error.clone()));
-        let mut program = Program { module, diagnostics: Vec::new(), open };
+        let mut program = Program { module, guests, diagnostics: Vec::new(), open };
         for found in Vec::from_iter(errors.chain(std::mem::take(&mut self.diagnostics))) {
             self.settle(script, found, &mut program);
         }

@@ -32,13 +32,12 @@ impl<'t> Language<'t> for Tir<'t> {
             return Some(Kind::Refused("TileLang is not supported"));
         }
         Some(match canonical(path)?.strip_prefix("tvm.script.")? {
-            "tir.prim_func" | "tirx.prim_func" => Kind::Function,
+            "tir.prim_func" | "tirx.prim_func" | "relax.function" => Kind::Function,
             "ir_module" | "ir.ir_module" => Kind::Module,
             "tir.macro" | "tirx.macro" | "tir.inline" | "tirx.inline" => Kind::Macro,
             "tir" => Kind::Refused("it has the TVMScript of TVM 0.7, whose blocks and types are not supported"),
             "tirx.jit" => Kind::Refused("`T.jit` takes its constants from Python"),
-            "relax.function" => Kind::Refused("Relax is not supported"),
-            _ => return None,
+                        _ => return None,
         })
     }
 
@@ -80,11 +79,16 @@ impl<'t> Language<'t> for Tir<'t> {
             return None;
         }
         let first = this.diagnostics.len();
-        let member = this.member_of(base, name, at, span);
+        let of_guest = this.language.guest.and_then(|guest| guest.member(this, base, name, at));
+        let member = of_guest.unwrap_or_else(|| this.member_of(base, name, at, span));
         Some(member.inspect(|val| this.note_member(at, val)).inspect_err(|_| this.doubt_member(first, span)))
     }
 
     fn call(this: &mut Reader<'t>, callee: Arg, given: Given<'t>) -> Outcome<Val> {
+        let is_own_function = this.language.function.is_guest && matches!(callee.val, Val::Object(Object::Function(_)));
+        if let Some(guest) = this.guest_for(&[&callee]).or(this.language.guest.filter(|_| is_own_function)) {
+            return guest.call(this, &callee, given);
+        }
         if !this.is_python() {
             return this.call_object(&callee, given);
         }
@@ -97,6 +101,9 @@ impl<'t> Language<'t> for Tir<'t> {
     }
 
     fn subscript(this: &mut Reader<'t>, base: Arg, indices: List, span: Span) -> Outcome<Val> {
+        if let Some(guest) = this.guest_for(&[&base]) {
+            return guest.subscript(this, &base, indices, span);
+        }
         let guess = if let Val::Object(Object::Buffer(buffer)) = &base.val { this.guess_for(buffer) } else { None };
         let outer = this.doubt.take();
         let val = this.indexed(base, indices, span);
@@ -106,11 +113,17 @@ impl<'t> Language<'t> for Tir<'t> {
     }
 
     fn unary(this: &mut Reader<'t>, op: UnaryOp, operand: &Arg, span: Span) -> Outcome<Val> {
-        this.prefixed(op, operand, span).map(Val::from)
+        match this.guest_for(&[operand]) {
+            Some(guest) => guest.unary(this, op, operand, span),
+            None => this.prefixed(op, operand, span).map(Val::from),
+        }
     }
 
     fn binary(this: &mut Reader<'t>, op: BinaryOp, [a, b]: [&Arg; 2], span: Span) -> Outcome<Val> {
-        this.operation(op, a, b, span).map(Val::from)
+        match this.guest_for(&[a, b]) {
+            Some(guest) => guest.binary(this, op, [a, b], span),
+            None => this.operation(op, a, b, span).map(Val::from),
+        }
     }
 
     fn conditional(this: &mut Reader<'t>, [condition, then, otherwise]: [&Arg; 3], span: Span) -> Outcome<Val> {

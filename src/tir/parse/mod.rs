@@ -13,6 +13,7 @@ mod expressions;
 mod forms;
 mod fragments;
 mod function;
+pub mod guest;
 mod hiding;
 pub mod host;
 mod intrinsic;
@@ -39,7 +40,11 @@ use crate::base::{Code, Diagnostic, Dialect, Index, ScopedMap, SourceFile, Span,
 use crate::script::{Evaluator, Outcome, Reported, Texts};
 use crate::tir::ir::{Module, Type};
 use irc_grammar::python::{self};
+pub use arguments::Given;
+use guest::{Functions, Guest};
+pub use names::Binding;
 pub use noting::{Meaning, members};
+pub use val::{Arg, Namespace, Object, Val};
 pub use pieces::Piece;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -52,6 +57,21 @@ pub fn read(file: &SourceFile, for_passes: bool) -> (Module, Vec<Diagnostic>) {
     read_pieces(file, &pieces(file), for_passes)
 }
 
+/// As [`read`], for a file that may have the functions of `guest` too.
+pub fn read_with(file: &SourceFile, for_passes: bool, guest: &'static dyn Guest) -> Reading {
+    match refusal(file) {
+        Some(refusal) => Reading { diagnostics: vec![refusal], ..Reading::default() },
+        None => read_noting(file, &pasted::program(&file.text), &pieces(file), for_passes, Some(guest), None),
+    }
+}
+
+#[derive(Default)]
+pub struct Reading {
+    pub module: Module,
+    pub guests: Option<Functions>,
+    pub diagnostics: Vec<Diagnostic>,
+}
+
 /// The functions of a file and the text between them. A syntax error in one does not reach into the next.
 pub fn pieces(file: &SourceFile) -> Vec<Piece> {
     pieces::split(&pasted::program(&file.text))
@@ -60,7 +80,10 @@ pub fn pieces(file: &SourceFile) -> Vec<Piece> {
 /// As [`read`], with only some of the file's functions. `pieces` must have all that lies between them.
 pub fn read_pieces(file: &SourceFile, pieces: &[Piece], for_passes: bool) -> (Module, Vec<Diagnostic>) {
     let text = pasted::program(&file.text);
-    let read = |pieces: &[Piece]| read_noting(file, &text, pieces, for_passes, None);
+    let read = |pieces: &[Piece]| {
+        let Reading { module, diagnostics, .. } = read_noting(file, &text, pieces, for_passes, None, None);
+        (module, diagnostics)
+    };
     match refusal(file) {
         Some(refusal) => (Module::default(), vec![refusal]),
         None => shares::read(&text, pieces, read).unwrap_or_else(|| read(pieces)),
@@ -73,15 +96,18 @@ fn refusal(file: &SourceFile) -> Option<Diagnostic> {
 }
 
 /// Reads as much of the module as it can, and records what each name in it stands for.
-pub fn index(file: &SourceFile, probe: Option<u32>) -> (Module, Index<Meaning>) {
+pub fn index(file: &SourceFile, guest: &'static dyn Guest, probe: Option<u32>) -> (Module, Vec<Functions>, Index<Meaning>) {
     let mut index = Index::new(probe);
     if file.is_python {
-        let scripts = host::read(file, false, Some(&mut index)).all;
-        let functions = scripts.iter().flat_map(|each| each.general().program.module.functions.iter().cloned());
-        return (Module { functions: functions.collect(), dialect: file.dialect(), ..Module::default() }, index);
+        let scripts = host::read(file, false, guest, Some(&mut index)).all;
+        let programs = || scripts.iter().map(|each| &each.general().program);
+        let functions = programs().flat_map(|program| program.module.functions.iter().cloned()).collect();
+        let guests = programs().filter_map(|program| program.guests.clone()).collect();
+        return (Module { functions, dialect: file.dialect(), ..Module::default() }, guests, index);
     }
-    let read = || read_noting(file, &pasted::program(&file.text), &pieces(file), false, Some(&mut index)).0;
-    (refusal(file).is_none().then(read).unwrap_or_default(), index)
+    let read = || read_noting(file, &pasted::program(&file.text), &pieces(file), false, Some(guest), Some(&mut index));
+    let Reading { module, guests, .. } = refusal(file).is_none().then(read).unwrap_or_default();
+    (module, Vec::from_iter(guests), index)
 }
 
 fn read_noting(
@@ -89,20 +115,21 @@ fn read_noting(
     text: &str,
     pieces: &[Piece],
     for_passes: bool,
+    guest: Option<&'static dyn Guest>,
     index: Option<&mut Index<Meaning>>,
-) -> (Module, Vec<Diagnostic>) {
+) -> Reading {
     let ranges = Vec::from_iter(pieces.iter().map(|piece| piece.range));
     let ((tree, errors), texts) = (python::parse_ranges(text, &ranges), Texts::default());
-    let mut reader = Reader::new(Tir::new(file, for_passes, index.map(|index| &mut *index)), file, &tree);
+    let mut reader = Reader::new(Tir::new(file, for_passes, guest, index.map(|index| &mut *index)), file, &tree);
     reader.read_defines(&texts);
     reader.add_prelude();
     reader.diagnostics.extend(errors.into_iter().map(|error| Diagnostic::from_syntax(file.id, error)));
-    let module = reader.module(tree.top_level());
+    let (module, guests) = reader.module(tree.top_level());
     diagnostic::sort(&mut reader.diagnostics);
-    (module, std::mem::take(&mut reader.diagnostics))
+    Reading { module, guests, diagnostics: std::mem::take(&mut reader.diagnostics) }
 }
 
-type Reader<'t> = Evaluator<'t, Tir<'t>>;
+pub type Reader<'t> = Evaluator<'t, Tir<'t>>;
 
 /// What the reader knows beyond the Python.
 pub struct Tir<'t> {
@@ -120,12 +147,15 @@ pub struct Tir<'t> {
     macros: macros::Macros<'t>,
     /// The script that is being read, if the file is a Python file.
     script: Option<host::Current<'t>>,
+    guest: Option<&'static dyn Guest>,
+    /// What the guest knows of the module that is being read.
+    pub guest_state: Option<Box<dyn std::any::Any>>,
 }
 
 impl<'t> Tir<'t> {
-    fn new(file: &SourceFile, for_passes: bool, index: Option<&'t mut Index<Meaning>>) -> Self {
-        let (functions, type_vars, function, definitions, macros, script) = Default::default();
-        Tir { dialect: file.dialect(), functions, type_vars, function, for_passes, index, definitions, macros, script }
+    fn new(file: &SourceFile, for_passes: bool, guest: Option<&'static dyn Guest>, index: Option<&'t mut Index<Meaning>>) -> Self {
+        let (functions, type_vars, function, definitions, macros, script, guest_state) = Default::default();
+        Tir { dialect: file.dialect(), functions, type_vars, function, for_passes, index, definitions, macros, script, guest, guest_state }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::arguments::Given;
 use super::function::{Definition, name_after_symbol};
+use super::guest;
 use super::names::Binding;
 use super::pending::Pending;
 use super::val::{Arg, Namespace, Object, Val};
@@ -11,7 +12,7 @@ use crate::base::{Code, Diagnostic, SourceFile, Span};
 use crate::tir::analysis::calls::callees;
 use crate::tir::analysis::verify::Verifier;
 use crate::tir::builtins::{Builtin, Form, Signature};
-use crate::tir::ir::Module;
+use crate::tir::ir::{Module, Type};
 use irc_grammar::python::{self as py, ExprId, List, Suite};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -37,6 +38,7 @@ pub fn other_language(file: &SourceFile) -> Option<Diagnostic> {
 #[derive(Default)]
 struct Found<'t> {
     definitions: Vec<Definition<'t>>,
+    guests: Vec<guest::Definition<'t>>,
     names: FxHashMap<&'t str, Span>,
     /// The bodies of lines that could not be read.
     broken: Vec<(List, Suite<'t>, Span)>,
@@ -49,7 +51,7 @@ struct Found<'t> {
 }
 
 impl<'t> Reader<'t> {
-    pub(super) fn module(&mut self, suite: Suite<'t>) -> Module {
+    pub(super) fn module(&mut self, suite: Suite<'t>) -> (Module, Option<guest::Functions>) {
         let mut found = Found::default();
         self.declarations(suite, false, &mut found);
         if let (Some(class), Some(outside)) = (found.class, found.outside) {
@@ -76,30 +78,35 @@ impl<'t> Reader<'t> {
             module.incomplete.extend((!is_complete).then_some(function.span));
             module.functions.push(function);
         }
+        let guests = self.language.guest.and_then(|guest| guest.functions(self, &found.guests, &module, found.class.is_some()));
         for (names, body, span) in found.broken {
+            // Its lines would be taken for TIR's.
+            if guests.is_some() || self.written(span).contains("R.") {
+                continue;
+            }
             self.language.function.broken_headers += 1;
             self.scoped(|this| {
                 this.poison_unknown(names);
                 this.body(body, span);
             });
         }
-        if module.functions.is_empty() && found.class.is_none() && !has_errors(&self.diagnostics) {
+        if module.functions.is_empty() && guests.is_none() && found.class.is_none() && !has_errors(&self.diagnostics) {
             let error = Diagnostic::error(
                 Code::SyntaxError,
                 Span { file: self.file, start: 0, end: 0 },
                 "this file has no function",
             );
-            self.report(error.help("start one with `@T.prim_func` above a `def`"));
+            self.report(error.help("start one with `@T.prim_func` or `@R.function` above a `def`"));
         }
         self.diagnostics.extend(verifier.finish(module.functions.iter().filter(|own| module.is_whole(own)), false));
 
-        if let ([function], None) = (&mut module.functions[..], found.class) {
+        if let ([function], None, None) = (&mut module.functions[..], found.class, &guests) {
             module.is_lone_function = true;
             if function.global_symbol() != Some(&function.name) && callees(function).is_empty() {
                 name_after_symbol(function);
             }
         }
-        module
+        (module, guests)
     }
 
     fn declarations(&mut self, mut suite: Suite<'t>, in_class: bool, found: &mut Found<'t>) {
@@ -150,6 +157,13 @@ impl<'t> Reader<'t> {
                 }
                 py::StmtKind::Class { .. } => _ = self.unsupported(span, "a second module in one file"),
                 py::StmtKind::Import { from, names } => self.import(from, names),
+                py::StmtKind::Assign { target, value: Some(value), .. }
+                    if let Some(guest) = self.language.guest
+                        && self.tree.text(value).starts_with("tvm.ir.load_json(") =>
+                {
+                    let constants = guest.metadata(self, Some(value)).unwrap_or(Val::Poison);
+                    self.names.insert(self.tree.text(target), constants);
+                }
                 py::StmtKind::Assign { target, value: Some(value), .. } => {
                     let value = self.eval(value);
                     if self.constant_binding(target, &self.overridden(target, value)).is_err() {
@@ -212,6 +226,12 @@ impl<'t> Reader<'t> {
         body: Suite<'t>,
         found: &mut Found<'t>,
     ) -> Outcome<()> {
+        let (sizes, params) = (&self.tree[sizes], &self.tree[params]);
+        if let Some(decorator) = decorator.clone().filter(guest::is_guest) {
+            self.declare_function(name, None, found)?;
+            found.guests.push(guest::Definition { name, decorator, sizes, params, returns, body });
+            return Ok(());
+        }
         let (private, s_tir) = match &decorator {
             Some(Arg { val: Val::Object(Object::Builtin(Builtin::Form(Form::PrimFunc))), .. }) => (false, false),
             Some(Arg { val: Val::Object(Object::Pending(pending)), .. })
@@ -231,7 +251,13 @@ impl<'t> Reader<'t> {
         };
         let returns = returns.map(|returns| self.eval(returns));
         let returns = returns.and_then(|annotation| Some((self.result_type(&annotation).ok()??, annotation.span)));
-        if self.language.functions.insert(name.name, returns.as_ref().map(|(ty, _)| ty.clone())).is_some() {
+        self.declare_function(name, returns.as_ref().map(|(ty, _)| ty.clone()), found)?;
+        found.definitions.push(Definition { name, private, s_tir, sizes, params, returns, body });
+        Ok(())
+    }
+
+    fn declare_function(&mut self, name: Binding<'t>, returns: Option<Type>, found: &mut Found<'t>) -> Outcome<()> {
+        if self.language.functions.insert(name.name, returns).is_some() {
             let first = found.names.get(name.name).copied().unwrap_or(Span::NONE);
             let error = Diagnostic::error(
                 Code::DuplicateName,
@@ -242,8 +268,6 @@ impl<'t> Reader<'t> {
         }
         found.names.insert(name.name, name.span);
         self.note_function(name.name, name.span, true);
-        let (sizes, params) = (&self.tree[sizes], &self.tree[params]);
-        found.definitions.push(Definition { name, private, s_tir, sizes, params, returns, body });
         Ok(())
     }
 

@@ -45,6 +45,10 @@ impl<'t> Reader<'t> {
             None if self.language.functions.contains_key(name) => Ok(Val::Object(Object::Function(name.into()))),
             None if self.is_quoted_earlier(name, span) => self.quoted_name(Binding { name, span }),
             None if let Some(val) = self.defined(name).cloned().or_else(|| self.builtin(name)) => Ok(val),
+            None if let Some(guest) = self.language.guest.filter(|_| self.language.function.is_guest && name == "metadata") => {
+                guest.metadata(self, None)
+            }
+            None if name == "relax" && self.language.function.is_guest => Ok(Namespace::Relax.into()),
             None if !self.language.function.undefined.insert(name) => Ok(Val::Poison),
             None if name == "metadata" && self.is_tirx() => Err(self.unsupported(span, "a reference to `metadata`")),
             None => {
@@ -63,7 +67,10 @@ impl<'t> Reader<'t> {
             return error
                 .here("used outside its scope")
                 .label(earlier.span, "this definition ends with the body that it is in")
-                .help("to carry a value out of a loop or a branch, store it in a buffer");
+                .help(match self.language.function.is_guest {
+                    true => "only what `R.output` names leaves a dataflow block, and only its last binding leaves a branch",
+                    false => "to carry a value out of a loop or a branch, store it in a buffer",
+                });
         }
         let qualified =
             (Builtin::named(name).is_some() || crate::base::DType::parse(name).is_some()).then(|| format!("T.{name}"));
@@ -72,7 +79,7 @@ impl<'t> Reader<'t> {
         error.suggest(span, qualified.as_deref().or(python).or_else(near))
     }
 
-    pub(super) fn bind(&mut self, binding: Binding<'t>, val: Val) {
+    pub fn bind(&mut self, binding: Binding<'t>, val: Val) {
         if !binding.name.is_empty() {
             self.note_definition(binding, &val);
             self.names.insert(binding.name, val);
@@ -83,7 +90,7 @@ impl<'t> Reader<'t> {
     /// Binds the variable that a loop, a let or the like defines.
     ///
     /// If the name was declared ahead, as in `i = T.int32()`, this is that variable's definition.
-    pub(super) fn define(&mut self, binding: Binding<'t>, ty: Type) -> Var {
+    pub fn define(&mut self, binding: Binding<'t>, ty: Type) -> Var {
         let declared = match self.names.get(&binding.name) {
             Some(Val::Object(Object::Expr(expr))) => {
                 expr.as_var().filter(|var| var.ty == ty && self.language.function.awaits_definition(var))
@@ -101,7 +108,7 @@ impl<'t> Reader<'t> {
         var
     }
 
-    pub(super) fn binding(&mut self, target: ExprId) -> Outcome<Binding<'t>> {
+    pub fn binding(&mut self, target: ExprId) -> Outcome<Binding<'t>> {
         match self.tree[target].kind {
             ExprKind::Name => Ok(Binding { name: self.tree.text(target), span: self.span(target) }),
             ExprKind::Paren(inner) => crate::base::with_stack(|| self.binding(inner)),
@@ -110,7 +117,7 @@ impl<'t> Reader<'t> {
     }
 
     /// The parts of `a, b` or `[a, b]`, if `target` is such a list.
-    pub(super) fn target_list(&self, mut target: ExprId) -> Option<&'t [ExprId]> {
+    pub fn target_list(&self, mut target: ExprId) -> Option<&'t [ExprId]> {
         loop {
             match self.tree[target].kind {
                 ExprKind::Paren(inner) => target = inner,
@@ -121,7 +128,7 @@ impl<'t> Reader<'t> {
     }
 
     /// Marks the names in `target` as those of something that could not be read.
-    pub(super) fn poison(&mut self, target: ExprId) {
+    pub fn poison(&mut self, target: ExprId) {
         let mut targets = vec![target];
         while let Some(target) = targets.pop() {
             match self.tree[target].kind {
@@ -132,7 +139,7 @@ impl<'t> Reader<'t> {
     }
 
     /// Runs `read` in a scope of its own.
-    pub(super) fn scoped<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> T {
+    pub fn scoped<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> T {
         self.names.enter();
         self.language.function.defined.enter();
         self.language.function.buffers.enter();

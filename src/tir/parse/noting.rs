@@ -103,7 +103,7 @@ impl<'t> Reader<'t> {
     }
 
     /// Notes the names in scope, if the statement at `span` is the one that the editor asks about.
-    pub(super) fn note_scope(&mut self, span: Span) {
+    pub fn note_scope(&mut self, span: Span) {
         let is_own = !self.is_imported();
         if let Some(index) = self.language.index.as_mut().filter(|index| is_own && index.is_probed(span)) {
             let known = self.names.keys().filter_map(|name| {

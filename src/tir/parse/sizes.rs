@@ -43,7 +43,7 @@ impl<'t> Reader<'t> {
     }
 
     /// A dimension such as `"n"` or `"n * 2"`. A name that is new in it is a new variable.
-    pub(super) fn quoted_size(&mut self, arg: &Arg, text: &str) -> Outcome<Arg> {
+    pub fn quoted_size(&mut self, arg: &Arg, text: &str) -> Outcome<Arg> {
         // Its names must be slices of the file, so it is read from there.
         let written = self.source.get(arg.span.range()).and_then(|all| all.get(1..all.len().checked_sub(1)?));
         let Some(written) = written.filter(|written| *written == text && text.len() <= MAX_QUOTED) else {
@@ -110,13 +110,14 @@ impl<'t> Reader<'t> {
             return self.lookup(binding.name, binding.span);
         }
         let named = later.and_then(|annotation| DType::parse(self.tree.text(annotation).rsplit('.').next()?));
-        let var = self.define(binding, Type::Prim(named.unwrap_or(DType::INT32)));
+        let usual = if self.language.function.is_guest { DType::INT64 } else { DType::INT32 };
+        let var = self.define(binding, Type::Prim(named.unwrap_or(usual)));
         self.language.function.quoted.insert(binding.name, var.clone());
         Ok(Val::from(Expr::var(&var, binding.span)))
     }
 
     /// The variable of a quoted size, if `binding` with the type `ty` only names it again.
-    pub(super) fn quoted_earlier(&mut self, binding: Binding<'t>, ty: &Type) -> Outcome<Option<Var>> {
+    pub fn quoted_earlier(&mut self, binding: Binding<'t>, ty: &Type) -> Outcome<Option<Var>> {
         match self.language.function.quoted.remove(binding.name) {
             Some(var) if var.ty != *ty => {
                 let message = format!("`{}` is `{}` where it is quoted as a size", var.name, var.dtype());

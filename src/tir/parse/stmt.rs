@@ -98,7 +98,7 @@ impl<'t> Reader<'t> {
     }
 
     /// A line that could not be parsed may have been meant to define any name on it.
-    pub(super) fn poison_unknown(&mut self, names: py::List) {
+    pub fn poison_unknown(&mut self, names: py::List) {
         for &name in &self.tree[names] {
             if !self.names.contains(&self.tree.text(name)) {
                 self.poison(name);
@@ -180,7 +180,7 @@ impl<'t> Reader<'t> {
     }
 
     /// Whether an expression that stands as a statement is a docstring or `...`.
-    pub(super) fn is_filler(&self, id: ExprId) -> bool {
+    pub fn is_filler(&self, id: ExprId) -> bool {
         matches!(self.tree[id].kind, py::ExprKind::Str | py::ExprKind::Concat(..) | py::ExprKind::Ellipsis)
     }
 

@@ -38,6 +38,7 @@ pub enum Object {
     Function(Name),
     /// A macro, identified by its position among the file's macros.
     Macro(usize),
+    Guest(Rc<dyn super::guest::Item>),
 }
 
 macro_rules! values {
@@ -137,6 +138,7 @@ impl script::Object for Object {
             Object::Builtin(builtin) => {
                 return format!("the builtin `{}` itself, not a call to it", builtin.signature().path());
             }
+            Object::Guest(item) => return item.describe(),
             Object::Buffer(_) => "a whole buffer",
             Object::Region(_) => "a region of a buffer",
             Object::Range(_) => "a range",
@@ -183,6 +185,7 @@ impl script::Object for Object {
             (Object::Builtin(a), Object::Builtin(b)) => a == b,
             (Object::Utility(a), Object::Utility(b)) => a == b,
             (Object::Macro(a), Object::Macro(b)) => a == b,
+            (Object::Guest(a), Object::Guest(b)) => Rc::ptr_eq(a, b),
             _ => false,
         }
     }
@@ -191,7 +194,7 @@ impl script::Object for Object {
         match self {
             Object::Expr(expr) => expr.as_scalar().is_some(),
             Object::Target(_) | Object::Namespace(_) | Object::DType(_) | Object::DataType(_) => true,
-            Object::Builtin(_) | Object::Utility(_) | Object::Macro(_) => true,
+            Object::Builtin(_) | Object::Utility(_) | Object::Macro(_) | Object::Guest(_) => true,
             _ => false,
         }
     }

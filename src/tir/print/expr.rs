@@ -105,7 +105,7 @@ impl Printer {
     fn int(&mut self, value: i128, dtype: DType) {
         match dtype {
             // Most numbers are indices, and the narrower type is quicker to format.
-            DType::INT32 => _ = write!(self.out, "{}", value as i32),
+            _ if dtype == self.bare => _ = write!(self.out, "{}", value as i64),
             DType::BOOL => self.put(if value == 0 { "T.bool(False)" } else { "T.bool(True)" }),
             _ => _ = write!(self.out, "T.{dtype}({value})"),
         }

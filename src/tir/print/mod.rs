@@ -4,6 +4,7 @@
 
 mod block;
 mod buffer;
+pub mod embedded;
 mod expr;
 mod scope;
 mod sizes;
@@ -12,7 +13,7 @@ mod tirx;
 mod usage;
 mod value;
 
-use crate::base::Dialect;
+use crate::base::{DType, Dialect};
 use crate::tir::dialect::fitted;
 use crate::tir::ir::*;
 use crate::tir::parallel;
@@ -74,6 +75,8 @@ struct Printer {
     dialect: Dialect,
     tirx: tirx::State,
     is_linked: bool,
+    /// The type of the integers that are written without one.
+    bare: DType,
 }
 
 impl Printer {
@@ -95,6 +98,7 @@ impl Printer {
             dialect: module.dialect,
             tirx: if is_tirx { tirx::State::of(module) } else { tirx::State::default() },
             is_linked: false,
+            bare: DType::INT32,
         }
     }
 
@@ -107,7 +111,12 @@ impl Printer {
         } else if module.functions.is_empty() {
             self.put("    pass\n");
         }
-        let mut functions: Vec<&Function> = module.functions.iter().collect();
+        self.members(module, module.functions.iter().collect());
+        self.out.truncate(self.out.len() - usize::from(!module.functions.is_empty()));
+    }
+
+    /// Writes functions of a class, each with an empty line after it.
+    fn members(&mut self, module: &Module, mut functions: Vec<&Function>) {
         functions.sort_by_key(|function| (&*function.name == "main", &function.name));
         let is_parallel = parallel::is_worthwhile(functions.iter().copied());
         let each = if is_parallel { functions.len().div_ceil(2 * rayon::current_num_threads()) } else { usize::MAX };
@@ -123,7 +132,6 @@ impl Printer {
             self.put(&text);
             self.tirx.type_vars.extend(type_vars);
         }
-        self.out.truncate(self.out.len() - usize::from(!functions.is_empty()));
     }
 
     fn put(&mut self, text: &str) {

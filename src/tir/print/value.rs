@@ -137,7 +137,7 @@ impl Printer {
         self.put(")");
     }
 
-    fn json(&mut self, json: &Json) {
+    pub(super) fn json(&mut self, json: &Json) {
         match json {
             Json::Null => self.put("None"),
             Json::Bool(value) => self.put(if *value { "True" } else { "False" }),

@@ -1,0 +1,433 @@
+//! The statements of a function, as bindings in blocks.
+
+use super::values::term;
+use super::*;
+use crate::base::with_stack;
+use crate::tir::parse::Binding;
+use crate::tir::visit::for_each_var;
+use irc_grammar::python::{self as py, ExprKind, StmtKind, Suite};
+
+/// How deeply branches and functions may nest.
+const MAX_DEPTH: usize = 200;
+
+/// What is known of the function that is being read.
+pub struct Open {
+    pub attrs: tir::Attrs,
+    pub is_pure: bool,
+    pub is_whole: bool,
+    /// How many names have been made up, outside and inside dataflow blocks.
+    pub counts: [usize; 2],
+}
+
+/// Gathers the bindings of a function or of a branch.
+pub struct Writer<'w, 't> {
+    this: &'w mut Reader<'t>,
+    open: &'w mut Open,
+    blocks: Vec<Block>,
+    is_in_dataflow: bool,
+    /// The name that the last statement has bound.
+    last: Option<(Binding<'t>, Term)>,
+}
+
+/// A symbol gets its value where it first stands alone as a size.
+pub fn define_symbols(this: &mut Reader, info: &Info) {
+    let symbols = &mut state(this).symbols;
+    for symbol in info.sizes().into_iter().filter_map(Expr::as_var) {
+        if !symbols.contains(symbol) {
+            symbols.push(symbol.clone());
+        }
+    }
+}
+
+pub fn require_symbols<'e>(this: &mut Reader, sizes: impl IntoIterator<Item = &'e Expr>, span: Span) -> Outcome<()> {
+    let (known, mut missing) = (&mut state(this).symbols, None::<tir::Var>);
+    for size in sizes {
+        for_each_var(size, |var| missing = missing.take().or_else(|| (!known.contains(var)).then(|| var.clone())));
+    }
+    let Some(var) = missing else { return Ok(()) };
+    // One report is enough.
+    known.push(var.clone());
+    let error = Diagnostic::error(Code::UndefinedName, span, format!("nothing gives `{}` a value here", var.name));
+    Err(this.report(error.help("a symbol gets its value where it stands alone in the shape of a parameter or of an `R.match_cast`")))
+}
+
+fn is_impure(value: &Term) -> bool {
+    match &value.kind {
+        Kind::Op(call) => matches!(call.name, "call_packed" | "print" | "assert_op"),
+        Kind::Call(callee, _) => matches!(&callee.info, Info::Function(Some(signature)) if !signature.is_pure),
+        _ => false,
+    }
+}
+
+impl<'w, 't> Writer<'w, 't> {
+    pub fn new(this: &'w mut Reader<'t>, open: &'w mut Open) -> Self {
+        Writer { this, open, blocks: Vec::new(), is_in_dataflow: false, last: None }
+    }
+
+    pub fn function_body(mut self, suite: Suite<'t>, name: Span) -> Body {
+        let result = self.statements(suite);
+        if result.is_none() && self.open.is_whole {
+            self.open.is_whole = false;
+            self.this.error(Code::SyntaxError, name, "a function of Relax must end with `return`");
+        }
+        Body { blocks: self.blocks, result: result.unwrap_or(Term::new(Kind::Tuple(Vec::new()), Info::Any, name)) }
+    }
+
+    /// Adds a binding. TVM makes up a name for each, also for those that then get another.
+    fn emit(&mut self, name: Option<Binding>, value: Term) -> Outcome<Var> {
+        let count = &mut self.open.counts[usize::from(self.is_in_dataflow)];
+        let made_up = format!("{}{}", if self.is_in_dataflow { "lv" } else { "gv" }, if *count == 0 { String::new() } else { count.to_string() });
+        *count += 1;
+        let var = name.map_or_else(|| Var::new(made_up, value.info.clone(), value.span), |name| Var::new(name.name, value.info.clone(), name.span));
+        if let Kind::MatchCast(_) = value.kind {
+            define_symbols(self.this, &value.info);
+        }
+        if self.open.is_whole && !matches!(value.kind, Kind::If(..) | Kind::Function(_)) {
+            let mut written = Vec::from_iter(value.info.sizes().into_iter().cloned());
+            value.for_each(&mut |part| match &part.kind {
+                Kind::Shape(sizes) => written.extend(sizes.iter().cloned()),
+                Kind::Prim(number) => written.push(number.clone()),
+                _ => {}
+            });
+            require_symbols(self.this, &written, value.span)?;
+        }
+        if is_impure(&value) && (self.is_in_dataflow || self.open.is_pure && !self.open.attrs.contains_key("relax.force_pure")) {
+            let (place, help) = match self.is_in_dataflow {
+                true => ("a dataflow block", "move it out of the block"),
+                false => ("a pure function", "declare the function with `@R.function(pure=False)`"),
+            };
+            self.this.report(Diagnostic::error(Code::Misplaced, value.span, format!("this call may have effects, so it cannot be in {place}")).help(help));
+        }
+        if matches!(value.kind, Kind::Prim(_) | Kind::Shape(_)) {
+            state(self.this).known.insert(var.clone(), value.clone());
+        }
+        if self.blocks.last().is_none_or(|block| block.outputs.is_some() != self.is_in_dataflow) {
+            self.blocks.push(Block { bindings: Vec::new(), outputs: self.is_in_dataflow.then(Vec::new) });
+        }
+        self.blocks.last_mut().into_iter().for_each(|block| block.bindings.push((var.clone(), value.clone())));
+        Ok(var)
+    }
+
+    /// The same term, with a variable for each of its parts that is no leaf.
+    fn flat(&mut self, value: &Term) -> Outcome<Term> {
+        let mut leaves = |parts: &[Term]| parts.iter().map(|part| with_stack(|| self.leaf(part))).collect::<Outcome<Vec<_>>>();
+        let mut one = |part: &Term| Ok(leaves(std::slice::from_ref(part))?.remove(0));
+        let kind = match &value.kind {
+            Kind::Field(tuple, index) => Kind::Field(one(tuple)?, *index),
+            Kind::MatchCast(inner) => Kind::MatchCast(one(inner)?),
+            Kind::Call(callee, args) => Kind::Call(one(callee)?, leaves(args)?),
+            Kind::Tuple(fields) => Kind::Tuple(leaves(fields)?),
+            Kind::Op(call) => Kind::Op(Call { args: leaves(&call.args)?, ..call.clone() }),
+            _ => return Ok(value.clone()),
+        };
+        // A shape that has only now got a name can give the result its shape.
+        let info = match &kind {
+            Kind::Op(call) if call.args.iter().any(|arg| matches!((&arg.kind, &arg.info), (Kind::Var(_), Info::Shape(_)))) => {
+                calls::operator(self.this, call.clone(), value.span)?.info.clone()
+            }
+            _ => value.info.clone(),
+        };
+        Ok(Term::new(kind, info, value.span))
+    }
+
+    fn leaf(&mut self, value: &Term) -> Outcome<Term> {
+        let flat = self.flat(value)?;
+        if flat.is_leaf() { Ok(flat) } else { Ok(self.emit(None, flat)?.at(value.span)) }
+    }
+
+    fn value(&mut self, id: ExprId) -> Outcome<Term> {
+        let arg = self.this.eval(id);
+        term(self.this, &arg)
+    }
+
+    fn name(&mut self, binding: Binding<'t>, value: Term) -> Outcome<()> {
+        let var = self.emit(Some(binding), value)?.at(binding.span);
+        self.this.bind(binding, var.clone().into());
+        self.last = Some((binding, var));
+        Ok(())
+    }
+
+    fn assign(&mut self, target: ExprId, value: &Arg, stated: Option<(Info, Span)>) -> Outcome<()> {
+        if let Some(targets) = self.this.target_list(target) {
+            let parts = match &value.val {
+                Val::List(items) => items.to_vec(),
+                _ => {
+                    let tuple = term(self.this, value).and_then(|tuple| self.leaf(&tuple))?;
+                    let count = if let Info::Tuple(fields) = &tuple.info { fields.len() } else { targets.len() };
+                    let field = |at: usize| Ok(Val::from(calls::field(self.this, tuple.clone(), at as i64, value.span)?).at(value.span));
+                    (0..count).map(field).collect::<Outcome<_>>()?
+                }
+            };
+            if parts.len() != targets.len() {
+                let message = format!("{} cannot be given to {}", crate::base::text::count(parts.len(), "value"), crate::base::text::count(targets.len(), "name"));
+                return Err(self.this.error(Code::TypeMismatch, value.span, message));
+            }
+            return targets.iter().zip(&parts).try_for_each(|(&target, part)| with_stack(|| self.assign(target, part, None)));
+        }
+        let binding = self.this.binding(target)?;
+        match (&value.val, self.this.as_type(value)) {
+            (Val::Object(Object::Namespace(_)), _) => return Ok(self.this.bind(binding, value.val.clone())),
+            (Val::Object(Object::Pending(_)), Some((ty, _))) => {
+                // It names a symbol of the signature again, or declares one for a `match_cast` to define.
+                let own = self.this.names.get(&binding.name).and_then(Val::as_expr).and_then(Expr::as_var).filter(|own| own.ty == ty).cloned();
+                let symbol = own.unwrap_or_else(|| tir::Var::new(binding.name, ty, binding.span));
+                return Ok(self.this.bind(binding, Expr::var(&symbol, binding.span).into()));
+            }
+            _ => {}
+        }
+        let mut value = term(self.this, value).and_then(|value| self.flat(&value))?;
+        if let Some((stated, place)) = stated {
+            if stated.conflicts(&value.info) {
+                let message = format!("`{}` is declared as `{stated}`, but this is `{}`", binding.name, value.info);
+                return Err(self.this.report(Diagnostic::error(Code::TypeMismatch, value.span, message).label(place, "declared here")));
+            }
+            let kind = match &value.kind {
+                Kind::Op(call) if call.infos.is_empty() || call.name == "call_packed" => Some(Kind::Op(call.clone())),
+                Kind::Call(callee, args) => Some(Kind::Call(callee.clone(), args.clone())),
+                Kind::Omitted(number) => Some(Kind::Omitted(*number)),
+                _ => None,
+            };
+            value = kind.map_or(value.clone(), |kind| Term::new(kind, stated, value.span));
+        }
+        self.name(binding, value)
+    }
+
+    /// Reads a suite, and gives what it returns.
+    fn statements(&mut self, mut suite: Suite<'t>) -> Option<Term> {
+        let mut result = None;
+        while let Some((stmt, body)) = suite.next() {
+            let span = self.this.at(stmt.range);
+            self.this.note_scope(span);
+            self.this.doubt = None;
+            if result.is_some() {
+                self.this.error(Code::Misplaced, span, "nothing may follow `return`");
+                break;
+            }
+            match self.statement(stmt, body.clone(), &mut suite) {
+                Ok(returned) => result = returned,
+                Err(Reported) => self.recover(stmt, &body),
+            }
+        }
+        result
+    }
+
+    /// Keeps a statement that failed from causing more errors.
+    fn recover(&mut self, stmt: &py::Stmt, body: &Suite<'t>) {
+        (self.open.is_whole, self.last) = (false, None);
+        for stmt in std::iter::once(stmt).chain(body.flattened()) {
+            match stmt.kind {
+                StmtKind::Assign { target, .. } | StmtKind::For { target, .. } => self.this.poison(target),
+                StmtKind::Def { name, .. } => self.this.names.insert(name.of(self.this.tree.source), Val::Poison),
+                StmtKind::Broken { names } | StmtKind::Other(names) => self.this.poison_unknown(names),
+                _ => {}
+            }
+        }
+    }
+
+    fn statement(&mut self, stmt: &'t py::Stmt, body: Suite<'t>, rest: &mut Suite<'t>) -> Outcome<Option<Term>> {
+        let span = self.this.at(stmt.range);
+        match stmt.kind {
+            StmtKind::Pass => {}
+            StmtKind::Expr(id) if self.this.is_filler(id) => {}
+            StmtKind::Expr(id) => {
+                let arg = self.this.eval(id);
+                match item(&arg) {
+                    Some(Item::Attrs(attrs)) => self.this.add_attrs(attrs, &mut self.open.attrs)?,
+                    Some(Item::Outputs(outputs)) => self.outputs(outputs, span)?,
+                    _ => {
+                        let value = term(self.this, &arg).and_then(|value| self.flat(&value))?;
+                        if !value.info.is_unit() && !matches!(value.kind, Kind::MatchCast(_)) && !matches!(value.info, Info::Any) {
+                            let error = Diagnostic::error(Code::Misplaced, span, format!("this gives `{}`, which needs a name", value.info));
+                            return Err(self.this.report(error.help("write `_ = ` before it")));
+                        }
+                        self.emit(Some(Binding { name: "_", span }), value)?;
+                    }
+                }
+            }
+            StmtKind::Assign { target, annotation, value: Some(value) } => {
+                let value = self.this.eval(value);
+                let annotation = annotation.map(|annotation| self.this.eval(annotation));
+                let stated = annotation.map(|annotation| Ok((values::info(self.this, &annotation)?, annotation.span))).transpose()?;
+                self.assign(target, &value, stated)?;
+            }
+            StmtKind::Return(Some(value)) if !self.is_in_dataflow => {
+                let result = self.value(value).and_then(|value| self.leaf(&value))?;
+                let mut written = Vec::new();
+                result.for_each(&mut |part| written.extend(if let Kind::Prim(number) = &part.kind { Some(number.clone()) } else { None }));
+                if self.open.is_whole {
+                    require_symbols(self.this, written.iter().chain(result.info.sizes()), span)?;
+                }
+                return Ok(Some(result));
+            }
+            StmtKind::Return(Some(_)) => return Err(self.this.error(Code::Misplaced, span, "`return` belongs after the dataflow block")),
+            StmtKind::With(items) => self.dataflow(items, body, span)?,
+            StmtKind::If(condition) => self.branches(condition, body, rest, span)?,
+            StmtKind::Decorator(decorator) => self.local_function(decorator, rest)?,
+            StmtKind::Broken { .. } => return Err(Reported),
+            StmtKind::Elif(_) | StmtKind::Else if !self.open.is_whole => return Err(Reported),
+            StmtKind::Def { .. } => return Err(self.this.error(Code::Misplaced, span, "this function needs `@R.function` above it")),
+            StmtKind::Other(_) => return Err(self.this.unsupported(span, "this statement")),
+            _ => {
+                let error = Diagnostic::error(Code::Misplaced, span, "Relax has no such statement");
+                return Err(self.this.report(error.help("it has bindings, `with R.dataflow():`, `if` with `else`, functions, and `return` with a value")));
+            }
+        }
+        Ok(None)
+    }
+
+    fn outputs(&mut self, outputs: &[Arg], span: Span) -> Outcome<()> {
+        if !self.is_in_dataflow {
+            return Err(self.this.error(Code::Misplaced, span, "`R.output` belongs at the end of a dataflow block"));
+        }
+        for output in outputs {
+            let Kind::Var(var) = &term(self.this, output)?.kind else { return Err(self.this.expected("a variable", output)) };
+            self.blocks.last_mut().and_then(|block| block.outputs.as_mut()).into_iter().for_each(|all| all.push(var.clone()));
+        }
+        Ok(())
+    }
+
+    /// Runs `read` in a scope of Python's names of its own.
+    fn nested<T>(&mut self, span: Span, read: impl FnOnce(&mut Writer<'_, 't>) -> T) -> Outcome<(T, Vec<Block>)> {
+        if state(self.this).depth >= MAX_DEPTH {
+            return Err(self.this.error(Code::LimitExceeded, span, format!("statements are nested more than {MAX_DEPTH} deep here")));
+        }
+        state(self.this).depth += 1;
+        let open = &mut *self.open;
+        let read = self.this.scoped(|this| {
+            let mut inner = Writer::new(this, open);
+            (with_stack(|| read(&mut inner)), inner.blocks)
+        });
+        state(self.this).depth -= 1;
+        Ok(read)
+    }
+
+    fn dataflow(&mut self, items: List, body: Suite<'t>, span: Span) -> Outcome<()> {
+        let tree = self.this.tree;
+        let &[only] = &tree[items] else { return Err(self.this.unsupported(span, "more than one item after `with`")) };
+        let context = self.this.eval(if let ExprKind::Alias { value, .. } = tree[only].kind { value } else { only });
+        if !matches!(item(&context), Some(Item::Dataflow)) {
+            return Err(self.this.expected("`R.dataflow()`", &context));
+        }
+        if self.is_in_dataflow {
+            return Err(self.this.error(Code::Misplaced, span, "a dataflow block cannot be inside another"));
+        }
+        let was_whole = self.open.is_whole;
+        let (carried, blocks) = self.nested(span, |inner| {
+            inner.is_in_dataflow = true;
+            inner.statements(body.clone());
+            let outputs = inner.blocks.last().and_then(|block| block.outputs.clone()).unwrap_or_default();
+            let targets = body.flattened().iter().filter_map(|stmt| match stmt.kind {
+                StmtKind::Assign { target, .. } => Some(inner.this.target_list(target).map_or(vec![target], <[ExprId]>::to_vec)),
+                _ => None,
+            });
+            // Symbols outlive the block, and so does what could not be read, since that may be an output.
+            let names = targets.flatten().map(|target| Binding { name: tree.text(target), span: inner.this.span(target) });
+            let lasting = |name: Binding<'t>| Some((name, inner.this.names.get(&name.name).filter(|val| matches!(val, Val::Poison | Val::Object(Object::Expr(_))))?.clone()));
+            let mut carried = Vec::from_iter(names.filter_map(lasting));
+            let named = |var: &Var| Some((Binding { name: inner.this.names.keys().find(|name| **name == &*var.name)?, span: var.span }, var.at(var.span).into()));
+            carried.extend(outputs.iter().filter_map(named));
+            carried
+        })?;
+        carried.into_iter().for_each(|(name, val)| self.this.carry_out(name, val));
+        if was_whole && !self.open.is_whole {
+            // `R.output` may not have been reached.
+            let lost = body.flattened().iter().filter(|stmt| matches!(stmt.kind, StmtKind::Expr(_) | StmtKind::Broken { .. }));
+            for name in lost.flat_map(|stmt| crate::script::mentioned(stmt.range.of(tree.source))).filter(|name| *name != "output") {
+                if !self.this.names.contains(&name) {
+                    self.this.names.insert(name, Val::Poison);
+                }
+            }
+        }
+        for block in blocks {
+            match self.blocks.last_mut() {
+                Some(Block { bindings, outputs: Some(outputs) }) => {
+                    bindings.extend(block.bindings);
+                    outputs.extend(block.outputs.into_iter().flatten());
+                }
+                _ => self.blocks.push(block),
+            }
+        }
+        self.last = None;
+        Ok(())
+    }
+
+    /// One side of an `if`, with the name that it binds last.
+    fn branch(&mut self, side: &str, span: Span, read: impl FnOnce(&mut Writer<'_, 't>) -> Option<Term>) -> Outcome<(Binding<'t>, Body)> {
+        let (symbols, was_whole) = (state(self.this).symbols.len(), self.open.is_whole);
+        let ((returned, last), mut blocks) = self.nested(span, |inner| (read(inner), inner.last.take()))?;
+        state(self.this).symbols.truncate(symbols);
+        let bindings = blocks.last_mut().map(|block| &mut block.bindings);
+        match (returned, last, bindings) {
+            (None, Some((name, var)), Some(bindings)) if matches!((&var.kind, bindings.last()), (Kind::Var(a), Some((b, _))) if a == b) => {
+                let (_, value) = bindings.pop().expect("it was matched");
+                if value.is_leaf() {
+                    return Ok((name, Body { blocks, result: value }));
+                }
+                let own = Var::new(format!("{}_{side}", name.name), value.info.clone(), name.span);
+                bindings.push((own.clone(), value));
+                Ok((name, Body { blocks, result: own.at(name.span) }))
+            }
+            _ if !was_whole || !self.open.is_whole => Err(Reported),
+            _ => {
+                let error = Diagnostic::error(Code::SyntaxError, span, "each branch of an `if` must end with a binding of the same name");
+                Err(self.this.report(error.help("bind the result in both branches, and return it after the `if`")))
+            }
+        }
+    }
+
+    fn branches(&mut self, condition: ExprId, body: Suite<'t>, rest: &mut Suite<'t>, span: Span) -> Outcome<()> {
+        let condition = self.value(condition).and_then(|condition| self.leaf(&condition));
+        let then = self.branch("then", span, |inner| inner.statements(body));
+        let otherwise = match rest.peek().map(|next| next.kind) {
+            Some(kind @ (StmtKind::Elif(_) | StmtKind::Else)) => {
+                let (stmt, body) = rest.next().expect("it was seen");
+                let span = self.this.at(stmt.range);
+                let read = self.branch("else", span, |inner| match kind {
+                    StmtKind::Elif(condition) => inner.branches(condition, body.clone(), rest, span).inspect_err(|_| inner.open.is_whole = false).ok().and(None),
+                    _ => inner.statements(body.clone()),
+                });
+                read.inspect_err(|_| self.recover(stmt, &body))
+            }
+            _ => Err(self.this.error(Code::SyntaxError, span, "an `if` of Relax needs an `else`")),
+        };
+        let (condition, (name, then), (other, otherwise)) = (condition?, then?, otherwise?);
+        if name.name != other.name {
+            let error = Diagnostic::error(Code::SyntaxError, other.span, format!("this branch ends with `{}`, and the first with `{}`", other.name, name.name));
+            self.this.names.insert(other.name, Val::Poison);
+            return Err(self.this.report(error.label(name.span, "both must bind the same name")));
+        }
+        let is_one = |dims: &Dims| dims.known().into_iter().flatten().all(|size| size.as_int().is_none_or(|size| size == 1));
+        let fits = match &condition.info {
+            Info::Tensor(tensor) => is_one(&tensor.dims) && tensor.dtype.is_none_or(|dtype| dtype.is_integer()),
+            info => matches!(info, Info::Any | Info::Prim(_)),
+        };
+        if !fits {
+            return Err(self.this.error(Code::TypeMismatch, condition.span, format!("a condition must be one `bool`, but this is `{}`", condition.info)));
+        }
+        if self.is_in_dataflow {
+            return Err(self.this.error(Code::Misplaced, span, "an `if` cannot be in a dataflow block"));
+        }
+        let known = &state(self.this).symbols;
+        let [a, b] = [&then, &otherwise].map(|body| body.result.info.within(&|var| known.contains(var), &|var| body.bindings().all(|own| own.0 != *var)));
+        self.name(name, Term::new(Kind::If(condition, then, otherwise), a.either(&b), span))
+    }
+
+    fn local_function(&mut self, decorator: ExprId, rest: &mut Suite<'t>) -> Outcome<()> {
+        let (tree, decorator) = (self.this.tree, self.this.eval(decorator));
+        let Some(StmtKind::Def { name, sizes, params, returns }) = rest.peek().map(|next| next.kind) else {
+            return Err(self.this.error(Code::SyntaxError, decorator.span, "this decorator is not directly above a `def`"));
+        };
+        let (name, body) = (Binding { name: name.of(tree.source), span: self.this.at(name) }, rest.next().expect("it was seen").1);
+        self.this.names.insert(name.name, Val::Poison);
+        if !matches!(item(&decorator), Some(Item::Decorator { .. } | Item::Path(_))) {
+            return Err(self.this.expected("`R.function`", &decorator));
+        }
+        let definition = Definition { name, decorator, sizes: &tree[sizes], params: &tree[params], returns, body };
+        let (function, _) = self.nested(name.span, |inner| functions::function(inner.this, &definition, true))?;
+        if !function.is_whole {
+            return Err(Reported);
+        }
+        let info = values::limited(self.this, Info::Function(Some(function.signature())), name.span)?;
+        self.name(name, Term::new(Kind::Function(Arc::new(function)), info, name.span))
+    }
+}
