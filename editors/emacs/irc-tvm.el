@@ -108,7 +108,7 @@
               font-lock-defaults '(irc-tvm--relay-keywords)))
 
 ;;;###autoload
-(add-to-list 'auto-mode-alist '("\\.tir\\'" . irc-tvm-tir-mode))
+(add-to-list 'auto-mode-alist '("\\.\\(?:tir\\|relax\\)\\'" . irc-tvm-tir-mode))
 ;;;###autoload
 (add-to-list 'auto-mode-alist '("\\.\\(?:relay\\|rly\\)\\'" . irc-tvm-relay-mode))
 

@@ -35,8 +35,8 @@ def _target(target: object) -> str | None:
 def parse(source: Source, *, name: str = "<program>", entry: str | None = None) -> "Module":
     """Reads a program, or raises `Error`.
 
-    `name` appears in diagnostics. If it ends in `.tir`, `.relay` or `.py` it gives the language, and otherwise the text
-    does. `entry` picks one function, with those that it calls, or one module of a Python file.
+    `name` appears in diagnostics. If it ends in `.tir`, `.relax`, `.relay` or `.py` it gives the language, or else
+    the text does. `entry` picks one function, with those that it calls, or one module of a Python file.
     """
     return Module(_irc.parse(name, _text(source), entry))
 

@@ -71,6 +71,7 @@ impl Error {
     fn of(error: driver::Error, found: Vec<base::Diagnostic>, sources: &Arc<Sources>) -> Error {
         match error {
             driver::Error::Rejected => Error::Program(wrap(found, sources)),
+            driver::Error::Refused(reason) => Error::Program(wrap(vec![reason], sources)),
             driver::Error::Usage { message, help: Some(help) } => Error::Usage(format!("{message}\nhelp: {help}")),
             driver::Error::Usage { message, .. } | driver::Error::Limit(message) => Error::Usage(message),
             driver::Error::Fault(what) => {
@@ -126,7 +127,7 @@ impl Program {
 
     /// The name of the language that it prints in: `TIR` or `Relay`.
     pub fn language(&self) -> &'static str {
-        self.program.language().name()
+        self.program.language_name()
     }
 
     /// From now on, runs the program on seeded inputs around each pass and compares the results, as `--validate` does.

@@ -391,7 +391,11 @@ impl Console {
         purpose: Purpose,
         sources: &mut Sources,
     ) -> Result<Loaded, Failure> {
-        self.read(path, entry, false, purpose, sources)
+        let loaded = self.read(path, entry, false, purpose, sources)?;
+        if let Err(crate::driver::Error::Refused(reason)) = crate::driver::entry_name(&loaded.module, loaded.entry.as_deref()) {
+            self.require(sources, &[reason])?;
+        }
+        Ok(loaded)
     }
 
     fn read(

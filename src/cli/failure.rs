@@ -102,6 +102,7 @@ impl From<driver::Error> for Failure {
     fn from(error: driver::Error) -> Failure {
         match error {
             driver::Error::Rejected => Failure::Rejected,
+            driver::Error::Refused(reason) => Failure::usage(&*reason.message),
             driver::Error::Usage { message, help } => {
                 Failure::Usage(Box::new(MietteDiagnostic { help, ..MietteDiagnostic::new(message) }))
             }

@@ -37,15 +37,15 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
     }
     let mut module = console.load(&args.file, &args.entry, Purpose::Inspect, &mut sources)?.module;
     if let Some(dialect) = args.to {
-        if module.has_graph() && module.tir.functions.is_empty() {
-            return Err(Failure::usage("`--to` is for TVMScript, and this is Relay"));
+        if module.relax.is_some() || module.has_graph() && module.tir.functions.is_empty() {
+            return Err(Failure::usage(format!("`--to` is for TIR, and this is {}", module.language_name())));
         }
         console.require(&sources, &unsayable(&module.tir, dialect))?;
         module.tir.dialect = dialect;
     }
     match args.dot {
         true if module.has_graph() => console.result(&dot::module(&module), args.output.as_deref()),
-        true => Err(Failure::usage("`--dot` draws Relay, and this program is TIR")),
+        true => Err(Failure::usage("`--dot` draws Relay and Relax, and this program is TIR")),
         false => console.program(module, args.output.as_deref()),
     }
 }

@@ -75,7 +75,7 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
         console.remark("note: `irc reduce` works on the IR, so it needs a program that can be read");
     }
     let Loaded { module: program, config, .. } = loaded?;
-    let extension = program.language().extension();
+    let extension = program.spelling().extension();
     let beside = (!files::is_stdin(&args.file)).then(|| args.file.with_extension(format!("reduced.{extension}")));
     let output = args.output.clone().or(beside).filter(|path| !files::is_stdin(path));
     let is_irc = args.command.is_empty();

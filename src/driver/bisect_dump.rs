@@ -107,6 +107,13 @@ impl Track {
 
 /// The names of a program's functions, and their parameters unless an API pass has replaced those.
 fn identity(module: &Module) -> (Vec<String>, Option<String>) {
+    if let Some(relax) = &module.relax {
+        // Passes add and remove functions, but they keep the model's own.
+        let public = relax.functions.iter().filter(|function| !function.is_private);
+        let entry = public.min_by_key(|function| (&*function.name != "main", &*function.name != "forward", &function.name));
+        let params = entry.and_then(|entry| module.def(&entry.name)).and_then(|def| def.graph[def.graph.root()].function_type());
+        return (params.iter().flat_map(|ty| &ty.params).map(ToString::to_string).chain(["relax".to_owned()]).collect(), None);
+    }
     if module.has_graph() {
         let main = module.def("main").and_then(|def| def.graph[def.graph.root()].function_type());
         return (main.iter().flat_map(|ty| &ty.params).map(ToString::to_string).collect(), None);
@@ -154,6 +161,7 @@ pub fn judge_pair(
 fn is_unread(error: &Diagnostic) -> bool {
     matches!(error.code, Code::Unsupported | Code::MissingMetadata | Code::LimitExceeded)
         || error.is_error() && error.message.ends_with("is not a builtin")
+        || error.is_error() && error.message.ends_with("or a form of Relax")
 }
 
 /// The memory whose barriers the stage at `number` must have. TVM runs ThreadSync for one scope after another.
@@ -187,6 +195,7 @@ impl Search<'_> {
         let stage = &self.stages[number];
         let blame = |earlier, what: &str, errors| Err(Blame { earlier, what: what.to_owned(), errors });
         let (program, mut errors) = Module::read(&stage.file, Language::of(&stage.file), Purpose::Transform);
+        errors.extend(program.relax.iter().flat_map(|relax| &relax.refused).map(|(_, reason)| reason.clone()));
         if let Some(reason) = errors.iter().find(|error| is_unread(error)) {
             self.skipped.push((stage, reason.clone()));
             return Ok(Outcome::NotCompared);

@@ -103,7 +103,7 @@ pub fn read(
     match (entry, left_out) {
         _ if diagnostics.iter().any(Diagnostic::is_error) => {}
         (Some(entry), _) => {
-            let name = super::interface::entry_name(&module, Some(entry)).map_err(NoPick::from)?;
+            let name = super::interface::function_name(&module, Some(entry)).map_err(NoPick::from)?;
             keep(&mut module, vec![function.insert(name).clone()]);
         }
         (_, Some(left_out)) => {

@@ -6,6 +6,8 @@ use crate::runtime::device;
 pub enum Error {
     /// The program is at fault, and there is an error among the diagnostics.
     Rejected,
+    /// The program cannot run, for a reason that is not yet among the diagnostics.
+    Refused(crate::base::Diagnostic),
     /// What was asked for makes no sense, or this machine lacks something that it needs.
     Usage { message: String, help: Option<String> },
     /// A limit that is not about any place in the program.
@@ -42,6 +44,7 @@ impl std::fmt::Display for Error {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
             Error::Rejected => write!(f, "the program has an error"),
+            Error::Refused(reason) => write!(f, "{}", reason.message),
             Error::Usage { message, .. } | Error::Limit(message) => write!(f, "{message}"),
             Error::Fault(what) => write!(f, "a fault in irc: {what}"),
         }

@@ -50,7 +50,7 @@ impl Wanted {
 
     /// Prints the module under a title, and saves it in the dump with a number and a name, if either is given.
     fn show(&self, module: &Module, title: Option<String>, file: Option<(usize, &str)>, screen: &mut dyn Screen) {
-        let (file, language) = (file.filter(|_| self.dump), module.language());
+        let (file, language) = (file.filter(|_| self.dump), module.spelling());
         if title.is_none() && file.is_none() {
             return;
         }

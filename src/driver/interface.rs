@@ -18,6 +18,15 @@ use crate::vm::Interface;
 
 /// The function with this name. Without one it is the one that is marked as the entry, `main`, or the only public one.
 pub fn entry_name(module: &Module, name: Option<&str>) -> Result<Name> {
+    let name = function_name(module, name)?;
+    match module.relax.iter().flat_map(|relax| &relax.refused).find(|(own, _)| *own == name) {
+        Some((_, reason)) => Err(Error::Refused(reason.clone())),
+        None => Ok(name),
+    }
+}
+
+/// As [`entry_name`], for a function that need not run.
+pub(super) fn function_name(module: &Module, name: Option<&str>) -> Result<Name> {
     let wanted = name.unwrap_or("main").trim_start_matches('@');
     let only = |test: &dyn Fn(&tir::Function) -> bool| {
         let mut matching = module.tir.functions.iter().filter(|function| test(function));

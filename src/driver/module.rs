@@ -145,9 +145,18 @@ impl Module {
         found
     }
 
-    /// The one that it is printed in. Relay's text has a section for TIR functions.
+    /// The one whose passes it goes through first. Those of Relay take the graphs of Relax too.
     pub fn language(&self) -> Language {
-        if self.has_graph() && self.relax.is_none() { Language::Relay } else { Language::Tir }
+        if self.has_graph() { Language::Relay } else { Language::Tir }
+    }
+
+    /// The one that it is printed in. Relay's text has a section for TIR functions, and Relax is TVMScript as TIR is.
+    pub fn spelling(&self) -> Language {
+        if self.relax.is_some() { Language::Tir } else { self.language() }
+    }
+
+    pub fn language_name(&self) -> &'static str {
+        if self.relax.is_some() { "Relax" } else { self.language().name() }
     }
 
     /// `inline_constants` is for Relay: see [`relay::print::module`].
@@ -186,11 +195,12 @@ impl Module {
 
     /// The first place where two modules differ, if they do.
     pub fn difference(&self, other: &Module) -> Option<Diagnostic> {
-        if self.language() != other.language() {
-            return Some(Diagnostic::error(Code::Difference, Span::NONE, "one program is TIR and the other is Relay"));
+        if self.language_name() != other.language_name() {
+            let mut names = [self.language_name(), other.language_name()];
+            names.sort_by_key(|name| *name != "TIR");
+            return Some(Diagnostic::error(Code::Difference, Span::NONE, format!("one program is {} and the other is {}", names[0], names[1])));
         }
         let difference = match (&self.relax, &other.relax) {
-            (None, None) => relay::equal::compare_modules(self, other).err()?,
             (Some(own), Some(others)) => {
                 let kernels = |module: &Module, generated: &[tir::ir::Name]| {
                     let mut kernels = module.tir.clone();
@@ -200,7 +210,7 @@ impl Module {
                 let of_kernels = || relay::equal::compare_modules(&kernels(self, &own.generated), &kernels(other, &others.generated));
                 relax::equal::modules(own, others).and_then(|()| of_kernels()).err()?
             }
-            _ => return Some(Diagnostic::error(Code::Difference, Span::NONE, "only one of the programs has Relax")),
+            _ => relay::equal::compare_modules(self, other).err()?,
         };
         let error = Diagnostic::error(Code::Difference, difference.left.or(difference.right), difference.what);
         Some(match difference.left.is_none() {
@@ -211,7 +221,7 @@ impl Module {
 
     /// Whether the printed text reads back to an equal module. The error is in that text, which `sources` gets.
     pub fn read_back(&self, text: &str, sources: &mut Sources) -> Result<(), Diagnostic> {
-        let (again, problems) = Module::read(&sources.add("<output>", text), self.language(), Purpose::Inspect);
+        let (again, problems) = Module::read(&sources.add("<output>", text), self.spelling(), Purpose::Inspect);
         problems.into_iter().find(Diagnostic::is_error).or_else(|| again.difference(self)).map_or(Ok(()), Err)
     }
 }

@@ -93,7 +93,7 @@ impl<'r> Runner<'r> {
                 return self.report(vec![reason.clone()]);
             }
             if !if pass.language() == Language::Tir { has_tir } else { module.has_graph() } {
-                let (own, other) = (pass.language().name(), module.language().name());
+                let (own, other) = (pass.language().name(), module.language_name());
                 let error = Error::usage(format!("{} is a {own} pass, and this program is {other}", pass.name));
                 return Err(if module.has_graph() {
                     error.with_help("`--pass LowerTE` makes TIR of its operators")

@@ -46,7 +46,7 @@ impl Subject {
         let own = Input::all(other, &entry);
         if own.len() != self.params.len() || self.module.has_graph() != other.has_graph() {
             let described = |module: &Module, inputs: usize| {
-                format!("{} with {}", module.language().name(), crate::base::text::count(inputs, "input"))
+                format!("{} with {}", module.language_name(), crate::base::text::count(inputs, "input"))
             };
             let [first, second] = [described(&self.module, self.params.len()), described(other, own.len())];
             return Err(super::Error::usage(format!(

@@ -47,6 +47,10 @@ struct Entry {
 }
 
 fn entries(module: &Module) -> Vec<Arc<str>> {
+    if let Some(relax) = &module.relax {
+        let public = relax.functions.iter().filter(|own| !own.is_private || relax.functions.len() == 1);
+        return public.map(|function| function.name.clone()).filter(|name| module.def(name).is_some()).collect();
+    }
     if module.has_graph() {
         let is_entry = |name: &&Arc<str>| &***name == "main" || module.def("main").is_none();
         return module.defs.iter().map(|def| &def.name).filter(is_entry).cloned().collect();

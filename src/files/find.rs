@@ -36,7 +36,7 @@ pub fn expand(paths: &[PathBuf], with_python: bool) -> Result<Vec<PathBuf>> {
     let mut seen = rustc_hash::FxHashSet::default();
     files.retain(|file| seen.insert(file.canonicalize().unwrap_or_else(|_| file.clone())));
     if files.is_empty() {
-        let kinds = if with_python { "`.tir`, `.relay` or `.py`" } else { "`.tir` or `.relay`" };
+        let kinds = if with_python { "`.tir`, `.relax`, `.relay` or `.py`" } else { "`.tir`, `.relax` or `.relay`" };
         return Err(Error::usage(format!("there are no {kinds} files there")));
     }
     Ok(files)

@@ -124,7 +124,7 @@ fn assert_located(sources: &Sources, file: &SourceFile, diagnostics: &[Diagnosti
 
 fn assert_prints(program: &Module, source: &str) {
     let module = &program.tir;
-    match program.language() {
+    match program.spelling() {
         // With this, a function need not be well formed, but what is printed must be.
         Language::Tir if source.contains("check_well_formed") => _ = program.print(false),
         Language::Tir => {

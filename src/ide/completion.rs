@@ -141,8 +141,15 @@ impl Document {
 
         let mut found = match self.names_at(&replaced, &context) {
             Names::Tir(module, index) => {
-                let functions = module.functions.iter().map(|function| &function.name);
+                let functions = index.symbols.iter().filter_map(|symbol| match &symbol.meaning {
+                    Meaning::Function(name) if !symbol.span.is_none() => Some(name),
+                    _ => None,
+                });
+                let is_relax = |root: &str| {
+                    index.visible.iter().any(|own| own.0 == root && matches!(own.1, Meaning::Namespace(crate::tir::parse::Namespace::Relax)))
+                };
                 let known = match path.split('.').collect::<Vec<_>>()[..] {
+                    [root, .., last] if is_relax(root) => crate::relax::read::members(&path[root.len() + 1..path.len() - last.len()]),
                     [root, ref inner @ .., _] => index
                         .visible
                         .iter()

@@ -51,6 +51,11 @@ pub fn tir(module: &Module, meaning: &Meaning) -> Description {
         }
         Meaning::Buffer(buffer) => described(Sort::Buffer, buffer_type(buffer), ""),
         Meaning::Thread(tag) => described(Sort::Variable, format!("T.env_thread(\"{tag}\")"), ""),
+        Meaning::Value(ty) => described(Sort::Variable, ty, ""),
+        Meaning::Operator(usage) => described(Sort::Builtin, usage, ""),
+        Meaning::Function(name) if module.functions.iter().all(|function| function.name != *name) => {
+            described(Sort::Function, format!("def {name}(...)"), "")
+        }
         Meaning::Function(name) => {
             described(Sort::Function, format!("def {name}({})", tir_params(module, name).join(", ")), "")
         }

@@ -153,6 +153,7 @@ impl Document {
                         {
                             var_type(var)
                         }
+                        (Meaning::Value(ty), Some(value)) if !value.contains(&**ty) => ty.clone(),
                         _ => return None,
                     }
                 }

@@ -80,7 +80,7 @@ impl Names {
     fn of(file: &SourceFile, language: Language, probe: Option<u32>) -> Names {
         match language {
             Language::Tir => {
-                let (module, _, index) = tir::parse::index(file, &crate::relax::read::Relax, probe);
+                let (module, index) = tir::parse::index(file, &crate::relax::read::Relax, probe);
                 Names::Tir(module, index)
             }
             Language::Relay => {

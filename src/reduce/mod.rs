@@ -3,6 +3,7 @@
 //! Each way to shrink has numbered places at which it applies. The search tries a run of places at once, and halves
 //! the run when that fails. A candidate counts only if it is well formed, and is shorter or has smaller sizes, so the search ends.
 
+mod relax;
 mod relay;
 mod sizes;
 mod tir;
@@ -36,10 +37,15 @@ fn ways(program: &Module) -> impl Iterator<Item = usize> + use<> {
 /// The program with the chosen places changed, and how many places it had.
 fn shrunk(program: &Module, way: usize, chosen: Range<usize>) -> (Module, usize) {
     let mut places = Places { chosen, seen: 0 };
-    let changed = match way.checked_sub(relay::WAYS.len()) {
+    let mut changed = match way.checked_sub(relay::WAYS.len()) {
         Some(way) => Module { tir: tir::shrink(&program.tir, tir::WAYS[way], &mut places), ..program.clone() },
+        None if let Some(written) = &program.relax => {
+            Module { relax: Some(relax::shrink(written, relay::WAYS[way], &mut places).into()), ..program.clone() }
+        }
         None => relay::shrink(program, relay::WAYS[way], &mut places),
     };
+    // The graphs of Relax are made again when its text is read.
+    changed.defs.retain(|_| program.relax.is_none());
     (changed, places.seen)
 }
 
@@ -95,7 +101,7 @@ impl<E> Reducer<'_, E> {
             ];
             for change in changes {
                 let file = Sources::default().add("", sizes::replaced(&self.text, change));
-                let (candidate, problems) = Module::read(&file, self.best.language(), Purpose::Inspect);
+                let (candidate, problems) = Module::read(&file, self.best.spelling(), Purpose::Inspect);
                 if !diagnostic::has_errors(&problems) && self.attempt(candidate, tried)? {
                     return Ok(Some(new));
                 }
@@ -132,7 +138,7 @@ impl<E> Reducer<'_, E> {
             return Ok(false);
         }
         let (again, problems) =
-            Module::read(&Sources::default().add("", &*text), candidate.language(), Purpose::Inspect);
+            Module::read(&Sources::default().add("", &*text), candidate.spelling(), Purpose::Inspect);
         let is_kept = !diagnostic::has_errors(&problems) && (self.test)(&text)?;
         if is_kept {
             (self.best, self.text) = (again, text);

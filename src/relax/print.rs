@@ -11,7 +11,7 @@ use crate::tir::ir::{self as tir, Expr};
 use crate::tir::print::embedded;
 use crate::tir::rewrite::Rewrite;
 use crate::tir::substitute::Substitution;
-use crate::tir::visit::for_each_var;
+use crate::tir::visit::{for_each_var, uses_var};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::fmt::Write;
 
@@ -36,6 +36,8 @@ struct Printer {
     taken: Vec<Name>,
     is_taken: FxHashSet<Name>,
     type_vars: Vec<Name>,
+    /// The symbols of the parameters that have been printed.
+    numbers: FxHashSet<tir::Var>,
     /// The lines that the current function needs before its first binding.
     declarations: Vec<String>,
     constants: Vec<Tensor>,
@@ -89,7 +91,8 @@ pub fn module(relax: &Module, kernels: &tir::Module, style: Style) -> String {
         printer.function(function, if is_unnamed { "main" } else { &function.name }, true);
         printer.out += "\n";
     }
-    let body = printer.out.trim_end_matches('\n');
+    let body = std::mem::take(&mut printer.out);
+    let body = body.trim_end_matches('\n');
     let mentions = |prefix: &str| body.match_indices(prefix).any(|(at, _)| !body[..at].ends_with(|c: char| c.is_alphanumeric() || c == '_'));
     let mut text = String::new();
     if !printer.constants.is_empty() {
@@ -104,6 +107,7 @@ pub fn module(relax: &Module, kernels: &tir::Module, style: Style) -> String {
         text += if is_needed { lines } else { "" };
     }
     text += "\n";
+    printer.type_vars.sort();
     printer.type_vars.iter().for_each(|name| _ = writeln!(text, "{name} = TypeVar(\"{name}\")"));
     text + body + "\n"
 }
@@ -179,8 +183,8 @@ impl Printer {
     fn sizes(&mut self, sizes: &[Expr]) -> Vec<String> {
         let each = |size: &Expr| {
             let text = self.size(size);
-            // Python evaluates a signature, and there it knows only the type variables.
-            let is_plain = size.as_int().is_some() || self.type_vars.iter().any(|name| **name == text);
+            // Python evaluates a signature, and there it knows only the type variables and the earlier parameters.
+            let is_plain = !uses_var(size, |var| !self.numbers.contains(var)) || self.type_vars.iter().any(|name| **name == text);
             if self.is_in_signature && !is_plain { quoted(&text) } else { text }
         };
         sizes.iter().map(each).collect()
@@ -325,7 +329,7 @@ impl Printer {
                 if var.info.is_unit() && !used.contains(var) {
                     return self.line(&text, value.span);
                 }
-                let says_type = matches!(kind, Kind::Op(call) if matches!(call.name, "call_tir" | "call_tir_inplace" | "call_dps_packed"));
+                let says_type = matches!(kind, Kind::Op(call) if matches!(call.name, "call_tir" | "call_dps_packed"));
                 let info = if says_type { String::new() } else { format!(": {}", self.info(&var.info)) };
                 let name = self.define(var);
                 self.line(&format!("{name}{info} = {text}"), value.span);
@@ -358,7 +362,11 @@ impl Printer {
         self.is_in_signature = true;
         let names = Vec::from_iter(function.params.iter().map(|param| self.define(param)));
         self.symbols.extend(function.symbols.iter().zip(&names).filter_map(|(symbol, name)| Some((symbol.clone()?, name.clone()))));
-        let params = Vec::from_iter(function.params.iter().zip(names).map(|(param, name)| format!("{name}: {}", self.info(&param.info))));
+        let param = |((param, symbol), name): ((&Var, &Option<tir::Var>), Name)| {
+            self.numbers.extend(symbol.clone());
+            format!("{name}: {}", self.info(&param.info))
+        };
+        let params = Vec::from_iter(function.params.iter().zip(&function.symbols).zip(names).map(param));
         let header = format!("def {name}({}) -> {}:", params.join(", "), self.info(&function.result));
         self.is_in_signature = false;
         self.line(&header, function.span);

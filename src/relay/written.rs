@@ -27,6 +27,7 @@ pub struct Device {
     pub scope: Name,
 }
 
+#[derive(Clone)]
 pub struct Function {
     pub name: Name,
     /// The variable by which a local function calls itself.
@@ -44,12 +45,13 @@ pub struct Function {
     pub span: Span,
 }
 
+#[derive(Clone)]
 pub struct Body {
     pub blocks: Vec<Block>,
     pub result: Term,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Block {
     pub bindings: Vec<(Var, Term)>,
     /// The variables that outlive it, if it is a dataflow block.
@@ -75,7 +77,7 @@ pub struct TermData {
     pub span: Span,
 }
 
-/// Once a function is read, the parts of a term are all [leaves](Term::is_leaf).
+/// Once a function is read, the parts of a term are all [leaves](Term::is_leaf), but for what a `match_cast` matches.
 pub enum Kind {
     Var(Var),
     Global(Name),

@@ -1,1 +1,1 @@
-vim.filetype.add({ extension = { tir = "tvm-tir", relay = "tvm-relay", rly = "tvm-relay" } })
+vim.filetype.add({ extension = { tir = "tvm-tir", relax = "tvm-tir", relay = "tvm-relay", rly = "tvm-relay" } })

@@ -66,6 +66,30 @@ impl Kernels {
         self.added.into_iter().map(|added| added.2).collect()
     }
 
+    /// A function that copies its first tensor into its second.
+    fn copying(&mut self, dtype: DType, rank: usize) -> Result<tir::Function> {
+        let each = |prefix: &str| String::from_iter((0..rank).map(|axis| format!("{prefix}{axis}, ")));
+        let (sizes, loops, axes) = (each("n"), each("i"), each("v"));
+        let (purpose, declared) = (Name::from(format!("copy {dtype} {rank}")), (0..rank).map(|axis| format!("    n{axis} = T.int64()\n")));
+        if let Some(added) = self.added.iter().find(|added| added.0 == purpose) {
+            return Ok(added.2.clone());
+        }
+        let body = match rank {
+            0 => "with T.block('copy'):\n        B[()] = A[()]".to_owned(),
+            _ => format!(
+                "for {loops} in T.grid({sizes}):\n        with T.block('copy'):\n            {axes} = T.axis.remap('{}', [{loops}])\n            B[{axes}] = A[{axes}]",
+                "S".repeat(rank)
+            ),
+        };
+        let matched = ["A = T.match_buffer(a", "B = T.match_buffer(b"].map(|start| format!("    {start}, ({sizes}), '{dtype}')\n")).concat();
+        let text = format!("@T.prim_func(private=True)\ndef copy(a: T.handle, b: T.handle):\n{}{matched}    {body}\n", String::from_iter(declared));
+        let (mut module, errors) = crate::tir::parse::read(&crate::base::SourceFile::generated(text), true);
+        let mut function = module.functions.pop().filter(|_| errors.is_empty()).ok_or_else(unknown_type)?;
+        function.name = self.names.fresh("copy").into();
+        self.added.push((purpose, Vec::new(), function.clone()));
+        Ok(function)
+    }
+
     /// The name of a function that does what `function` does, and takes its parameters as tensors in this order. A
     /// number that a shape needs comes as the last size of a tensor with no elements, and any other as a scalar.
     fn taking(&mut self, function: &tir::Function, order: Vec<usize>) -> Name {
@@ -165,6 +189,14 @@ impl Translator<'_> {
         self.builder.add(graph::Kind::Global(name), UNTYPED, crate::relay::kernels::function_type(order.iter().map(ty)))
     }
 
+    /// New memory with the same elements.
+    fn copy(&mut self, tensor: &Value) -> Result<Id> {
+        let (dtype, shape) = (self.builder.dtype(tensor.as_node()?)?, self.builder.shape_of(tensor.as_node()?)?);
+        let kernel = self.kernels.copying(dtype, shape.len())?;
+        let copy = self.new_tensor(&Value::Shape(shape, None), dtype)?;
+        self.invoke(&kernel, &[tensor.clone(), Value::Node(copy)], &[1]).map(|()| copy)
+    }
+
     /// `cls.kernel(a, b, out)`.
     pub(super) fn call_kernel(&mut self, name: &str, args: Vec<Value>) -> Result<Value> {
         let function = self.kernel(name)?;
@@ -209,7 +241,7 @@ impl Translator<'_> {
                 let place = places.get(at).and_then(AttrValue::int).and_then(|place| usize::try_from(place).ok());
                 let tensor = match (place, result) {
                     // Other nodes may still read the argument, so the function changes a copy.
-                    (Some(place), _) => self.builder.op("copy", &[args[place].as_node()?], &[]).map(|copy| self.bind("changed", copy))?,
+                    (Some(place), _) => self.copy(&args[place])?,
                     (_, Info::Tensor(TensorInfo { dims, dtype: Some(dtype), .. })) => {
                         let shape = match dims {
                             Dims::Of(shape) => self.values.get(shape).cloned(),

@@ -204,7 +204,8 @@ impl<'k> Translator<'k> {
             }
             Kind::Op(call) => {
                 self.subject = format!("`R.{}`", call.name);
-                let operands = Operands { call, values: self.terms(&call.args)? };
+                let values = self.terms(&call.args)?;
+                let operands = Operands::new(&mut self.builder, call, values)?;
                 match Operator::of(call).rule {
                     Rule::Graph(build) => Value::Node(build(&mut self.builder, &operands)?),
                     Rule::Runtime(member) => self.runtime(member, operands, &term.info)?,

@@ -35,7 +35,13 @@ impl From<OpError> for Failure {
     fn from(error: OpError) -> Failure {
         // It starts with the name that the graph has for the operator.
         let predicate = error.message.strip_prefix('`').and_then(|rest| rest.split_once("` "));
-        Failure { code: error.code, predicate: predicate.map_or(&*error.message, |(_, rest)| rest).to_owned() }
+        let respelled = |part: &str| match part.strip_prefix("Tensor[").and_then(|rest| rest.strip_suffix(']')?.rsplit_once(", ")) {
+            Some((shape, dtype)) if shape.contains(',') || shape == "()" => format!("R.Tensor({shape}, dtype=\"{dtype}\")"),
+            Some((shape, dtype)) => format!("R.Tensor({},), dtype=\"{dtype}\")", shape.trim_end_matches(')')),
+            None => part.to_owned(),
+        };
+        let predicate = Vec::from_iter(predicate.map_or(&*error.message, |(_, rest)| rest).split('`').map(respelled)).join("`");
+        Failure { code: error.code, predicate }
     }
 }
 

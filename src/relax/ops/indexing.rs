@@ -36,6 +36,7 @@ fn count([begin, end]: [&Size; 2], step: i128, length: &Size, is_inside: bool) -
         Some(0) => index.clone(),
         Some(0x7FFF_FFFF..) => length.clone(),
         Some(..0) => (length + index).max(0),
+        _ if length.at_least(index).known() == Some(true) => index.clone(),
         // A symbolic bound is a size, and so is not negative.
         _ => index.min(length),
     };

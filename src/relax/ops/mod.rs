@@ -183,7 +183,15 @@ pub struct Operands<'o> {
     pub values: Vec<Value>,
 }
 
-impl Operands<'_> {
+impl<'o> Operands<'o> {
+    /// A number beside a tensor, as in `x * scale`, is a scalar.
+    pub fn new(builder: &mut Builder, call: &'o Call, mut values: Vec<Value>) -> Result<Self> {
+        for value in values.iter_mut().filter(|value| matches!(value, Value::Prim(_)) && takes_numbers(call)) {
+            *value = Value::Node(builder.node(value)?);
+        }
+        Ok(Operands { call, values })
+    }
+
     fn tensor(&self, index: usize) -> Result<Id> {
         self.values[index].as_node()
     }
@@ -231,6 +239,11 @@ impl Operands<'_> {
     fn dtype(&self, name: &str) -> Option<crate::base::DType> {
         crate::base::DType::parse(self.text(name)?)
     }
+}
+
+fn takes_numbers(call: &Call) -> bool {
+    elementwise::ROWS.iter().any(|row| row.0 == call.name && row.1 == "x1 x2")
+        && call.args.iter().any(|arg| matches!(arg.info, super::ir::Info::Tensor(_)))
 }
 
 fn ints(values: impl IntoIterator<Item = i64>) -> AttrValue {

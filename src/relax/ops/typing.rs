@@ -7,7 +7,7 @@ use crate::relay::ty::{Dim, TensorType, Type};
 
 /// The operators whose result has the shape of their first argument, whatever is known of that.
 fn keeps_shape(call: &Call) -> bool {
-    super::elementwise::ROWS.iter().any(|row| row.0 == call.name) && call.args.iter().skip(1).all(|arg| !matches!(arg.info, Info::Tensor(_)))
+    super::elementwise::ROWS.iter().any(|row| row.0 == call.name) && matches!(call.args[0].info, Info::Tensor(_)) && call.args.iter().skip(1).all(|arg| !matches!(arg.info, Info::Tensor(_)))
         || ["zeros_like", "ones_like", "full_like", "nn.softmax", "nn.log_softmax", "tril", "triu", "flip", "sort"].contains(&call.name)
 }
 
@@ -55,6 +55,7 @@ fn check_forms(operator: &Operator, call: &Call) -> Result<()> {
         let wanted = match (param.form, &arg.info) {
             (_, Info::Any) | (Form::Tensor, Info::Tensor(_)) | (Form::Shape, Info::Shape(_)) | (Form::Prim, Info::Prim(_)) => continue,
             (Form::Tuple | Form::Prims, Info::Tuple(_)) | (Form::Any | Form::Str | Form::DType | Form::Extern, _) => continue,
+            (Form::Tensor, Info::Prim(_)) if super::takes_numbers(call) => continue,
             (Form::Tensor, _) => "a tensor",
             (Form::Shape, _) => "a shape",
             (Form::Prim, _) => "a number",
@@ -83,7 +84,7 @@ pub fn infer(call: &Call) -> Result<Info> {
         builder.is_typing = true;
         builder.tuple(Vec::new());
         let values = call.args.iter().map(|arg| guesses.value(&mut builder, arg)).collect();
-        (build(&mut builder, &Operands { call, values }).map(|id| builder.ty(id).clone()), guesses)
+        (Operands::new(&mut builder, call, values).and_then(|operands| build(&mut builder, &operands)).map(|id| builder.ty(id).clone()), guesses)
     };
     let (result, guesses) = attempt(4);
     // What is the same for two ranks does not depend on the guess.

@@ -54,6 +54,7 @@ pub fn require_symbols<'e>(this: &mut Reader, sizes: impl IntoIterator<Item = &'
 fn is_impure(value: &Term) -> bool {
     match &value.kind {
         Kind::Op(call) => matches!(call.name, "call_packed" | "print" | "assert_op"),
+        Kind::MatchCast(inner) => is_impure(inner),
         Kind::Call(callee, _) => matches!(&callee.info, Info::Function(Some(signature)) if !signature.is_pure),
         _ => false,
     }
@@ -114,7 +115,8 @@ impl<'w, 't> Writer<'w, 't> {
         let mut one = |part: &Term| Ok(leaves(std::slice::from_ref(part))?.remove(0));
         let kind = match &value.kind {
             Kind::Field(tuple, index) => Kind::Field(one(tuple)?, *index),
-            Kind::MatchCast(inner) => Kind::MatchCast(one(inner)?),
+            Kind::MatchCast(inner) if matches!(inner.kind, Kind::MatchCast(_)) => Kind::MatchCast(one(inner)?),
+            Kind::MatchCast(inner) => Kind::MatchCast(self.flat(inner)?),
             Kind::Call(callee, args) => Kind::Call(one(callee)?, leaves(args)?),
             Kind::Tuple(fields) => Kind::Tuple(leaves(fields)?),
             Kind::Op(call) => Kind::Op(Call { args: leaves(&call.args)?, ..call.clone() }),

@@ -44,7 +44,9 @@ fn device(this: &mut Reader, call: &Call, span: Span) -> Outcome<Option<Name>> {
 
 pub fn operator(this: &mut Reader, call: Call, span: Span) -> Outcome<Term> {
     let info = crate::relax::ops::infer(&call).map_err(|failure| {
-        let error = Diagnostic::error(failure.code, span, format!("`R.{}` {}", call.name, failure.predicate));
+        // The form of each attribute has been checked, so what is left is that one does not suit the arguments' types.
+        let code = if failure.code == Code::BadArgument { Code::TypeMismatch } else { failure.code };
+        let error = Diagnostic::error(code, span, format!("`R.{}` {}", call.name, failure.predicate));
         let typed = call.args.iter().flat_map(Term::fields).filter(|arg| arg.span != span && matches!(arg.info, Info::Tensor(_) | Info::Shape(_)));
         this.report(typed.take(8).fold(error, |error, arg| error.label(arg.span, format!("this is `{}`", arg.info))))
     })?;

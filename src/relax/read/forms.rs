@@ -20,11 +20,14 @@ pub const FORMS: &[Form] = &[
     ("I.module_global_infos", "global_infos"),
 ];
 
-pub fn call(this: &mut Reader, &(name, params): &Form, given: Given) -> Outcome<Val> {
+pub fn usage(&(name, params): &Form) -> String {
+    format!("{}({})", spelled(name), params.replace(' ', ", ").replace('?', "=None").replace('*', "*values"))
+}
+
+pub fn call(this: &mut Reader, form @ &(name, params): &Form, given: Given) -> Outcome<Val> {
     let span = given.span;
     let declared = params.split_whitespace().map(|param| (param.trim_end_matches('?'), !param.ends_with(['?', '*'])));
-    let usage = || format!("{}({})", spelled(name), params.replace(' ', ", ").replace('?', "=None").replace('*', "*values"));
-    let slots = Slots::fill(this, &Vec::from_iter(declared), given, &usage)?;
+    let slots = Slots::fill(this, &Vec::from_iter(declared), given, &|| usage(form))?;
     let (at, first) = (|index: usize| slots.optional(index), slots.optional(0).cloned().unwrap_or(Val::None.at(span)));
     let leaf = |kind: Kind, info: Info| Item::Term(Term::new(kind, info, span));
     let number = |this: &mut Reader, index: usize| at(index).map_or(Ok(0), |arg| this.known_int(arg));

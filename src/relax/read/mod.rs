@@ -17,7 +17,7 @@ use crate::relay::ty::Name;
 use crate::script::{Outcome, Reported};
 use crate::tir::ir::{self as tir, Expr};
 use crate::tir::parse::guest::{self, Definition, Functions, Guest};
-use crate::tir::parse::{Arg, Given, Namespace, Object, Reader, Val};
+use crate::tir::parse::{Arg, Given, Meaning, Namespace, Object, Reader, Val};
 use irc_grammar::python::{BinaryOp, ExprId, List, UnaryOp};
 use rustc_hash::FxHashMap;
 use std::any::Any;
@@ -55,7 +55,23 @@ enum Item {
     Outputs(Vec<Arg>),
 }
 
+/// What may follow `R.` and then `outer`, which is empty or ends with a dot.
+pub fn members(outer: &str) -> Vec<(String, Meaning)> {
+    let own = names().filter(|path| !path.starts_with("I.")).filter_map(|path| Some((path.strip_prefix(outer).filter(|name| !name.contains('.'))?, path)));
+    own.map(|(name, path)| (name.to_owned(), guest::Item::meaning(&Item::Path(path.to_owned())))).collect()
+}
+
 impl guest::Item for Item {
+    fn meaning(&self) -> Meaning {
+        match self {
+            Item::Term(term) => Meaning::Value(term.info.to_string()),
+            Item::Path(path) if let Some(operator) = super::ops::Operator::named(path) => Meaning::Operator(operator.usage()),
+            Item::Path(path) if let Some(form) = forms::FORMS.iter().find(|form| form.0 == path) => Meaning::Operator(forms::usage(form)),
+            Item::Path(_) => Meaning::Namespace(Namespace::Foreign),
+            _ => Meaning::Other(self.describe()),
+        }
+    }
+
     fn describe(&self) -> String {
         match self {
             Item::Path(path) => format!("`{}` itself, not a call to it", spelled(path)),
@@ -111,7 +127,7 @@ fn state<'r>(this: &'r mut Reader) -> &'r mut State {
 const FAMILIES: [&str; 6] = ["nn", "image", "memory", "vm", "builtin", "op"];
 
 /// All that may follow `R.`.
-pub fn names() -> impl Iterator<Item = &'static str> {
+fn names() -> impl Iterator<Item = &'static str> {
     let operators = super::ops::Operator::all().iter().map(|operator| operator.name);
     operators.chain(forms::FORMS.iter().map(|form| form.0)).chain(FAMILIES)
 }

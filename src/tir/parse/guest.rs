@@ -15,6 +15,7 @@ pub type Functions = Arc<dyn Any + Send + Sync>;
 /// One of the guest's values.
 pub trait Item: Any {
     fn describe(&self) -> String;
+    fn meaning(&self) -> super::Meaning;
 }
 
 /// A `def` with one of the guest's decorators.

@@ -96,18 +96,15 @@ fn refusal(file: &SourceFile) -> Option<Diagnostic> {
 }
 
 /// Reads as much of the module as it can, and records what each name in it stands for.
-pub fn index(file: &SourceFile, guest: &'static dyn Guest, probe: Option<u32>) -> (Module, Vec<Functions>, Index<Meaning>) {
+pub fn index(file: &SourceFile, guest: &'static dyn Guest, probe: Option<u32>) -> (Module, Index<Meaning>) {
     let mut index = Index::new(probe);
     if file.is_python {
         let scripts = host::read(file, false, guest, Some(&mut index)).all;
-        let programs = || scripts.iter().map(|each| &each.general().program);
-        let functions = programs().flat_map(|program| program.module.functions.iter().cloned()).collect();
-        let guests = programs().filter_map(|program| program.guests.clone()).collect();
-        return (Module { functions, dialect: file.dialect(), ..Module::default() }, guests, index);
+        let functions = scripts.iter().flat_map(|each| each.general().program.module.functions.iter().cloned());
+        return (Module { functions: functions.collect(), dialect: file.dialect(), ..Module::default() }, index);
     }
     let read = || read_noting(file, &pasted::program(&file.text), &pieces(file), false, Some(guest), Some(&mut index));
-    let Reading { module, guests, .. } = refusal(file).is_none().then(read).unwrap_or_default();
-    (module, Vec::from_iter(guests), index)
+    (refusal(file).is_none().then(read).unwrap_or_default().module, index)
 }
 
 fn read_noting(

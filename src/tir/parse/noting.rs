@@ -18,6 +18,10 @@ pub enum Meaning {
     Builtin(Builtin),
     DType(DType),
     Namespace(Namespace),
+    /// A value of Relax, with its type.
+    Value(String),
+    /// An operator or a form of Relax, with how it is called.
+    Operator(String),
     /// One of Python's own values, in words.
     Other(String),
 }
@@ -33,6 +37,7 @@ fn meaning(val: &Val) -> Meaning {
         Val::Object(Object::Builtin(builtin)) => Meaning::Builtin(*builtin),
         Val::Object(Object::DType(dtype)) => Meaning::DType(*dtype),
         Val::Object(Object::Namespace(namespace)) => Meaning::Namespace(*namespace),
+        Val::Object(Object::Guest(item)) => item.meaning(),
         Val::Int(value) => Meaning::Other(format!("the constant {value}")),
         _ => Meaning::Other(val.describe()),
     }
@@ -95,7 +100,7 @@ impl<'t> Reader<'t> {
         match val {
             _ if self.is_imported() || self.is_plain_python() => {}
             Val::Object(Object::Function(name)) => self.note_function(name, span, false),
-            Val::Object(Object::Builtin(_)) | Val::Object(Object::DType(_)) | Val::Object(Object::Namespace(_)) => {
+            Val::Object(Object::Builtin(_) | Object::DType(_) | Object::Namespace(_) | Object::Guest(_)) => {
                 self.language.index.iter_mut().for_each(|index| index.add_builtin(span, meaning(val)))
             }
             _ => {}

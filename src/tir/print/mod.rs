@@ -85,7 +85,8 @@ impl Printer {
         // A quoted size with one of these names would be taken for what the name already means.
         let known: &[&str] = if is_tirx { &["TypeVar", "tvm", "min", "max", "abs"] } else { &[] };
         let reserved = ["I", "T", "R", "cls", "Module", "range"].iter().chain(known).map(|&name| Name::from(name));
-        let function_names = module.functions.iter().map(|function| function.name.clone());
+        // In a class, a call goes through the class's name.
+        let function_names = module.functions.iter().filter(|_| !is_tirx || module.is_lone_function).map(|function| function.name.clone());
         Printer {
             out: String::new(),
             insertions: Vec::new(),
@@ -211,12 +212,14 @@ impl Printer {
     fn params<'f>(&mut self, params: &'f [Param]) -> Vec<(&'f Var, &'f Buffer)> {
         let mut matched = Vec::new();
         let vars = sizes::params_of(if self.is_tirx() { params } else { &[] });
+        let mut earlier = sizes::Params::default();
         self.separated(params, |this, Param { var, buffer }| {
+            earlier.insert(var);
             if let Some(buffer) = buffer {
                 let constant = buffer.shape.iter().all(|size| size.as_int().is_some());
                 let alone = !this.usage.var(var).is_used && this.usage.var(&buffer.data).definitions == 1;
                 if this.is_tirx() && alone && buffer::has_usual_pointer(buffer) && this.fits_signature(buffer, &vars) {
-                    return this.sized_param(buffer, &vars);
+                    return this.sized_param(buffer, &vars, &earlier);
                 }
                 if constant
                     && alone

@@ -39,7 +39,7 @@ impl Printer {
             && buffer.axis_separators.is_empty()
     }
 
-    pub(super) fn sized_param(&mut self, buffer: &Buffer, params: &Params) {
+    pub(super) fn sized_param(&mut self, buffer: &Buffer, params: &Params, earlier: &Params) {
         let name = self.name_buffer(buffer, Fields::with_data(buffer), 0);
         _ = write!(self.out, "{name}: T.Buffer(");
         self.tuple(&buffer.shape, |this, size| {
@@ -49,8 +49,8 @@ impl Printer {
                 let name = this.define_var(var);
                 this.tirx.type_vars.extend(is_type_var(var).then_some(name));
             });
-            // Python evaluates an annotation, and there it knows only the type variables.
-            let quote = if size.as_int().is_some() || size.as_var().is_some_and(is_type_var) { "" } else { "\"" };
+            // Python evaluates an annotation, and there it knows only the type variables and the earlier parameters.
+            let quote = if !crate::tir::visit::uses_var(size, |var| !earlier.contains(var)) || size.as_var().is_some_and(is_type_var) { "" } else { "\"" };
             this.put(quote);
             this.expr(size);
             this.put(quote);
