@@ -96,17 +96,22 @@ def cases() -> Iterator[Case]:
 
 
 def other_images() -> Iterator[Case]:
-    for rank, image in [(1, (8, 64, 4001)), (3, (1, 32, 30, 45, 45))]:
+    for rank, image in [(1, (8, 64, 4096)), (3, (1, 32, 30, 45, 45))]:
         window = {"kernel_shape": [3] * rank, "strides": [2] * rank, "pads": [1] * 2 * rank}
         for name, op in [("max", "MaxPool"), ("avg", "AveragePool")]:
             relay = f"nn.{name}_pool{rank}d(%a, pool_size=3, strides=2, padding=1)"
             yield Case("1-d and 3-d", relay, op, [image], "", window)
         yield Case("1-d and 3-d", f"nn.adaptive_avg_pool{rank}d(%a, output_size=1)", "GlobalAveragePool", [image])
-        size = [3 * side // 2 for side in image[2:]]
+        size = [2 * side for side in image[2:]]
         extras = [None, None, np.array([*image[:2], *size])]
-        yield Case("1-d and 3-d", f"image.resize{rank}d(%a, size={size})", "Resize", [image], "", {"mode": "linear"}, extras)
+        yield Case(
+            "1-d and 3-d", f"image.resize{rank}d(%a, size={size})", "Resize", [image], "", {"mode": "linear"}, extras
+        )
     for rank, data in [(1, (1, 128, 2000)), (3, (1, 32, 12, 16, 16))]:
-        relay, window = f"nn.conv{rank}d_transpose(%a, %b, strides=2, padding=1)", {"strides": [2] * rank, "pads": [1] * 2 * rank}
+        relay, window = (
+            f"nn.conv{rank}d_transpose(%a, %b, strides=2, padding=1)",
+            {"strides": [2] * rank, "pads": [1] * 2 * rank},
+        )
         yield Case("1-d and 3-d", relay, "ConvTranspose", [data, (data[1], 32, *[4] * rank)], "b", window)
 
 
@@ -120,7 +125,9 @@ def positional() -> Iterator[Case]:
     for axis in (0, 1):
         yield Case("scan", f"cumsum(%a, axis={axis})", "CumSum", [large], extras=[np.array(axis)])
         relay, merge = f'scatter_elements(%a, %b, %c, axis={axis}, reduction="add")', {"axis": axis, "reduction": "add"}
-        yield Case("scatter", relay, "ScatterElements", [large] * 3, "", merge, given={"b": random.integers(0, 1500, large)})
+        yield Case(
+            "scatter", relay, "ScatterElements", [large] * 3, "", merge, given={"b": random.integers(0, 1500, large)}
+        )
     rows = {"b": random.permutation(1500)[:700, None]}
     yield Case("scatter", "scatter_nd(%a, transpose(%b), %c)", "ScatterND", [large, (700, 1), (700, 2001)], given=rows)
     yield Case("sets", "transpose(argwhere(%a))", "NonZero", [large], given={"a": random.random(large) < 0.3})
@@ -129,9 +136,13 @@ def positional() -> Iterator[Case]:
     for equation, shapes in [("bhqd,bhkd->bhqk", [(4, 12, 197, 64)] * 2), ("bij,jk->bki", [(8, 200, 300), (300, 400)])]:
         yield Case("einsum", f'einsum((%a, %b), equation="{equation}")', "Einsum", shapes, "", {"equation": equation})
     yield Case("indexing", "trilu(%a, 0)", "Trilu", [large])
-    yield Case("indexing", "adv_index((%a, %b))", "Gather", [large, (1000,)], given={"b": random.integers(0, 1500, 1000)})
+    yield Case(
+        "indexing", "adv_index((%a, %b))", "Gather", [large, (1000,)], given={"b": random.integers(0, 1500, 1000)}
+    )
     lengths, axes = {"b": random.integers(1, 200, 64)}, {"batch_axis": 0, "time_axis": 1}
-    yield Case("indexing", "reverse_sequence(%a, %b)", "ReverseSequence", [(64, 200, 256), (64,)], "", axes, given=lengths)
+    yield Case(
+        "indexing", "reverse_sequence(%a, %b)", "ReverseSequence", [(64, 200, 256), (64,)], "", axes, given=lengths
+    )
     relay, widths = 'nn.mirror_pad(%a, mode="REFLECT", pad_width=[[1, 2], [3, 4]])', np.array([1, 3, 2, 4])
     yield Case("indexing", relay, "Pad", [large], "", {"mode": "reflect"}, [widths])
     for name, op in [("depth_to_space", "DepthToSpace"), ("space_to_depth", "SpaceToDepth")]:
@@ -142,19 +153,33 @@ def positional() -> Iterator[Case]:
         ("tile", "Tile", (500, 667), [3, 3]),
     ]:
         yield Case("dynamic", f"dyn.{name}(%a, %b)", op, [shape, (2,)], given={"b": np.array(sizes)})
-    relay, bounds = "dyn.strided_slice(%a, %b, %c, const([1, 1], int64))", {"b": np.array([3, 5]), "c": np.array([-2, -7])}
+    relay, bounds = (
+        "dyn.strided_slice(%a, %b, %c, const([1, 1], int64))",
+        {"b": np.array([3, 5]), "c": np.array([-2, -7])},
+    )
     yield Case("dynamic", relay, "Slice", [large, (2,), (2,)], given=bounds)
 
 
 def quantized() -> Iterator[Case]:
     random, large, grid = np.random.default_rng(2), (1500, 2001), [np.array(1 / 64, "float32"), np.array(3, "uint8")]
-    yield Case("quantized", 'qnn.quantize(%a, 0.015625f, 3, out_dtype="uint8")', "QuantizeLinear", [large], extras=grid,
-        given={"a": random.uniform(-1, 1, large).astype("float32")})
+    yield Case(
+        "quantized",
+        'qnn.quantize(%a, 0.015625f, 3, out_dtype="uint8")',
+        "QuantizeLinear",
+        [large],
+        extras=grid,
+        given={"a": random.uniform(-1, 1, large).astype("float32")},
+    )
     given = {"a": random.integers(0, 256, large, "uint8")}
     yield Case("quantized", "qnn.dequantize(%a, 0.015625f, 3)", "DequantizeLinear", [large], extras=grid, given=given)
     for relay, op, shapes, window in [
         ("qnn.batch_matmul(%a, %b, 3, 0, 1f, 1f)", "MatMulInteger", [(1, 197, 768), (1, 768, 768)], {}),
-        ("qnn.conv2d(%a, %b, 3, 0, 1f, 1f, padding=1)", "ConvInteger", [(1, 64, 56, 56), (64, 64, 3, 3)], {"pads": [1] * 4}),
+        (
+            "qnn.conv2d(%a, %b, 3, 0, 1f, 1f, padding=1)",
+            "ConvInteger",
+            [(1, 64, 56, 56), (64, 64, 3, 3)],
+            {"pads": [1] * 4},
+        ),
     ]:
         given = {name: random.integers(0, 128, shape, "uint8") for name, shape in zip("ab", shapes)}
         yield Case("quantized", relay, op, shapes, "b", window, grid[1:], given)

@@ -66,7 +66,7 @@ pub fn candidates(site: &mut Site, run: &Run, unit: VectorUnit) -> Vec<Form> {
 pub fn apply(site: &mut Site, run: &Run, form: Form, unit: VectorUnit) -> Result<Body, String> {
     match (form, &run.stages[..]) {
         (Form::RowBlocks { rows }, _) => Ok(row_blocks(site, run, rows, unit)),
-        (Form::VectorLoops { lanes }, [stage]) => Ok(vectors::apply(site, &stage.coalesced(), lanes, unit)),
+        (Form::VectorLoops { lanes }, [stage]) => Ok(vectors::apply(site, stage, lanes, unit)),
         (Form::VectorLoops { .. }, _) => Ok(site.one_by_one(run)),
         (Form::RegisterTiles { rows, lanes }, [stage]) if let Some(found) = Contraction::of(&stage.coalesced()) => {
             Ok(tiles::apply(site, &found, [rows, lanes], unit))

@@ -4,7 +4,8 @@ use super::loops::{MIN_TASKS, Tiling};
 use super::{nest, squares};
 use crate::base::VectorUnit;
 use crate::tir::context::branch_of;
-use crate::tir::ir::{BinOp, Body, Expr, ExprKind};
+use crate::tir::ir::{BinOp, Body, Expr, ExprKind, Stmt, StmtKind};
+use crate::tir::rewrite::{Rewrite, rewrite_expr};
 use crate::tir::rules::{Site, code, transposed_axis};
 use crate::tir::stage::Stage;
 use crate::tir::stage::address::{self, is_contiguous, is_tested, uses};
@@ -15,14 +16,24 @@ use crate::tir::visit::any_part;
 /// The fewest steps of a reduction that are worth a task.
 const MIN_STEPS_IN_TASK: i128 = 1 << 14;
 
+/// A stage with more nodes than this is not taken apart, since its parts would cost more to compile than they save.
+const MAX_NODES: u32 = 200;
+
 pub fn is_long(site: &mut Site, stage: &Stage) -> bool {
     site.is_long(stage, MIN_TASKS, 2 * MIN_STEPS_IN_TASK)
 }
 
-pub fn apply(site: &mut Site, stage: &Stage, lanes: i128, unit: VectorUnit) -> Body {
+pub fn apply(site: &mut Site, whole: &Stage, lanes: i128, unit: VectorUnit) -> Body {
+    let stage = &whole.coalesced();
     if is_long(site, stage) {
         let length = stage.fold.as_ref().map_or(0, |fold| typical(&fold.length()));
-        return site.in_parts(stage, MIN_STEPS_IN_TASK.max(length / (4 * MIN_TASKS)));
+        // A cut at any position of several joined axes would leave divisions in the addresses.
+        let is_known = whole.fold.as_ref().is_some_and(|fold| !fold.length().is_open() && fold.over.vars.len() > 1);
+        return site.in_parts(if is_known { whole } else { stage }, MIN_STEPS_IN_TASK.max(length / (4 * MIN_TASKS)));
+    }
+    if let Some((condition, sides)) = either(stage) {
+        let [then, otherwise] = sides.map(|side| site.alone(&side));
+        return Stmt::new(StmtKind::If { condition, then, otherwise: Some(otherwise) }, stage.buffer.span).into();
     }
     if let Some(pieces) = pieces(stage) {
         return code::join(pieces.iter().map(|piece| site.alone(piece)));
@@ -36,10 +47,43 @@ pub fn apply(site: &mut Site, stage: &Stage, lanes: i128, unit: VectorUnit) -> B
     nest(site, stage, &elementwise(stage, lanes, unit))
 }
 
+/// The two forms of an elementwise stage with a branch that a few loaded numbers decide for all its elements, as those
+/// of a slice do, and the condition for the first.
+fn either(stage: &Stage) -> Option<(Expr, [Stage; 2])> {
+    struct Decide<'d>(&'d Expr, usize);
+    impl Rewrite for Decide<'_> {
+        fn expr(&mut self, expr: &Expr) -> Expr {
+            match branch_of(expr).filter(|parts| parts[0] == self.0) {
+                Some(parts) => self.expr(parts[self.1]),
+                None => rewrite_expr(self, expr),
+            }
+        }
+    }
+    (stage.fold.is_none() && stage.value.size <= MAX_NODES).then_some(())?;
+    // The test moves ahead of any other branch, so it may read only elements that are certain to exist.
+    let is_inside = |(index, size): (&Expr, &Expr)| {
+        index.as_int().zip(size.as_int()).is_some_and(|(at, size)| (0..size).contains(&at))
+    };
+    let is_common = |condition: &Expr| {
+        let loads = address::loads(condition);
+        let divides = |part: &Expr| matches!(part.kind, ExprKind::Binary(op, ..) if op.divides());
+        !loads.is_empty()
+            && loads.iter().all(|load| load.indices.iter().zip(&load.buffer.shape).all(is_inside))
+            && !stage.axes.vars.iter().any(|var| uses(condition, var))
+            && !any_part(condition, divides)
+    };
+    let mut found = None;
+    any_part(&stage.value, |part| {
+        found = branch_of(part).map(|parts| parts[0].clone()).filter(is_common);
+        found.is_some()
+    });
+    let condition = found?;
+    let sides = [1, 2].map(|side| stage.map(|expr| Decide(&condition, side).expr(expr)));
+    Some((condition, sides))
+}
+
 /// An elementwise stage in two, if its value is one of two by a test of the last axis, as a concatenation's is.
 fn pieces(stage: &Stage) -> Option<[Stage; 2]> {
-    /// More pieces than would fit in this many nodes cost more to compile than they save.
-    const MAX_NODES: u32 = 200;
     let (last, mut middle) = (stage.axes.vars.len().checked_sub(1).filter(|_| stage.fold.is_none())?, None);
     let extent =
         stage.axes.extents[last].known().filter(|_| stage.value.size <= MAX_NODES && stage.work().most() >= 1 << 12)?;
