@@ -63,7 +63,6 @@ def test_a_kernel_is_built_as_it_is_without_a_watch(name, kind):
     assert watch.summary.checked >= 3 and watch.summary.compared >= 1 and not watch.summary.skipped
 
 
-@pytest.mark.xfail(strict=True, raises=irc.Error, reason="irc's interpreter takes the packed arguments for uint16")
 def test_the_values_of_a_bfloat16_kernel():
     a = te.placeholder((8,), "bfloat16")
     with irc.tvm.watch(values=True):

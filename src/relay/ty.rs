@@ -31,6 +31,8 @@ pub struct Symbol {
     pub dtype: DType,
     /// Whether it is TVM's `SizeVar`, as opposed to its `Var`.
     pub is_size: bool,
+    /// Whether every dimension with it is certain to have one size in a run. Relay's text does not promise that.
+    pub is_exact: bool,
 }
 
 impl Dim {

@@ -33,7 +33,7 @@ const LAYERS: &[&[&str]] = &[
     &["tir::stage"],
     &["tir::rules"],
     &["tir::schedule"],
-    &["relay::ty", "relay::device", "relay::metadata", "relay::ops", "relay::ir"],
+    &["relay::ty", "relay::device", "relay::metadata", "relay::ops", "relay::written", "relay::ir"],
     &[
         "relay::kernels",
         "relay::schedule",
@@ -44,6 +44,7 @@ const LAYERS: &[&[&str]] = &[
         "relay::equal",
     ],
     &["relay::parse", "relay::print", "relay::passes", "relay::lower"],
+    &["relax"],
     &["interp", "codegen"],
     &["vm"],
     &["check", "fmt"],

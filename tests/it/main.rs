@@ -43,6 +43,7 @@ mod properties;
 mod python;
 mod random;
 mod reduce;
+mod relax;
 mod relay;
 mod relay_generated;
 mod relay_reading;

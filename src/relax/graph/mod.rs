@@ -117,13 +117,17 @@ impl<'k> Translator<'k> {
     /// The parameters of an entry keep the names of their symbols, so that a user can give those values.
     fn function(&mut self, function: &Function, is_entry: bool) -> Result<Id> {
         let is_stateful = std::mem::replace(&mut self.is_stateful, has_state(function));
+        // Inference gives the result of a branch or a call a symbol that only some of its values may have.
+        let mut is_exact = is_entry;
+        function.body.for_each(&mut |term| is_exact &= !matches!(term.kind, Kind::If(..) | Kind::Call(..)));
+        self.builder.has_exact_symbols |= is_exact;
         let (mut params, mut names) = (Vec::new(), FxHashMap::<tir::Var, Dim>::default());
         for param in &function.params {
             (self.builder.span, self.subject) = (param.span, format!("a parameter such as `{}`,", param.name));
             let ty = type_of(&param.info)?;
             let declared = ty.map_dims(&mut |dim| match dim {
                 Dim::Expr(size) if let Some(var) = size.as_var().filter(|_| is_entry) => {
-                    let symbol = || Dim::Symbol(Arc::new(Symbol { name: var.name.clone(), dtype: var.dtype(), is_size: false }));
+                    let symbol = || Dim::Symbol(Arc::new(Symbol { name: var.name.clone(), dtype: var.dtype(), is_size: false, is_exact }));
                     names.entry(var.clone()).or_insert_with(symbol).clone()
                 }
                 dim => dim.known().map_or(Dim::Any, Dim::from),

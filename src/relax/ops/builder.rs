@@ -92,6 +92,8 @@ pub struct Builder {
     pub(super) computed: Vec<(Expr, bool, Id)>,
     /// Whether only types are wanted, so that nothing need be known of any value.
     pub is_typing: bool,
+    /// Whether the symbols in the types of the parameters are [exact](crate::relay::ty::Symbol::is_exact).
+    pub has_exact_symbols: bool,
 }
 
 impl Builder {
@@ -231,11 +233,23 @@ impl Builder {
         (first..rank).filter(|axis| !axes.contains(axis)).try_fold(x, |x, axis| self.expand(x, axis - first, 1))
     }
 
-    /// Tells the graph the known sizes of a tensor that has been made in a shape which it could not see.
+    /// Tells the graph the known and the symbolic sizes of a tensor that has been made in a shape which it could not see.
     pub fn refined(&mut self, x: Id, dims: &[Dim]) -> Result<Id> {
         let is_told = dims.iter().any(|dim| dim.known() > Some(0));
         let codes = ints(dims.iter().map(|dim| dim.known().unwrap_or(0)));
-        let x = self.op(if is_told { "reshape" } else { "copy" }, &[x], &[("newshape", codes)][..usize::from(is_told)])?;
+        let mut x = self.op(if is_told { "reshape" } else { "copy" }, &[x], &[("newshape", codes)][..usize::from(is_told)])?;
+        let unnamed = x;
+        for (axis, dim) in dims.iter().enumerate() {
+            let source = if let Dim::Expr(size) = dim { size.as_var().and_then(|var| self.symbols.get(var)) } else { None };
+            if let Some(&Source::Axis(param, own)) = source.filter(|_| self.has_exact_symbols)
+                && self.graph[param].ty.as_tensor().is_some_and(|declared| matches!(declared.shape[own], Dim::Symbol(_)))
+            {
+                let bounds = [("lhs_begin", axis), ("lhs_end", axis + 1), ("rhs_begin", own), ("rhs_end", own + 1)];
+                x = self.op("reshape_like", &[x, param], &bounds.map(|(name, at)| (name, super::int(at))))?;
+            }
+        }
+        // A kernel that starts after this knows which of its sizes are equal, and so needs no code for a broadcast.
+        let x = if x == unnamed { x } else { self.op("annotation.stop_fusion", &[x], &[])? };
         self.sized(x, dims)
     }
 
@@ -256,6 +270,7 @@ impl Builder {
         let is_plain = codes.iter().filter(|&&code| code == -1).count() <= 1 && new.iter().all(|dim| dim.known() != Some(0));
         match difference.is_some() && is_plain {
             true => self.op("reshape", &[x], &[("newshape", ints(codes))]).and_then(|id| self.sized(id, new)),
+            false if self.has_exact_symbols => self.view(x, shape).and_then(|id| self.refined(id, new)),
             false => self.view(x, shape),
         }
     }

@@ -29,6 +29,15 @@ fn take(b: &mut Builder, call: &Operands) -> Result<Id> {
     b.op("take", &[x, indices], &call.attrs("axis mode"))
 }
 
+/// Whether it cannot be negative, given that no symbol is.
+fn is_size(size: &Size) -> bool {
+    use crate::tir::ir::{BinOp, ExprKind};
+    let may_lower = |part: &crate::tir::ir::Expr| {
+        !matches!(part.kind, ExprKind::Var(_) | ExprKind::Int(0..) | ExprKind::Binary(BinOp::Add | BinOp::Mul, ..))
+    };
+    !crate::tir::visit::any_part(&size.wide(), may_lower)
+}
+
 /// How many elements `begin:end:step` takes from `length`, for a positive step.
 fn count([begin, end]: [&Size; 2], step: i128, length: &Size, is_inside: bool) -> Size {
     let place = |index: &Size| match index.known() {
@@ -36,12 +45,12 @@ fn count([begin, end]: [&Size; 2], step: i128, length: &Size, is_inside: bool) -
         Some(0) => index.clone(),
         Some(0x7FFF_FFFF..) => length.clone(),
         Some(..0) => (length + index).max(0),
-        _ if length.at_least(index).known() == Some(true) => index.clone(),
+        _ if is_size(&(length - index)) => index.clone(),
         // A symbolic bound is a size, and so is not negative.
         _ => index.min(length),
     };
     let distance = place(end) - place(begin);
-    (if is_inside || *begin == 0 { distance } else { distance.max(0) }).ceil_div(step)
+    (if is_inside || *begin == 0 || is_size(&distance) { distance } else { distance.max(0) }).ceil_div(step)
 }
 
 /// Takes `begin:end:step` along each of some axes. With `is_inside` the bounds are known to be within the tensor.

@@ -104,13 +104,18 @@ pub fn lower(group: &Group, args: &[Type], scheduling: Scheduling, customs: Cust
 
 /// The types with a size variable of its own for each open dimension.
 ///
-/// Two dimensions with the same symbol do not share one, since they can differ: every call to a function has the
-/// symbols of that function's result type, whatever the sizes of its arguments are.
+/// Two dimensions with the same symbol share one only if that is exact, since others can differ: every call to a function
+/// has the symbols of that function's result type, whatever the sizes of its arguments are.
 fn with_size_variables(args: &[Type], span: Span) -> Vec<Type> {
-    let mut names = (0..).map(|number| format!("n{number}"));
-    let mut variable = |dim: &Dim| match dim.known() {
-        Some(_) => dim.clone(),
-        None => Dim::from(&Size::variable(&names.next().unwrap_or_default(), span)),
+    let mut made: Vec<(Dim, Dim)> = Vec::new();
+    let mut variable = |dim: &Dim| match dim {
+        Dim::Known { .. } => dim.clone(),
+        Dim::Symbol(symbol) if symbol.is_exact && let Some((_, size)) = made.iter().find(|own| own.0 == *dim) => size.clone(),
+        _ => {
+            let size = Dim::from(&Size::variable(&format!("n{}", made.len()), span));
+            made.push((dim.clone(), size.clone()));
+            size
+        }
     };
     args.iter().map(|ty| ty.map_dims(&mut variable)).collect()
 }

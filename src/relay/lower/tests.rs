@@ -423,7 +423,7 @@ fn a_sum_over_an_open_length_keeps_its_small_terms() {
 
 #[test]
 fn each_open_size_is_a_variable_and_a_result_is_an_expression_of_those() {
-    let symbol = crate::relay::ty::Symbol { name: "n".into(), dtype: DType::INT32, is_size: true };
+    let symbol = crate::relay::ty::Symbol { name: "n".into(), dtype: DType::INT32, is_size: true, is_exact: false };
     let n = Dim::Symbol(symbol.into());
     let image = TensorType::new([n.clone(), n, Dim::Any, Dim::Any], DType::FLOAT32).into();
     let (op, attrs) = bind("nn.max_pool2d pool_size=2 strides=[2,1]").unwrap();

@@ -25,7 +25,7 @@ pub fn has_ffi_arguments(function: &Function) -> bool {
 pub fn unpack(function: &mut Function) {
     let [args, count, result] = [1, 2, 3].map(|position| function.params[position].var.clone());
     let mut survey =
-        Survey { args, received: BTreeMap::new(), roles: FxHashMap::default(), buffers: Default::default() };
+        Survey { args, received: BTreeMap::new(), roles: FxHashMap::default(), buffers: Default::default(), codes: Default::default() };
     function.body.for_each(|stmt| survey.note(stmt));
     if !survey.received.keys().copied().eq(0..survey.received.len() as i128) {
         return;
@@ -80,6 +80,8 @@ struct Survey {
     roles: FxHashMap<Var, (Role, usize)>,
     /// By its position, the first buffer that is declared over a tensor.
     buffers: FxHashMap<usize, Buffer>,
+    /// The code of the element type that an assertion requires of each header.
+    codes: FxHashMap<Var, i128>,
 }
 
 impl Survey {
@@ -96,6 +98,17 @@ impl Survey {
                 if let Some((role, position)) = role.zip(self.received.values().position(|own| own == header)) {
                     self.roles.extend([(var.clone(), (role, position)), (header.clone(), (Role::Header, position))]);
                 }
+            }
+            StmtKind::Assert { condition, .. } => {
+                any_part(condition, |part| {
+                    if let ExprKind::Binary(BinOp::Eq, read, code) = &part.kind
+                        && let (Some((header, 0, field)), Some(code)) = (field_read(read), code.as_int())
+                        && field == Field::TypeCode as i128
+                    {
+                        self.codes.insert(header.clone(), code);
+                    }
+                    false
+                });
             }
             StmtKind::DeclBuffer(buffer) if let Some(&(Role::Data, position)) = self.roles.get(&buffer.data) => {
                 self.buffers.entry(position).or_insert_with(|| buffer.clone());
@@ -119,7 +132,12 @@ impl Survey {
         let param = |(position, var): (usize, &Var)| {
             let buffer = self.buffers.get(&position).map(|own| {
                 let shape = own.shape.iter().map(|size| to_copies.expr(size)).collect();
-                BufferData::new(name(position, &own.name), own.data.clone(), own.dtype, shape, own.span).into()
+                // A float that the target lacks is by now stored as its bits, but the caller still passes the float.
+                let required = self.codes.get(var).map(|&code| (code, own.dtype.bits.into()));
+                let mut floats = ["bfloat16", "float8_e4m3fn", "float8_e5m2"].into_iter().filter_map(DType::parse);
+                let float = floats.find(|&float| Some(ffi::element_type(float)) == required);
+                let dtype = float.map_or(own.dtype, |float| float.with_lanes(own.dtype.lanes));
+                BufferData::new(name(position, &own.name), own.data.clone(), dtype, shape, own.span).into()
             });
             Param { var: copies[var].clone(), buffer }
         };

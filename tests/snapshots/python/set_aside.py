@@ -49,7 +49,7 @@ for size in (4, 8):
 
 @I.ir_module
 class Module:
-    I.module_global_infos({"vdevice": [I.vdevice("llvm")]})  # note[unsupported]: Relax
+    I.module_global_infos({"vdevice": [I.vdevice("llvm")]})
 
     @T.prim_func
     def imported(A: T.Buffer((IMPORTED,))):
@@ -107,8 +107,8 @@ class Module:
             A[i + 1] = elsewhere.scale(A[i])  # error[out-of-bounds]
 
     @R.function
-    def main(x: R.Tensor((4,), "float32")):  # note[unsupported]: Relax
-        return R.call_tir(Module.wrong, (x,), **{"out_sinfo": x})
+    def main(x: R.Tensor((4,), "float32")):  # note[unsupported]: `R.unique`
+        return R.unique(x)
 
     def plain(self, *args):  # note[unsupported]: plain Python
         return args

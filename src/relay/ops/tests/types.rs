@@ -5,7 +5,7 @@ use crate::relay::ty::{Dim, Symbol};
 use std::sync::Arc;
 
 fn types(shapes: &[&str]) -> Vec<Type> {
-    let symbol = Arc::new(Symbol { name: "n".into(), dtype: DType::INT32, is_size: true });
+    let symbol = Arc::new(Symbol { name: "n".into(), dtype: DType::INT32, is_size: true, is_exact: false });
     let dim = |text: &str| match text {
         "?" => Dim::Any,
         "n" => Dim::Symbol(symbol.clone()),
