@@ -90,9 +90,6 @@ def cases() -> Iterator[Case]:
         yield Case("movement", relay, "Pad", [shape], extras=[widths])
     for order in [[0, 2, 1, 3], [0, 2, 3, 1]]:
         yield Case("movement", f"transpose(%a, axes={order})", "Transpose", [(4, 197, 12, 64)], "", {"perm": order})
-    yield from other_images()
-    yield from positional()
-    yield from quantized()
 
 
 def other_images() -> Iterator[Case]:
@@ -133,7 +130,11 @@ def positional() -> Iterator[Case]:
     yield Case("sets", "transpose(argwhere(%a))", "NonZero", [large], given={"a": random.random(large) < 0.3})
     numbers = {"a": random.permutation(300000)}
     yield Case("sets", "unique(%a).0", "Unique", [(300000,)], given=numbers)
-    for equation, shapes in [("bhqd,bhkd->bhqk", [(4, 12, 197, 64)] * 2), ("bij,jk->bki", [(8, 200, 300), (300, 400)])]:
+    equations: dict[str, list[Shape]] = {
+        "bhqd,bhkd->bhqk": [(4, 12, 197, 64)] * 2,
+        "bij,jk->bki": [(8, 200, 300), (300, 400)],
+    }
+    for equation, shapes in equations.items():
         yield Case("einsum", f'einsum((%a, %b), equation="{equation}")', "Einsum", shapes, "", {"equation": equation})
     yield Case("indexing", "trilu(%a, 0)", "Trilu", [large])
     yield Case(
@@ -147,12 +148,12 @@ def positional() -> Iterator[Case]:
     yield Case("indexing", relay, "Pad", [large], "", {"mode": "reflect"}, [widths])
     for name, op in [("depth_to_space", "DepthToSpace"), ("space_to_depth", "SpaceToDepth")]:
         yield Case("indexing", f"nn.{name}(%a, block_size=2)", op, [square], "", {"blocksize": 2})
-    for name, op, shape, sizes in [
+    for name, op, data, sizes in [
         ("reshape", "Reshape", large, [-1, 500]),
         ("broadcast_to", "Expand", large[1:], large),
         ("tile", "Tile", (500, 667), [3, 3]),
     ]:
-        yield Case("dynamic", f"dyn.{name}(%a, %b)", op, [shape, (2,)], given={"b": np.array(sizes)})
+        yield Case("dynamic", f"dyn.{name}(%a, %b)", op, [data, (2,)], given={"b": np.array(sizes)})
     relay, bounds = (
         "dyn.strided_slice(%a, %b, %c, const([1, 1], int64))",
         {"b": np.array([3, 5]), "c": np.array([-2, -7])},
@@ -161,26 +162,28 @@ def positional() -> Iterator[Case]:
 
 
 def quantized() -> Iterator[Case]:
-    random, large, grid = np.random.default_rng(2), (1500, 2001), [np.array(1 / 64, "float32"), np.array(3, "uint8")]
+    random, large, grid = np.random.default_rng(2), (1500, 2001), [np.array(1 / 64, "float32"), np.array(4, "uint8")]
+    # No number is near a tie, which the peers break differently.
     yield Case(
         "quantized",
-        'qnn.quantize(%a, 0.015625f, 3, out_dtype="uint8")',
+        'qnn.quantize(%a, 0.015625f, 4, out_dtype="uint8")',
         "QuantizeLinear",
         [large],
         extras=grid,
-        given={"a": random.uniform(-1, 1, large).astype("float32")},
+        given={"a": (random.integers(-640, 640, large) / 640 + 1e-4).astype("float32")},
     )
     given = {"a": random.integers(0, 256, large, "uint8")}
-    yield Case("quantized", "qnn.dequantize(%a, 0.015625f, 3)", "DequantizeLinear", [large], extras=grid, given=given)
-    for relay, op, shapes, window in [
-        ("qnn.batch_matmul(%a, %b, 3, 0, 1f, 1f)", "MatMulInteger", [(1, 197, 768), (1, 768, 768)], {}),
+    yield Case("quantized", "qnn.dequantize(%a, 0.015625f, 4)", "DequantizeLinear", [large], extras=grid, given=given)
+    products: list[tuple[str, str, list[Shape], dict[str, Any]]] = [
+        ("qnn.batch_matmul(%a, %b, 4, 0, 1f, 1f)", "MatMulInteger", [(1, 197, 768), (1, 768, 768)], {}),
         (
-            "qnn.conv2d(%a, %b, 3, 0, 1f, 1f, padding=1)",
+            "qnn.conv2d(%a, %b, 4, 0, 1f, 1f, padding=1)",
             "ConvInteger",
             [(1, 64, 56, 56), (64, 64, 3, 3)],
             {"pads": [1] * 4},
         ),
-    ]:
+    ]
+    for relay, op, shapes, window in products:
         given = {name: random.integers(0, 128, shape, "uint8") for name, shape in zip("ab", shapes)}
         yield Case("quantized", relay, op, shapes, "b", window, grid[1:], given)
 
@@ -226,7 +229,9 @@ def main() -> None:
     args = parser.parse_args()
     ratios: dict[str, list[float]] = {}
     print(f"{'irc, ms':>9}{'ORT':>9}{'OpenVINO':>9}{'ratio':>7}")
-    for case in cases():
+    # ONNX Runtime lacks several of the later ones for `float16`.
+    later = [*other_images(), *positional(), *quantized()] if args.dtype == "float32" else []
+    for case in [*cases(), *later]:
         if args.only and case.family not in args.only:
             continue
         with tempfile.TemporaryDirectory() as folder:

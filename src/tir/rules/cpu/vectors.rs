@@ -4,13 +4,14 @@ use super::loops::{MIN_TASKS, Tiling};
 use super::{nest, squares};
 use crate::base::VectorUnit;
 use crate::tir::context::branch_of;
-use crate::tir::ir::{BinOp, Body, Expr, ExprKind, Stmt, StmtKind};
+use crate::tir::emit;
+use crate::tir::ir::{Access, BinOp, Body, Expr, ExprKind, Stmt, StmtKind};
 use crate::tir::rewrite::{Rewrite, rewrite_expr};
 use crate::tir::rules::{Site, code, transposed_axis};
-use crate::tir::stage::Stage;
 use crate::tir::stage::address::{self, is_contiguous, is_tested, uses};
 use crate::tir::stage::formula::Axes;
 use crate::tir::stage::values::{self, product_of, typical, typical_shape};
+use crate::tir::stage::{Stage, replace_loads};
 use crate::tir::visit::any_part;
 
 /// The fewest steps of a reduction that are worth a task.
@@ -31,9 +32,8 @@ pub fn apply(site: &mut Site, whole: &Stage, lanes: i128, unit: VectorUnit) -> B
         let is_known = whole.fold.as_ref().is_some_and(|fold| !fold.length().is_open() && fold.over.vars.len() > 1);
         return site.in_parts(if is_known { whole } else { stage }, MIN_STEPS_IN_TASK.max(length / (4 * MIN_TASKS)));
     }
-    if let Some((condition, sides)) = either(stage) {
-        let [then, otherwise] = sides.map(|side| site.alone(&side));
-        return Stmt::new(StmtKind::If { condition, then, otherwise: Some(otherwise) }, stage.buffer.span).into();
+    if let Some(body) = either(site, stage) {
+        return body;
     }
     if let Some(pieces) = pieces(stage) {
         return code::join(pieces.iter().map(|piece| site.alone(piece)));
@@ -47,9 +47,9 @@ pub fn apply(site: &mut Site, whole: &Stage, lanes: i128, unit: VectorUnit) -> B
     nest(site, stage, &elementwise(stage, lanes, unit))
 }
 
-/// The two forms of an elementwise stage with a branch that a few loaded numbers decide for all its elements, as those
-/// of a slice do, and the condition for the first.
-fn either(stage: &Stage) -> Option<(Expr, [Stage; 2])> {
+/// Loops for each side of an elementwise stage's branch, if a few loaded numbers decide it for all the elements, as those
+/// of a slice do.
+fn either(site: &mut Site, stage: &Stage) -> Option<Body> {
     struct Decide<'d>(&'d Expr, usize);
     impl Rewrite for Decide<'_> {
         fn expr(&mut self, expr: &Expr) -> Expr {
@@ -77,9 +77,17 @@ fn either(stage: &Stage) -> Option<(Expr, [Stage; 2])> {
         found = branch_of(part).map(|parts| parts[0].clone()).filter(is_common);
         found.is_some()
     });
-    let condition = found?;
-    let sides = [1, 2].map(|side| stage.map(|expr| Decide(&condition, side).expr(expr)));
-    Some((condition, sides))
+    // What the test says of a variable proves the accesses to be in bounds. Of a load it would prove nothing.
+    let (condition, mut stmts, span) = (found?, Vec::new(), stage.buffer.span);
+    let name = |load: Access| (load.clone(), emit::named(&emit::load(load, span), &mut stmts, span));
+    let names = Vec::from_iter(address::loads(&condition).into_iter().map(name));
+    let named = |expr: &Expr| {
+        replace_loads(expr, &|load| names.iter().find(|(own, _)| own == load).map(|(_, var)| var.clone()))
+    };
+    let [then, otherwise] =
+        [1, 2].map(|side| site.alone(&stage.map(|expr| named(&Decide(&condition, side).expr(expr)))));
+    stmts.push(Stmt::new(StmtKind::If { condition: named(&condition), then, otherwise: Some(otherwise) }, span));
+    Some(stmts.into_iter().collect())
 }
 
 /// An elementwise stage in two, if its value is one of two by a test of the last axis, as a concatenation's is.
