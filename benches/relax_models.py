@@ -36,7 +36,9 @@ def made_up(model: onnx.ModelProto, batch: int, length: int) -> Inputs:
         if tensor.elem_type == onnx.TensorProto.FLOAT:
             inputs[value.name] = random.standard_normal(shape, np.float32)
         else:
-            inputs[value.name] = random.integers(1000, 2000, shape) if value.name == "input_ids" else np.ones(shape, np.int64)
+            inputs[value.name] = (
+                random.integers(1000, 2000, shape) if value.name == "input_ids" else np.ones(shape, np.int64)
+            )
     return inputs
 
 
@@ -54,7 +56,9 @@ def run(irc: str, executable: Path, inputs: Path, runs: int) -> tuple[float, NDA
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path, help="an ONNX file")
-    parser.add_argument("twin", type=Path, help="the same network as NAME.relay, beside NAME.safetensors and NAME_inputs.npz")
+    parser.add_argument(
+        "twin", type=Path, help="the same network as NAME.relay, beside NAME.safetensors and NAME_inputs.npz"
+    )
     parser.add_argument("--irc", default="target/release/irc", type=os.path.abspath)
     parser.add_argument("--keep", type=Path, help="a folder for the Relax and the executables")
     parser.add_argument("--rounds", default=7, type=int, help="how often the two take turns")

@@ -392,7 +392,9 @@ impl Console {
         sources: &mut Sources,
     ) -> Result<Loaded, Failure> {
         let loaded = self.read(path, entry, false, purpose, sources)?;
-        if let Err(crate::driver::Error::Refused(reason)) = crate::driver::entry_name(&loaded.module, loaded.entry.as_deref()) {
+        if let Err(crate::driver::Error::Refused(reason)) =
+            crate::driver::entry_name(&loaded.module, loaded.entry.as_deref())
+        {
             self.require(sources, &[reason])?;
         }
         Ok(loaded)

@@ -110,9 +110,14 @@ fn identity(module: &Module) -> (Vec<String>, Option<String>) {
     if let Some(relax) = &module.relax {
         // Passes add and remove functions, but they keep the model's own.
         let public = relax.functions.iter().filter(|function| !function.is_private);
-        let entry = public.min_by_key(|function| (&*function.name != "main", &*function.name != "forward", &function.name));
-        let params = entry.and_then(|entry| module.def(&entry.name)).and_then(|def| def.graph[def.graph.root()].function_type());
-        return (params.iter().flat_map(|ty| &ty.params).map(ToString::to_string).chain(["relax".to_owned()]).collect(), None);
+        let entry =
+            public.min_by_key(|function| (&*function.name != "main", &*function.name != "forward", &function.name));
+        let params =
+            entry.and_then(|entry| module.def(&entry.name)).and_then(|def| def.graph[def.graph.root()].function_type());
+        return (
+            params.iter().flat_map(|ty| &ty.params).map(ToString::to_string).chain(["relax".to_owned()]).collect(),
+            None,
+        );
     }
     if module.has_graph() {
         let main = module.def("main").and_then(|def| def.graph[def.graph.root()].function_type());

@@ -45,7 +45,12 @@ pub(super) fn reached(module: &ir::Module, first: impl IntoIterator<Item = Name>
 
 fn names(module: &Module) -> impl Iterator<Item = &Name> {
     let refused = module.relax.iter().flat_map(|relax| &relax.refused).map(|(name, _)| name);
-    module.defs.iter().map(|def| &def.name).chain(refused).chain(module.tir.functions.iter().map(|function| &function.name))
+    module
+        .defs
+        .iter()
+        .map(|def| &def.name)
+        .chain(refused)
+        .chain(module.tir.functions.iter().map(|function| &function.name))
 }
 
 /// Keeps the functions `first`, and those that they use.

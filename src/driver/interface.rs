@@ -39,7 +39,9 @@ pub(super) fn function_name(module: &Module, name: Option<&str>) -> Result<Name>
     let mut entries = written.iter().filter(|function| !function.is_private || written.len() == 1);
     let only_entry = entries.next().filter(|_| name.is_none() && entries.next().is_none());
     let found = match (&module.defs[..], name) {
-        _ if !written.is_empty() => written.iter().find(|own| *own.name == *wanted).or(only_entry).map(|own| &own.name).or(named),
+        _ if !written.is_empty() => {
+            written.iter().find(|own| *own.name == *wanted).or(only_entry).map(|own| &own.name).or(named)
+        }
         ([def], None) => Some(&def.name),
         _ if module.has_graph() => module.def(wanted).map(|def| &def.name),
         (_, Some(_)) => named,

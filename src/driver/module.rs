@@ -31,7 +31,8 @@ impl Language {
                 .split(['\n', '\r'])
                 .any(|line| marks.iter().any(|mark| line.trim_start_matches(['\u{FEFF}', ' ', '\t']).starts_with(mark)))
         };
-        let by_content = || match (!file.text.contains("prim_func") && !file.text.contains("R.function") || starts(&["#[tir]"]))
+        let by_content = || match (!file.text.contains("prim_func") && !file.text.contains("R.function")
+            || starts(&["#[tir]"]))
             && starts(&["#[version", "def @", "fn (", "fn(", "v0.0.", "free_var", "let %", "%"])
         {
             true => Language::Relay,
@@ -198,7 +199,11 @@ impl Module {
         if self.language_name() != other.language_name() {
             let mut names = [self.language_name(), other.language_name()];
             names.sort_by_key(|name| *name != "TIR");
-            return Some(Diagnostic::error(Code::Difference, Span::NONE, format!("one program is {} and the other is {}", names[0], names[1])));
+            return Some(Diagnostic::error(
+                Code::Difference,
+                Span::NONE,
+                format!("one program is {} and the other is {}", names[0], names[1]),
+            ));
         }
         let difference = match (&self.relax, &other.relax) {
             (Some(own), Some(others)) => {
@@ -207,7 +212,9 @@ impl Module {
                     kernels.functions.retain(|function| !generated.contains(&function.name));
                     Module::from(kernels)
                 };
-                let of_kernels = || relay::equal::compare_modules(&kernels(self, &own.generated), &kernels(other, &others.generated));
+                let of_kernels = || {
+                    relay::equal::compare_modules(&kernels(self, &own.generated), &kernels(other, &others.generated))
+                };
                 relax::equal::modules(own, others).and_then(|()| of_kernels()).err()?
             }
             _ => relay::equal::compare_modules(self, other).err()?,

@@ -5,8 +5,8 @@ use super::{Error, Module, Purpose, tir_findings};
 use crate::base::text::{listed, nearest};
 use crate::base::{Code, Diagnostic, Severity, SourceFile, Span};
 use crate::check::Config;
-use crate::script::Fate;
 use crate::relax::read::Relax;
+use crate::script::Fate;
 use crate::tir::ir::Name;
 use crate::tir::parse::host::{self, Instance, Program, Script, Scripts, is_set_aside};
 use rustc_hash::FxHashSet;
@@ -180,7 +180,9 @@ pub fn pick(file: &SourceFile, entry: Option<&str>, purpose: Purpose) -> Result<
     let function = member.map(|member| Name::from(&file.text[member.range()]));
     let programs = script.instances.into_iter().map(|mut instance| {
         let Program { module, guests, diagnostics, open } = &mut instance.program;
-        if let Some(kept) = function.as_ref().filter(|_| guests.is_none()).map(|function| reached(module, [function.clone()])) {
+        if let Some(kept) =
+            function.as_ref().filter(|_| guests.is_none()).map(|function| reached(module, [function.clone()]))
+        {
             let is_kept = |name: Span| name == script.name || kept.contains(&file.text[name.range()]);
             module.functions.retain(|function| kept.contains(&function.name));
             diagnostics.retain(|each| !is_set_aside(each) || is_kept(each.span));

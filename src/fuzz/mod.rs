@@ -102,7 +102,8 @@ fn python(text: &str) -> bool {
     let mut sources = Sources::default();
     let file = sources.add("input.py", text);
     assert_located(&sources, &file, &Module::check(&file, Language::Tir, &Default::default()));
-    let instances = host::read(&file, false, &crate::relax::read::Relax, None).all.into_iter().flat_map(|script| script.instances);
+    let instances =
+        host::read(&file, false, &crate::relax::read::Relax, None).all.into_iter().flat_map(|script| script.instances);
     let whole = Vec::from_iter(
         instances.map(|own| own.program).filter(|own| own.diagnostics.is_empty() && own.open.is_empty()),
     );

@@ -146,10 +146,14 @@ impl Document {
                     _ => None,
                 });
                 let is_relax = |root: &str| {
-                    index.visible.iter().any(|own| own.0 == root && matches!(own.1, Meaning::Namespace(crate::tir::parse::Namespace::Relax)))
+                    index.visible.iter().any(|own| {
+                        own.0 == root && matches!(own.1, Meaning::Namespace(crate::tir::parse::Namespace::Relax))
+                    })
                 };
                 let known = match path.split('.').collect::<Vec<_>>()[..] {
-                    [root, .., last] if is_relax(root) => crate::relax::read::members(&path[root.len() + 1..path.len() - last.len()]),
+                    [root, .., last] if is_relax(root) => {
+                        crate::relax::read::members(&path[root.len() + 1..path.len() - last.len()])
+                    }
                     [root, ref inner @ .., _] => index
                         .visible
                         .iter()

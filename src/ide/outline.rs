@@ -100,10 +100,14 @@ impl Document {
                     .symbols
                     .iter()
                     .filter(|symbol| matches!(symbol.meaning, Meaning::Function(_)) && !symbol.span.is_none());
-                let functions = std::collections::BTreeMap::from_iter(module.functions.iter().map(|own| (own.span, own)));
+                let functions =
+                    std::collections::BTreeMap::from_iter(module.functions.iter().map(|own| (own.span, own)));
                 for symbol in defined {
                     let mut blocks = Vec::new();
-                    functions.get(&symbol.span).into_iter().for_each(|own| outliner.blocks(&own.body, own.span, 0, &mut blocks));
+                    functions
+                        .get(&symbol.span)
+                        .into_iter()
+                        .for_each(|own| outliner.blocks(&own.body, own.span, 0, &mut blocks));
                     items.push(outliner.item(text(symbol.span), Sort::Function, symbol.span, blocks));
                 }
             }

@@ -20,11 +20,15 @@ fn shrink_function(function: &mut Function, way: Way, places: &mut Places) {
     for Block { bindings, outputs } in &mut function.body.blocks {
         bindings.retain_mut(|(var, value)| {
             let operands = match &value.kind {
-                Kind::Op(Call { args, .. }) | Kind::Call(_, args) => Vec::from_iter(args.iter().flat_map(Term::fields).cloned()),
+                Kind::Op(Call { args, .. }) | Kind::Call(_, args) => {
+                    Vec::from_iter(args.iter().flat_map(Term::fields).cloned())
+                }
                 Kind::MatchCast(inner) => vec![inner.clone()],
                 _ => Vec::new(),
             };
-            let operands = Vec::from_iter(operands.into_iter().filter(|operand| operand.is_leaf() && var.info.covers(&operand.info)));
+            let operands = Vec::from_iter(
+                operands.into_iter().filter(|operand| operand.is_leaf() && var.info.covers(&operand.info)),
+            );
             match way {
                 _ if is_returned => return false,
                 Way::Result if places.next() => {
@@ -43,13 +47,20 @@ fn shrink_function(function: &mut Function, way: Way, places: &mut Places) {
         });
     }
     if is_returned {
-        function.result = result.info.map_dims(&mut |dims| if matches!(dims, Dims::Of(_)) { dims.erased() } else { dims.clone() });
+        function.result =
+            result.info.map_dims(&mut |dims| if matches!(dims, Dims::Of(_)) { dims.erased() } else { dims.clone() });
     }
     function.body.result = result;
     if way == Way::Parts {
         let mut used = FxHashSet::default();
-        function.body.for_each(&mut |term| used.extend(if let Kind::Var(var) = &term.kind { Some(var.clone()) } else { None }));
-        function.body.blocks.iter_mut().for_each(|block| block.bindings.retain(|(var, _)| used.contains(var) || !places.next()));
+        function
+            .body
+            .for_each(&mut |term| used.extend(if let Kind::Var(var) = &term.kind { Some(var.clone()) } else { None }));
+        function
+            .body
+            .blocks
+            .iter_mut()
+            .for_each(|block| block.bindings.retain(|(var, _)| used.contains(var) || !places.next()));
         let all = std::mem::take(&mut function.params).into_iter().zip(std::mem::take(&mut function.symbols));
         (function.params, function.symbols) = all.filter(|(param, _)| used.contains(param) || !places.next()).unzip();
     }

@@ -68,7 +68,8 @@ impl Dims {
 
     fn conflicts(&self, other: &Dims) -> bool {
         let sizes = self.known().into_iter().flatten().zip(other.known().into_iter().flatten());
-        self.rank().zip(other.rank()).is_some_and(|(a, b)| a != b) || { sizes }.any(|(a, b)| are_equal(a, b) == Some(false))
+        self.rank().zip(other.rank()).is_some_and(|(a, b)| a != b) || { sizes }
+            .any(|(a, b)| are_equal(a, b) == Some(false))
     }
 
     /// Whether whatever has `other` has these too.
@@ -156,7 +157,9 @@ impl Info {
     pub fn within(&self, is_known: &dyn Fn(&tir::Var) -> bool, has_var: &dyn Fn(&Var) -> bool) -> Info {
         self.map_dims(&mut |dims| match (dims, dims.known()) {
             (Dims::Of(shape), _) if has_var(shape) => dims.clone(),
-            (_, Some(sizes)) if !sizes.iter().any(|size| uses_var(size, |var| !is_known(var))) => Dims::Known(sizes.to_vec()),
+            (_, Some(sizes)) if !sizes.iter().any(|size| uses_var(size, |var| !is_known(var))) => {
+                Dims::Known(sizes.to_vec())
+            }
             _ => dims.erased(),
         })
     }
@@ -183,7 +186,9 @@ impl Info {
             (Info::Prim(a), Info::Prim(b)) => a == b,
             (Info::Shape(a), Info::Shape(b)) => a.covers(b),
             (Info::Tensor(a), Info::Tensor(b)) => {
-                a.dims.covers(&b.dims) && (a.dtype.is_none() || a.dtype == b.dtype) && (a.device.is_none() || a.device == b.device)
+                a.dims.covers(&b.dims)
+                    && (a.dtype.is_none() || a.dtype == b.dtype)
+                    && (a.device.is_none() || a.device == b.device)
             }
             (Info::Tuple(a), Info::Tuple(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.covers(b)),
             _ => false,
@@ -199,7 +204,9 @@ impl Info {
                 dtype: a.dtype.filter(|_| a.dtype == b.dtype),
                 device: a.device.clone().filter(|_| a.device == b.device),
             }),
-            (Info::Tuple(a), Info::Tuple(b)) if a.len() == b.len() => Info::Tuple(a.iter().zip(b).map(|(a, b)| a.either(b)).collect()),
+            (Info::Tuple(a), Info::Tuple(b)) if a.len() == b.len() => {
+                Info::Tuple(a.iter().zip(b).map(|(a, b)| a.either(b)).collect())
+            }
             _ if self.covers(other) => self.clone(),
             _ => Info::Any,
         }
@@ -208,7 +215,9 @@ impl Info {
     /// Gives each symbol that stands alone in it the size that `given` has there, unless the symbol has one already.
     pub fn bind(&self, given: &Info, symbols: &mut Symbols) {
         match (self, given) {
-            (Info::Tuple(own), Info::Tuple(given)) => own.iter().zip(given).for_each(|(own, given)| own.bind(given, symbols)),
+            (Info::Tuple(own), Info::Tuple(given)) => {
+                own.iter().zip(given).for_each(|(own, given)| own.bind(given, symbols))
+            }
             _ => {
                 let [own, given] = [self, given].map(|info| info.dims().and_then(Dims::known).unwrap_or_default());
                 for (own, given) in own.iter().zip(given) {
@@ -223,13 +232,19 @@ impl Info {
     /// `is_shared` takes that symbol.
     pub fn substituted(&self, symbols: &Symbols, is_shared: &dyn Fn(&tir::Var) -> bool) -> Info {
         let mut values = Substitution::default();
-        symbols.iter().for_each(|(var, value)| values.insert(var.clone(), crate::tir::build::cast(value.clone(), var.dtype())));
+        symbols
+            .iter()
+            .for_each(|(var, value)| values.insert(var.clone(), crate::tir::build::cast(value.clone(), var.dtype())));
         let mut each = |size: &Expr| match size.as_var().and_then(|var| symbols.get(var)) {
             Some(value) => Some(value.clone()),
             None if uses_var(size, |var| !symbols.contains_key(var) && !is_shared(var)) => None,
             None => expr_of(&Dim::from(&Size::of_expr(&values.expr(size)))),
         };
-        self.map_dims(&mut |dims| dims.known().and_then(|sizes| sizes.iter().map(&mut each).collect()).map_or_else(|| dims.erased(), Dims::Known))
+        self.map_dims(&mut |dims| {
+            dims.known()
+                .and_then(|sizes| sizes.iter().map(&mut each).collect())
+                .map_or_else(|| dims.erased(), Dims::Known)
+        })
     }
 }
 
@@ -247,7 +262,9 @@ impl Signature {
         let symbols = function.params.iter().map(|param| param.buffer.is_none().then(|| param.var.clone())).collect();
         let result = function.returns.as_ref().map_or(Info::unit(), |ty| Info::Prim(ty.dtype()));
         let is_lowered = crate::tir::analysis::signature::is_lowered(function);
-        (!is_lowered).then(|| Arc::new(Signature { params: function.params.iter().map(info).collect(), symbols, result, is_pure: false }))
+        (!is_lowered).then(|| {
+            Arc::new(Signature { params: function.params.iter().map(info).collect(), symbols, result, is_pure: false })
+        })
     }
 
     /// The values of its symbols in a call. Each argument comes with its value if it is a number.
@@ -255,7 +272,11 @@ impl Signature {
         let mut symbols = Symbols::default();
         for ((param, symbol), (info, value)) in self.params.iter().zip(&self.symbols).zip(args) {
             param.bind(info, &mut symbols);
-            symbol.clone().zip(value.clone()).into_iter().for_each(|(var, value)| _ = symbols.entry(var).or_insert(value));
+            symbol
+                .clone()
+                .zip(value.clone())
+                .into_iter()
+                .for_each(|(var, value)| _ = symbols.entry(var).or_insert(value));
         }
         symbols
     }
@@ -264,6 +285,11 @@ impl Signature {
 impl Function {
     pub fn signature(&self) -> Arc<Signature> {
         let params = self.params.iter().map(|param| param.info.clone()).collect();
-        Arc::new(Signature { params, symbols: self.symbols.clone(), result: self.result.clone(), is_pure: self.is_pure })
+        Arc::new(Signature {
+            params,
+            symbols: self.symbols.clone(),
+            result: self.result.clone(),
+            is_pure: self.is_pure,
+        })
     }
 }

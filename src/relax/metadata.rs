@@ -1,8 +1,8 @@
 //! The constants at the head of a dump, in the JSON that `tvm.ir.load_json` takes: a list of nodes that name each other
 //! by position.
 
-use crate::base::ndarray::{self, Cursor};
 use crate::base::Tensor;
+use crate::base::ndarray::{self, Cursor};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
@@ -15,15 +15,18 @@ pub const OLDER_KEY: &str = "relax.expr.Constant";
 pub fn read(text: &str) -> Result<Vec<Tensor>, String> {
     let all: Value = serde_json::from_str(text).map_err(|error| format!("is not JSON: {error}"))?;
     let node = |position: &Value| position.as_u64().map_or(&Value::Null, |at| &all["nodes"][at as usize]);
-    let entries = node(&all["root_index"])["data"].as_array().ok_or("is not in the form that TVM 0.24 and later write")?;
-    let is_constants = |entry: &&[Value]| entry.len() == 2 && [KEY, OLDER_KEY].iter().any(|key| node(&entry[0])["data"] == *key);
+    let entries =
+        node(&all["root_index"])["data"].as_array().ok_or("is not in the form that TVM 0.24 and later write")?;
+    let is_constants =
+        |entry: &&[Value]| entry.len() == 2 && [KEY, OLDER_KEY].iter().any(|key| node(&entry[0])["data"] == *key);
     let constants = entries.chunks(2).find(is_constants).and_then(|entry| node(&entry[1])["data"].as_array());
     let tensor = |(number, constant): (usize, &Value)| {
         let fields = &node(constant)["data"];
         let encoded = node(fields.get("value").unwrap_or(&fields["data"]))["data"].as_str();
         let bytes = encoded.and_then(|encoded| STANDARD.decode(encoded).ok());
         let bytes = bytes.ok_or_else(|| format!("has no tensor for constant {number}"))?;
-        ndarray::read(&mut Cursor(&bytes)).map_err(|error| format!("has a constant {number} that cannot be read: {}", error.message))
+        ndarray::read(&mut Cursor(&bytes))
+            .map_err(|error| format!("has a constant {number} that cannot be read: {}", error.message))
     };
     constants.into_iter().flatten().enumerate().map(tensor).collect()
 }
@@ -47,7 +50,8 @@ pub fn write(constants: &[Tensor]) -> String {
         let ty = add("relax.ShapeType", json!({"span": 0, "values": values, "ndim": rank}));
         let shape = add("relax.expr.ShapeExpr", json!({"span": 0, "ty": ty, "values": values}));
         let dtype = add("ir.PrimType", json!({"span": 0, "dtype": tensor.dtype().to_string()}));
-        let ty = add("relax.TensorType", json!({"span": 0, "shape": shape, "dtype": dtype, "vdevice": 0, "ndim": rank}));
+        let ty =
+            add("relax.TensorType", json!({"span": 0, "shape": shape, "dtype": dtype, "vdevice": 0, "ndim": rank}));
         let mut bytes = Vec::new();
         ndarray::write_current(&mut bytes, tensor);
         let value = add("ffi.Tensor", json!(STANDARD.encode(bytes)));

@@ -78,7 +78,9 @@ pub fn module(relax: &Module, kernels: &tir::Module, style: Style) -> String {
             printer.line(&format!("I.module_attrs({})", embedded::attrs(kernels.attrs.iter())), Span::NONE);
         }
         if !relax.devices.is_empty() {
-            let each = |own: &Device| format!("I.vdevice({}, {}, {})", embedded::target(&own.target), own.id, quoted(&own.scope));
+            let each = |own: &Device| {
+                format!("I.vdevice({}, {}, {})", embedded::target(&own.target), own.id, quoted(&own.scope))
+            };
             let all = Vec::from_iter(relax.devices.iter().map(each)).join(", ");
             printer.line(&format!("I.module_global_infos({{\"vdevice\": [{all}]}})"), Span::NONE);
         }
@@ -93,10 +95,16 @@ pub fn module(relax: &Module, kernels: &tir::Module, style: Style) -> String {
     }
     let body = std::mem::take(&mut printer.out);
     let body = body.trim_end_matches('\n');
-    let mentions = |prefix: &str| body.match_indices(prefix).any(|(at, _)| !body[..at].ends_with(|c: char| c.is_alphanumeric() || c == '_'));
+    let mentions = |prefix: &str| {
+        body.match_indices(prefix).any(|(at, _)| !body[..at].ends_with(|c: char| c.is_alphanumeric() || c == '_'))
+    };
     let mut text = String::new();
     if !printer.constants.is_empty() {
-        _ = writeln!(text, "metadata = tvm.ir.load_json(\"\"{}\"\")", quoted(&super::metadata::write(&printer.constants)));
+        _ = writeln!(
+            text,
+            "metadata = tvm.ir.load_json(\"\"{}\"\")",
+            quoted(&super::metadata::write(&printer.constants))
+        );
     }
     for (is_needed, lines) in [
         (!printer.type_vars.is_empty(), "# from typing import TypeVar\n"),
@@ -126,7 +134,11 @@ impl Printer {
     }
 
     fn fresh(&mut self, hint: &str) -> Name {
-        let hint = if self.style == Style::Anonymous { format!("v{}", self.taken.len()) } else { crate::base::names::identifier(hint).into_owned() };
+        let hint = if self.style == Style::Anonymous {
+            format!("v{}", self.taken.len())
+        } else {
+            crate::base::names::identifier(hint).into_owned()
+        };
         let mut names = std::iter::once(hint.clone()).chain((1..).map(|count| format!("{hint}_{count}")));
         let name = Name::from(names.find(|name| !self.is_taken.contains(&**name)).unwrap_or_default());
         self.is_taken.insert(name.clone());
@@ -176,7 +188,12 @@ impl Printer {
             _ => {}
         }
         let mut renamed = Substitution::default();
-        for_each_var(size, |var| renamed.insert(var.clone(), Expr::var(&tir::Var::new(self.symbol(var), var.ty.clone(), Span::NONE), Span::NONE)));
+        for_each_var(size, |var| {
+            renamed.insert(
+                var.clone(),
+                Expr::var(&tir::Var::new(self.symbol(var), var.ty.clone(), Span::NONE), Span::NONE),
+            )
+        });
         embedded::size(&renamed.expr(size))
     }
 
@@ -184,7 +201,8 @@ impl Printer {
         let each = |size: &Expr| {
             let text = self.size(size);
             // Python evaluates a signature, and there it knows only the type variables and the earlier parameters.
-            let is_plain = !uses_var(size, |var| !self.numbers.contains(var)) || self.type_vars.iter().any(|name| **name == text);
+            let is_plain =
+                !uses_var(size, |var| !self.numbers.contains(var)) || self.type_vars.iter().any(|name| **name == text);
             if self.is_in_signature && !is_plain { quoted(&text) } else { text }
         };
         sizes.iter().map(each).collect()
@@ -203,14 +221,20 @@ impl Printer {
             Info::Any => "R.Any".to_owned(),
             Info::Prim(dtype) => format!("T.{}", dtype.spelled(Dialect::Tirx)),
             Info::Str => "I.StringType()".to_owned(),
-            Info::Shape(dims) if let Some(sizes) = dims.known() => format!("R.Shape([{}])", self.sizes(sizes).join(", ")),
+            Info::Shape(dims) if let Some(sizes) = dims.known() => {
+                format!("R.Shape([{}])", self.sizes(sizes).join(", "))
+            }
             Info::Shape(dims) => format!("R.Shape(ndim={})", dims.rank().map_or(-1, |rank| rank as i64)),
             Info::Tuple(fields) if fields.is_empty() => "R.Tuple".to_owned(),
             Info::Tuple(fields) => format!("R.Tuple({})", self.infos(fields).join(", ")),
             Info::Function(None) => "R.Callable".to_owned(),
             Info::Function(Some(own)) => {
                 let params = bracketed(self.infos(&own.params));
-                format!("R.Callable({params}, {}, {})", self.info(&own.result), if own.is_pure { "True" } else { "False" })
+                format!(
+                    "R.Callable({params}, {}, {})",
+                    self.info(&own.result),
+                    if own.is_pure { "True" } else { "False" }
+                )
             }
             Info::Tensor(TensorInfo { dims, dtype, device }) => {
                 let (shape, rank) = match dims {
@@ -219,7 +243,11 @@ impl Printer {
                     dims => (None, dims.rank().map(|rank| format!("ndim={rank}"))),
                 };
                 let dtype = dtype.map(|dtype| format!("dtype=\"{}\"", dtype.spelled(Dialect::Tirx)));
-                let parts = Vec::from_iter([shape, dtype, rank, device.as_ref().map(|own| format!("vdevice={}", quoted(own)))].into_iter().flatten());
+                let parts = Vec::from_iter(
+                    [shape, dtype, rank, device.as_ref().map(|own| format!("vdevice={}", quoted(own)))]
+                        .into_iter()
+                        .flatten(),
+                );
                 if parts.is_empty() { "R.Tensor".to_owned() } else { format!("R.Tensor({})", parts.join(", ")) }
             }
         }
@@ -227,10 +255,14 @@ impl Printer {
 
     fn constant(&mut self, tensor: &Tensor) -> String {
         if !tensor.shape().is_empty() {
-            let number = self.constants.iter().position(|own| own.shape() == tensor.shape() && own.bytes().as_ptr() == tensor.bytes().as_ptr()).unwrap_or_else(|| {
-                self.constants.push(tensor.clone());
-                self.constants.len() - 1
-            });
+            let number = self
+                .constants
+                .iter()
+                .position(|own| own.shape() == tensor.shape() && own.bytes().as_ptr() == tensor.bytes().as_ptr())
+                .unwrap_or_else(|| {
+                    self.constants.push(tensor.clone());
+                    self.constants.len() - 1
+                });
             return format!("metadata[\"{}\"][{number}]", super::metadata::KEY);
         }
         let value = match tensor.get(0) {
@@ -347,7 +379,10 @@ impl Printer {
             if let Some(outputs) = outputs {
                 let outputs: FxHashSet<&Var> = outputs.iter().collect();
                 let names = bindings.iter().filter(|own| outputs.contains(&own.0) && self.vars.contains_key(&own.0));
-                self.line(&format!("R.output({})", Vec::from_iter(names.map(|own| self.var(&own.0))).join(", ")), Span::NONE);
+                self.line(
+                    &format!("R.output({})", Vec::from_iter(names.map(|own| self.var(&own.0))).join(", ")),
+                    Span::NONE,
+                );
                 self.indent -= 1;
             }
         }
@@ -355,13 +390,19 @@ impl Printer {
 
     fn function(&mut self, function: &Function, name: &str, is_global: bool) {
         let options = [(!function.is_pure, "pure=False"), (function.is_private && is_global, "private=True")];
-        let options = Vec::from_iter(options.into_iter().filter_map(|(is_set, text)| is_set.then_some(text))).join(", ");
-        self.line(&if options.is_empty() { "@R.function".to_owned() } else { format!("@R.function({options})") }, Span::NONE);
+        let options =
+            Vec::from_iter(options.into_iter().filter_map(|(is_set, text)| is_set.then_some(text))).join(", ");
+        self.line(
+            &if options.is_empty() { "@R.function".to_owned() } else { format!("@R.function({options})") },
+            Span::NONE,
+        );
         let (outer, symbols) = (std::mem::take(&mut self.declarations), self.symbols.clone());
         let count = self.taken.len();
         self.is_in_signature = true;
         let names = Vec::from_iter(function.params.iter().map(|param| self.define(param)));
-        self.symbols.extend(function.symbols.iter().zip(&names).filter_map(|(symbol, name)| Some((symbol.clone()?, name.clone()))));
+        self.symbols.extend(
+            function.symbols.iter().zip(&names).filter_map(|(symbol, name)| Some((symbol.clone()?, name.clone()))),
+        );
         let param = |((param, symbol), name): ((&Var, &Option<tir::Var>), Name)| {
             self.numbers.extend(symbol.clone());
             format!("{name}: {}", self.info(&param.info))
@@ -371,13 +412,17 @@ impl Printer {
         self.is_in_signature = false;
         self.line(&header, function.span);
         self.indent += 1;
-        let is_implied = |key: &str, value: &tir::Value| key == "global_symbol" && value.as_str().is_some_and(|own| **own == *function.name);
+        let is_implied = |key: &str, value: &tir::Value| {
+            key == "global_symbol" && value.as_str().is_some_and(|own| **own == *function.name)
+        };
         let mut attrs = function.attrs.iter().filter(|(key, value)| !is_implied(key, value)).peekable();
         if attrs.peek().is_some() {
             self.line(&format!("R.func_attr({})", embedded::attrs(attrs)), Span::NONE);
         }
         let (start, mut used) = (self.out.len(), FxHashSet::default());
-        function.body.for_each(&mut |term| used.extend(if let Kind::Var(var) = &term.kind { Some(var.clone()) } else { None }));
+        function
+            .body
+            .for_each(&mut |term| used.extend(if let Kind::Var(var) = &term.kind { Some(var.clone()) } else { None }));
         with_stack(|| self.blocks(&function.body, &used));
         let result = self.whole(&function.body.result, false);
         self.line(&format!("return {result}"), function.body.result.span);
@@ -395,7 +440,9 @@ fn attribute(value: &AttrValue, form: Form) -> String {
         AttrValue::List(numbers) if let (Form::Device, [kind, index]) = (form, &numbers[..]) => {
             format!("R.device(device_type={}, index={})", attribute(kind, Form::Int), attribute(index, Form::Int))
         }
-        AttrValue::List(items) => format!("[{}]", Vec::from_iter(items.iter().map(|item| attribute(item, form))).join(", ")),
+        AttrValue::List(items) => {
+            format!("[{}]", Vec::from_iter(items.iter().map(|item| attribute(item, form))).join(", "))
+        }
         AttrValue::Float(value) if form == Form::Typed => format!("T.float32({})", embedded::float(*value)),
         AttrValue::Float(value) => embedded::float(*value),
         AttrValue::Bool(value) => if *value { "True" } else { "False" }.to_owned(),

@@ -208,7 +208,9 @@ impl Term {
     pub fn for_each(&self, visit: &mut dyn FnMut(&Term)) {
         visit(self);
         crate::base::with_stack(|| match &self.kind {
-            Kind::Tuple(parts) | Kind::Op(Call { args: parts, .. }) => parts.iter().for_each(|part| part.for_each(visit)),
+            Kind::Tuple(parts) | Kind::Op(Call { args: parts, .. }) => {
+                parts.iter().for_each(|part| part.for_each(visit))
+            }
             Kind::Field(part, _) | Kind::MatchCast(part) => part.for_each(visit),
             Kind::Call(callee, args) => std::iter::once(callee).chain(args).for_each(|part| part.for_each(visit)),
             Kind::If(condition, then, otherwise) => {

@@ -49,6 +49,8 @@ struct Entry<O> {
     cases: Vec<(String, Items<O>)>,
 }
 
+type Readings<'t, P, O> = (Read<P>, Vec<Captured<'t, O>>);
+
 /// What is known of the Python around the scripts.
 pub struct Host<'t, L: Language<'t>> {
     pub project: &'t Project,
@@ -68,7 +70,7 @@ pub struct Host<'t, L: Language<'t>> {
     leading: FxHashSet<&'t str>,
     entries: VecDeque<Entry<L::Object>>,
     /// For each script, its readings and what each of them captured.
-    read: Vec<(Read<L::Program>, Vec<Captured<'t, L::Object>>)>,
+    read: Vec<Readings<'t, L::Program, L::Object>>,
     reread: usize,
     /// The calls that have TVM parse a string which is not written out in one piece.
     computed_texts: Vec<Span>,

@@ -139,7 +139,9 @@ def main():
 
 #[test]
 fn what_cannot_run_can_still_be_checked_and_printed() {
-    let text = module("@R.function(pure=False)\ndef main(x: R.Tensor((2,), 'float32')):\n    return R.call_packed('mine', x, ty_args=R.Tensor((2,), 'float32'))");
+    let text = module(
+        "@R.function(pure=False)\ndef main(x: R.Tensor((2,), 'float32')):\n    return R.call_packed('mine', x, ty_args=R.Tensor((2,), 'float32'))",
+    );
     for command in ["check", "print"] {
         assert_eq!(irc_in(Path::new("."), &[command, "-"], &text).status, 0);
     }
@@ -165,5 +167,8 @@ fn reducing_keeps_only_what_the_command_needs() {
     let folder = Folder::with(&[("a.relax", &example("mlp.relax"))]);
     let ran = folder.irc(&["reduce", "a.relax", "-o", "small.relax", "--", "grep", "-q", "softmax"]);
     let small = folder.read("small.relax");
-    assert!(ran.status == 0 && small.contains("softmax") && !small.contains("matmul") && !small.contains("prim_func"), "{small}");
+    assert!(
+        ran.status == 0 && small.contains("softmax") && !small.contains("matmul") && !small.contains("prim_func"),
+        "{small}"
+    );
 }

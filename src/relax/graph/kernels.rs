@@ -2,8 +2,8 @@
 //! anything else gets a copy with such a signature.
 
 use super::*;
-use crate::base::names::NameSupply;
 use crate::base::DType;
+use crate::base::names::NameSupply;
 use crate::relax::info::size;
 use crate::relay::ops::AttrValue;
 use crate::tir::ir::{Access, Buffer, ExprKind, Param, Stmt, StmtKind, key};
@@ -42,14 +42,21 @@ impl Visit for Written {
         // Whatever is given a pointer or an element's address may write through it.
         match (&expr.kind, expr.as_call_to(crate::tir::builtins::Intrinsic::AddressOf)) {
             (ExprKind::Var(var), _) => _ = self.0.insert(var.clone()),
-            (_, Some([element])) if let ExprKind::Load(access) = &element.kind => _ = self.0.insert(access.buffer.data.clone()),
+            (_, Some([element])) if let ExprKind::Load(access) = &element.kind => {
+                _ = self.0.insert(access.buffer.data.clone())
+            }
             _ => visit::walk_expr(self, expr),
         }
     }
 }
 
 fn is_in_shapes(function: &tir::Function, var: &tir::Var) -> bool {
-    function.params.iter().flat_map(|param| &param.buffer).flat_map(|buffer| &buffer.shape).any(|size| uses_var(size, |own| own == var))
+    function
+        .params
+        .iter()
+        .flat_map(|param| &param.buffer)
+        .flat_map(|buffer| &buffer.shape)
+        .any(|size| uses_var(size, |own| own == var))
 }
 
 impl Kernels {
@@ -70,7 +77,8 @@ impl Kernels {
     fn copying(&mut self, dtype: DType, rank: usize) -> Result<tir::Function> {
         let each = |prefix: &str| String::from_iter((0..rank).map(|axis| format!("{prefix}{axis}, ")));
         let (sizes, loops, axes) = (each("n"), each("i"), each("v"));
-        let (purpose, declared) = (Name::from(format!("copy {dtype} {rank}")), (0..rank).map(|axis| format!("    n{axis} = T.int64()\n")));
+        let (purpose, declared) =
+            (Name::from(format!("copy {dtype} {rank}")), (0..rank).map(|axis| format!("    n{axis} = T.int64()\n")));
         if let Some(added) = self.added.iter().find(|added| added.0 == purpose) {
             return Ok(added.2.clone());
         }
@@ -81,8 +89,13 @@ impl Kernels {
                 "S".repeat(rank)
             ),
         };
-        let matched = ["A = T.match_buffer(a", "B = T.match_buffer(b"].map(|start| format!("    {start}, ({sizes}), '{dtype}')\n")).concat();
-        let text = format!("@T.prim_func(private=True)\ndef copy(a: T.handle, b: T.handle):\n{}{matched}    {body}\n", String::from_iter(declared));
+        let matched = ["A = T.match_buffer(a", "B = T.match_buffer(b"]
+            .map(|start| format!("    {start}, ({sizes}), '{dtype}')\n"))
+            .concat();
+        let text = format!(
+            "@T.prim_func(private=True)\ndef copy(a: T.handle, b: T.handle):\n{}{matched}    {body}\n",
+            String::from_iter(declared)
+        );
         let (mut module, errors) = crate::tir::parse::read(&crate::base::SourceFile::generated(text), true);
         let mut function = module.functions.pop().filter(|_| errors.is_empty()).ok_or_else(unknown_type)?;
         function.name = self.names.fresh("copy").into();
@@ -107,12 +120,25 @@ impl Kernels {
             let is_size = is_in_shapes(function, &var);
             let shape = if is_size { vec![size(0), Expr::var(&var, var.span)] } else { Vec::new() };
             let name = Name::from(format!("{}_in", var.name));
-            let data = tir::Var::new(name.clone(), tir::Type::Pointer { element: var.dtype(), scope: "global".into() }, var.span);
+            let data = tir::Var::new(
+                name.clone(),
+                tir::Type::Pointer { element: var.dtype(), scope: "global".into() },
+                var.span,
+            );
             let buffer = Buffer::from(tir::BufferData::new(name, data, var.dtype(), shape, var.span));
             if !is_size {
-                loads.insert(var.clone(), crate::tir::emit::load(Access { buffer: buffer.clone(), indices: [].into(), predicate: None }, var.span));
+                loads.insert(
+                    var.clone(),
+                    crate::tir::emit::load(
+                        Access { buffer: buffer.clone(), indices: [].into(), predicate: None },
+                        var.span,
+                    ),
+                );
             }
-            Param { var: tir::Var::new(format!("{}_handle", var.name), tir::Type::Prim(DType::HANDLE), var.span), buffer: Some(buffer) }
+            Param {
+                var: tir::Var::new(format!("{}_handle", var.name), tir::Type::Prim(DType::HANDLE), var.span),
+                buffer: Some(buffer),
+            }
         };
         copy.params = order.iter().map(|&at| as_tensor(function.params[at].clone())).collect();
         rewrite_function(&mut loads, &mut copy);
@@ -126,21 +152,30 @@ impl Kernels {
 
 impl Translator<'_> {
     fn kernel(&self, name: &str) -> Result<Arc<tir::Function>> {
-        self.kernels.get(name).ok_or_else(|| Failure::unsupported(&format!("with `{name}`, a function of TVM's runtime,")))
+        self.kernels
+            .get(name)
+            .ok_or_else(|| Failure::unsupported(&format!("with `{name}`, a function of TVM's runtime,")))
     }
 
     /// Memory for so many bytes.
     pub(super) fn storage(&mut self, bytes: Expr) -> Result<Id> {
         let [size, alignment] = [bytes.clone(), size(64)].map(|size| self.builder.scalar(&size, true));
         let shape = self.builder.vector(&Value::Shape(vec![dim_of(&bytes)], None), true)?;
-        let storage = self.builder.op("memory.alloc_storage", &[size?, shape, alignment?], &[("dtype", AttrValue::Str("uint8".into()))])?;
+        let storage = self.builder.op(
+            "memory.alloc_storage",
+            &[size?, shape, alignment?],
+            &[("dtype", AttrValue::Str("uint8".into()))],
+        )?;
         Ok(self.bind("storage", storage))
     }
 
     pub(super) fn tensor_in(&mut self, storage: Id, offset: &Expr, shape: &Value, dtype: DType) -> Result<Id> {
         let dims = Vec::from_iter(self.sizes(shape)?.iter().map(dim_of));
         let known = dims.iter().map(|dim| dim.known().map(AttrValue::Int)).collect::<Option<_>>();
-        let attrs = [("dtype", AttrValue::Str(dtype.to_string().into())), ("assert_shape", known.map_or(AttrValue::None, AttrValue::List))];
+        let attrs = [
+            ("dtype", AttrValue::Str(dtype.to_string().into())),
+            ("assert_shape", known.map_or(AttrValue::None, AttrValue::List)),
+        ];
         let args = [storage, self.builder.scalar(offset, true)?, self.builder.vector(shape, true)?];
         let tensor = self.builder.op("memory.alloc_tensor", &args, &attrs)?;
         self.builder.sized(tensor, &dims)?;
@@ -148,7 +183,7 @@ impl Translator<'_> {
     }
 
     pub(super) fn bytes(&mut self, shape: &Value, dtype: DType) -> Result<Expr> {
-        Ok(self.sizes(shape)?.into_iter().fold(size(dtype.bytes() as i128), |bytes, size| bytes * size))
+        Ok(self.sizes(shape)?.into_iter().fold(size(dtype.bytes()), |bytes, size| bytes * size))
     }
 
     pub(super) fn new_tensor(&mut self, shape: &Value, dtype: DType) -> Result<Id> {
@@ -170,7 +205,9 @@ impl Translator<'_> {
                     let sizes = vec![Dim::from(0), dim_of(&crate::tir::build::cast(value.clone(), DType::INT64))];
                     self.new_tensor(&Value::Shape(sizes, None), var.dtype())
                 }
-                (Param { var, buffer: None }, Value::Prim(value)) => self.builder.scalar(&crate::tir::build::cast(value.clone(), var.dtype()), false),
+                (Param { var, buffer: None }, Value::Prim(value)) => {
+                    self.builder.scalar(&crate::tir::build::cast(value.clone(), var.dtype()), false)
+                }
                 (_, arg) => arg.as_node(),
             };
             let tensors = part.iter().map(|&at| each(at)).collect::<Result<_>>()?;
@@ -183,7 +220,9 @@ impl Translator<'_> {
 
     fn kernel_node(&mut self, name: Name, function: &tir::Function, order: &[usize]) -> Id {
         let ty = |&at: &usize| match &function.params[at] {
-            Param { var, buffer: None } if is_in_shapes(function, var) => TensorType::new([Dim::from(0), Dim::Any], var.dtype()),
+            Param { var, buffer: None } if is_in_shapes(function, var) => {
+                TensorType::new([Dim::from(0), Dim::Any], var.dtype())
+            }
             param => crate::relay::kernels::tensor_type(param),
         };
         self.builder.add(graph::Kind::Global(name), UNTYPED, crate::relay::kernels::function_type(order.iter().map(ty)))
@@ -208,9 +247,13 @@ impl Translator<'_> {
         }
         let mut written = Written::default();
         written.body(&function.body);
-        let is_written = |at: &usize| function.params[*at].buffer.as_ref().is_some_and(|buffer| written.0.contains(&buffer.data));
+        let is_written =
+            |at: &usize| function.params[*at].buffer.as_ref().is_some_and(|buffer| written.0.contains(&buffer.data));
         let outputs = Vec::from_iter((0..function.params.len()).filter(is_written));
-        let is_allocated = |id: &Id| self.lets.iter().any(|own| own.0 == *id) || self.is_stateful && self.builder.graph[*id].as_tensor().is_none();
+        let is_allocated = |id: &Id| {
+            self.lets.iter().any(|own| own.0 == *id)
+                || self.is_stateful && self.builder.graph[*id].as_tensor().is_none()
+        };
         if !outputs.iter().all(|&at| matches!(args.get(at), Some(Value::Node(id)) if is_allocated(id))) {
             return Err(Failure::unsupported("that has a TIR function write into an argument or a constant"));
         }
@@ -222,14 +265,22 @@ impl Translator<'_> {
             return Err(Failure::unsupported("with arguments that are not written out"));
         };
         let (function, results, mut args) = (self.kernel(name)?, info.leaves(), inputs.clone());
-        let shapes = |params: &[Param]| Vec::from_iter(params.iter().flat_map(|param| &param.buffer).flat_map(|buffer| buffer.shape.clone()));
+        let shapes = |params: &[Param]| {
+            Vec::from_iter(params.iter().flat_map(|param| &param.buffer).flat_map(|buffer| buffer.shape.clone()))
+        };
         let (given, made) = function.params.split_at(args.len().min(function.params.len()));
         let bound = shapes(given);
         let is_derived = |size: &Expr| !uses_var(size, |var| !bound.iter().any(|own| own.as_var() == Some(var)));
         let mut tensors = Vec::new();
-        if call.name == "call_tir" && function.params.iter().all(|param| param.buffer.is_some()) && shapes(made).iter().all(is_derived) {
+        if call.name == "call_tir"
+            && function.params.iter().all(|param| param.buffer.is_some())
+            && shapes(made).iter().all(is_derived)
+        {
             let inputs = args.iter().map(Value::as_node).collect::<Result<_>>()?;
-            let parts = [self.kernel_node(name.clone(), &function, &Vec::from_iter(0..function.params.len())), self.builder.tuple(inputs)];
+            let parts = [
+                self.kernel_node(name.clone(), &function, &Vec::from_iter(0..function.params.len())),
+                self.builder.tuple(inputs),
+            ];
             let result = self.builder.op("call_lowered", &parts, &[])?;
             let result = if self.is_stateful { self.bind("result", result) } else { result };
             for at in 0..results.len() {

@@ -40,10 +40,15 @@ impl Translator<'_> {
         Ok(match member {
             Runtime::CallTir | Runtime::CallTirInplace => self.call_tir(operands, info)?,
             Runtime::CallWithOutputs if matches!(&args[0], Value::Named(name) if self.kernels.get(name).is_some()) => {
-                self.call_tir(Operands { call: &Call { name: "call_tir", ..call.clone() }, values: operands.values }, info)?
+                self.call_tir(
+                    Operands { call: &Call { name: "call_tir", ..call.clone() }, values: operands.values },
+                    info,
+                )?
             }
             Runtime::CallPacked | Runtime::CallWithOutputs | Runtime::CallBuiltin => match args {
-                [Value::Named(name), Value::Tuple(args)] if member != Runtime::CallPacked => self.builtin(name, args)?,
+                [Value::Named(name), Value::Tuple(args)] if member != Runtime::CallPacked => {
+                    self.builtin(name, args)?
+                }
                 [Value::Named(name), args @ ..] => self.builtin(name, args)?,
                 _ => return Err(Failure::mismatch("needs the name of a function")),
             },
@@ -53,10 +58,15 @@ impl Translator<'_> {
             Runtime::ToDevice | Runtime::Hint => args[0].clone(),
             Runtime::NewTensor => Value::Node(self.new_tensor(&args[0], dtype(&args[1])?)?),
             Runtime::NewStorage => {
-                let element = args.iter().find_map(|arg| dtype(arg).ok()).ok_or_else(|| Failure::mismatch("needs an `R.dtype`"))?;
+                let element = args
+                    .iter()
+                    .find_map(|arg| dtype(arg).ok())
+                    .ok_or_else(|| Failure::mismatch("needs an `R.dtype`"))?;
                 Value::Node(self.bytes(&args[0], element).and_then(|bytes| self.storage(bytes))?)
             }
-            Runtime::TensorInStorage => Value::Node(self.tensor_in(args[0].as_node()?, args[1].as_prim()?, &args[2], dtype(&args[3])?)?),
+            Runtime::TensorInStorage => {
+                Value::Node(self.tensor_in(args[0].as_node()?, args[1].as_prim()?, &args[2], dtype(&args[3])?)?)
+            }
             Runtime::Kill => {
                 // The graph frees memory by itself. To forget the variable is enough to find a later use of it.
                 if let Kind::Var(var) = &call.args[0].kind {
@@ -71,7 +81,10 @@ impl Translator<'_> {
                 let failed = self.builder.op("logical_not", &[holds], &[])?;
                 let message = if let AttrValue::Str(text) = call.attr("format") { text } else { "" };
                 let message = format!("an assertion failed{}{message}", if message.is_empty() { "" } else { ": " });
-                let attrs = [("code", AttrValue::Str(Code::AssertionFailed.name().into())), ("message", AttrValue::Str(message.into()))];
+                let attrs = [
+                    ("code", AttrValue::Str(Code::AssertionFailed.name().into())),
+                    ("message", AttrValue::Str(message.into())),
+                ];
                 let check = self.builder.op("vm.check", &[holds, failed], &attrs)?;
                 self.bind("checked", check);
                 UNIT
@@ -80,7 +93,10 @@ impl Translator<'_> {
     }
 
     fn slot(&self, slot: &Value) -> Result<Expr> {
-        self.heap.get(&number(slot)?).cloned().ok_or_else(|| Failure::invalid("reads a slot of the shape heap that nothing has written"))
+        self.heap
+            .get(&number(slot)?)
+            .cloned()
+            .ok_or_else(|| Failure::invalid("reads a slot of the shape heap that nothing has written"))
     }
 
     /// A code and an operand: with 0 that is the size itself, and with 1 its slot.
@@ -103,7 +119,8 @@ impl Translator<'_> {
             match number(&pair[0])? {
                 1 => _ = self.heap.insert(number(&pair[1])?, size),
                 2 => {}
-                _ => checks.push(self.check([size, self.coded(pair)?], format!("a size does not match: {}", context.trim()))),
+                _ => checks
+                    .push(self.check([size, self.coded(pair)?], format!("a size does not match: {}", context.trim()))),
             }
         }
         self.require(checks).map(|()| UNIT)
@@ -116,14 +133,23 @@ impl Translator<'_> {
                 let (own, rank) = (self.builder.tensor(*x)?, number(rank)?);
                 let stated = rest.first().and_then(|stated| dtype(stated).ok()).filter(|stated| *stated != DType::VOID);
                 if rank >= 0 && rank != own.shape.len() as i128 || stated.is_some_and(|stated| stated != own.dtype) {
-                    return Err(Failure::mismatch(format!("is given `{}`, which is not what it checks for", Info::of_graph(&own))));
+                    return Err(Failure::mismatch(format!(
+                        "is given `{}`, which is not what it checks for",
+                        Info::of_graph(&own)
+                    )));
                 }
                 UNIT
             }
             ("check_shape_info" | "check_tuple_info" | "check_prim_value_info" | "check_func_info", _) => UNIT,
-            ("match_shape", [value, _, _, pairs @ .., Value::Text(context)]) => self.sizes(value).and_then(|sizes| self.match_sizes(sizes, pairs, context))?,
-            ("match_prim_value", [Value::Prim(value), _, pair @ .., Value::Text(context)]) => self.match_sizes(vec![value.clone()], pair, context)?,
-            ("make_shape", [_, _, pairs @ ..]) => Value::Shape(pairs.chunks(2).map(|pair| Ok(dim_of(&self.coded(pair)?))).collect::<Result<_>>()?, None),
+            ("match_shape", [value, _, _, pairs @ .., Value::Text(context)]) => {
+                self.sizes(value).and_then(|sizes| self.match_sizes(sizes, pairs, context))?
+            }
+            ("match_prim_value", [Value::Prim(value), _, pair @ .., Value::Text(context)]) => {
+                self.match_sizes(vec![value.clone()], pair, context)?
+            }
+            ("make_shape", [_, _, pairs @ ..]) => {
+                Value::Shape(pairs.chunks(2).map(|pair| Ok(dim_of(&self.coded(pair)?))).collect::<Result<_>>()?, None)
+            }
             ("make_prim_value", [_, pair @ ..]) => Value::Prim(self.coded(pair)?),
             ("reshape", [Value::Node(x), shape]) => Value::Node(self.builder.view(*x, shape)?),
             ("shape_of", [Value::Node(x)]) => Value::Shape(self.builder.shape_of(*x)?, None),

@@ -28,19 +28,31 @@ impl Translator<'_> {
         self.param_part(id, &param.info, &param.name, is_entry, checks)
     }
 
-    fn param_part(&mut self, id: Id, info: &Info, name: &str, is_entry: bool, checks: &mut Vec<Check>) -> Result<Value> {
+    fn param_part(
+        &mut self,
+        id: Id,
+        info: &Info,
+        name: &str,
+        is_entry: bool,
+        checks: &mut Vec<Check>,
+    ) -> Result<Value> {
         if let Info::Tuple(fields) = info {
-            let each = |(at, info): (usize, &Info)| self.builder.field(id, at).and_then(|field| self.param_part(field, info, name, is_entry, checks));
+            let each = |(at, info): (usize, &Info)| {
+                self.builder.field(id, at).and_then(|field| self.param_part(field, info, name, is_entry, checks))
+            };
             return fields.iter().enumerate().map(each).collect::<Result<_>>().map(Value::Tuple);
         }
         let is_tensor = matches!(info, Info::Tensor(_));
         for (axis, size) in info.dims().and_then(Dims::known).into_iter().flatten().enumerate() {
             let source = if is_tensor { Source::Axis(id, axis) } else { Source::Element(id, axis) };
             let is_of_axis = |var: &tir::Var| matches!(self.builder.symbols.get(var), Some(Source::Axis(..)));
-            let is_checked = is_tensor && (size.as_int().is_some() || is_entry && size.as_var().is_some_and(is_of_axis));
+            let is_checked =
+                is_tensor && (size.as_int().is_some() || is_entry && size.as_var().is_some_and(is_of_axis));
             if !is_checked && !self.defines(size, source) {
                 let own = self.builder.symbol(source, size.dtype);
-                checks.push(self.check([own, size.clone()], format!("`{name}` is not `{info}`: its size {axis} is another")));
+                checks.push(
+                    self.check([own, size.clone()], format!("`{name}` is not `{info}`: its size {axis} is another")),
+                );
             }
         }
         self.value(id, info)
@@ -70,12 +82,15 @@ impl Translator<'_> {
     pub(super) fn match_cast(&mut self, value: Value, info: &Info) -> Result<Value> {
         let fails = || Failure::mismatch(format!("is given a value that is not `{info}`"));
         match (&value, info) {
-            (Value::Node(id), Info::Tuple(_)) => return self.value(*id, info).and_then(|tuple| self.match_cast(tuple, info)),
+            (Value::Node(id), Info::Tuple(_)) => {
+                return self.value(*id, info).and_then(|tuple| self.match_cast(tuple, info));
+            }
             (Value::Tuple(fields), Info::Tuple(infos)) if fields.len() == infos.len() => {
                 let each = |(field, info): (&Value, &Info)| self.match_cast(field.clone(), info);
                 return fields.iter().zip(infos).map(each).collect::<Result<_>>().map(Value::Tuple);
             }
-            (Value::Node(id), Info::Tensor(wanted)) if wanted.dtype.is_none_or(|dtype| self.builder.dtype(*id).is_ok_and(|own| own == dtype)) => {}
+            (Value::Node(id), Info::Tensor(wanted))
+                if wanted.dtype.is_none_or(|dtype| self.builder.dtype(*id).is_ok_and(|own| own == dtype)) => {}
             (Value::Shape(..), Info::Shape(_)) => {}
             (_, Info::Tuple(_) | Info::Tensor(_) | Info::Shape(_)) => return Err(fails()),
             _ => return Ok(value),
@@ -97,7 +112,9 @@ impl Translator<'_> {
                 _ => Source::Scalar(self.builder.scalar(&own, true)?),
             };
             if !self.defines(size, source) {
-                checks.push(self.check([own, size.clone()], format!("this value is not `{info}`: its size {axis} is another")));
+                checks.push(
+                    self.check([own, size.clone()], format!("this value is not `{info}`: its size {axis} is another")),
+                );
             }
         }
         self.require(checks)?;

@@ -26,9 +26,14 @@ pub fn translate(relax: &Module, module: &mut graph::Module) {
     for function in &relax.functions {
         let mut translator = Translator::new(&mut kernels);
         match translator.function(function, !called.contains(&function.name)) {
-            Ok(root) => module.defs.push(Def { name: function.name.clone(), graph: translator.builder.graph.ordered(root), span: function.span }),
+            Ok(root) => module.defs.push(Def {
+                name: function.name.clone(),
+                graph: translator.builder.graph.ordered(root),
+                span: function.span,
+            }),
             Err(Failure { code, predicate }) => {
-                let error = Diagnostic::error(code, translator.builder.span, format!("{} {predicate}", translator.subject));
+                let error =
+                    Diagnostic::error(code, translator.builder.span, format!("{} {predicate}", translator.subject));
                 relax.refused.push((function.name.clone(), error));
             }
         }
@@ -43,7 +48,9 @@ pub fn translate(relax: &Module, module: &mut graph::Module) {
             relax.refused.push((module.defs.remove(at).name, reason));
         }
         // The reader has found the program's own mistakes, so one that is found now is a gap in the graph's types.
-        let Some(problem) = crate::relay::infer::infer(module, true).into_iter().find(Diagnostic::is_error) else { break };
+        let Some(problem) = crate::relay::infer::infer(module, true).into_iter().find(Diagnostic::is_error) else {
+            break;
+        };
         let owner = module.defs.iter().rposition(|def| def.span.start <= problem.span.start).unwrap_or(0);
         let error = Diagnostic::error(Code::Unsupported, problem.span, "irc cannot run this").note(&*problem.message);
         relax.refused.push((module.defs.remove(owner).name, error));
@@ -73,8 +80,12 @@ fn unknown_type() -> Failure {
 fn type_of(info: &Info) -> Result<Type> {
     Ok(match info {
         Info::Prim(dtype) => Type::scalar(*dtype),
-        Info::Shape(dims) => TensorType::new([Dim::from(dims.rank().ok_or_else(unknown_type)? as i64)], crate::base::DType::INT64).into(),
-        Info::Tensor(TensorInfo { dims, dtype: Some(dtype), .. }) => TensorType::new(dims.for_graph().ok_or_else(unknown_type)?, *dtype).into(),
+        Info::Shape(dims) => {
+            TensorType::new([Dim::from(dims.rank().ok_or_else(unknown_type)? as i64)], crate::base::DType::INT64).into()
+        }
+        Info::Tensor(TensorInfo { dims, dtype: Some(dtype), .. }) => {
+            TensorType::new(dims.for_graph().ok_or_else(unknown_type)?, *dtype).into()
+        }
         Info::Tuple(fields) => Type::Tuple(fields.iter().map(type_of).collect::<Result<_>>()?),
         Info::Function(_) => UNTYPED,
         _ => return Err(unknown_type()),
@@ -87,7 +98,9 @@ fn opened(ty: &Type) -> Type {
 
 fn has_state(function: &Function) -> bool {
     let mut found = false;
-    function.body.for_each(&mut |term| found |= matches!(&term.kind, Kind::Op(call) if call.name.ends_with("alloc_tensor")));
+    function
+        .body
+        .for_each(&mut |term| found |= matches!(&term.kind, Kind::Op(call) if call.name.ends_with("alloc_tensor")));
     found
 }
 
@@ -106,7 +119,8 @@ impl<'k> Translator<'k> {
 
     /// What `build` gives, inside a `let` of the bindings that it makes.
     fn scope(&mut self, build: impl FnOnce(&mut Self) -> Result<Id>) -> Result<Id> {
-        let (outer, symbols, sizes) = (std::mem::take(&mut self.lets), self.builder.symbols.clone(), self.builder.computed_sizes());
+        let (outer, symbols, sizes) =
+            (std::mem::take(&mut self.lets), self.builder.symbols.clone(), self.builder.computed_sizes());
         let body = with_stack(|| build(self))?;
         self.builder.forget_sizes(sizes);
         self.builder.symbols = symbols;
@@ -127,7 +141,14 @@ impl<'k> Translator<'k> {
             let ty = type_of(&param.info)?;
             let declared = ty.map_dims(&mut |dim| match dim {
                 Dim::Expr(size) if let Some(var) = size.as_var().filter(|_| is_entry) => {
-                    let symbol = || Dim::Symbol(Arc::new(Symbol { name: var.name.clone(), dtype: var.dtype(), is_size: false, is_exact }));
+                    let symbol = || {
+                        Dim::Symbol(Arc::new(Symbol {
+                            name: var.name.clone(),
+                            dtype: var.dtype(),
+                            is_size: false,
+                            is_exact,
+                        }))
+                    };
                     names.entry(var.clone()).or_insert_with(symbol).clone()
                 }
                 dim => dim.known().map_or(Dim::Any, Dim::from),
@@ -149,7 +170,11 @@ impl<'k> Translator<'k> {
         })?;
         self.is_stateful = is_stateful;
         self.builder.span = function.span;
-        Ok(self.builder.add(graph::Kind::Function(Box::new(graph::Function { params, body, attrs: Vec::new(), device: None })), UNTYPED, UNTYPED))
+        Ok(self.builder.add(
+            graph::Kind::Function(Box::new(graph::Function { params, body, attrs: Vec::new(), device: None })),
+            UNTYPED,
+            UNTYPED,
+        ))
     }
 
     fn body(&mut self, body: &Body) -> Result<Id> {
@@ -164,7 +189,9 @@ impl<'k> Translator<'k> {
                     Value::Node(own)
                 }
                 _ => match self.term(term)? {
-                    Value::Node(id) if self.is_stateful && !self.builder.graph[id].kind.is_atom() => Value::Node(self.bind(&var.name, id)),
+                    Value::Node(id) if self.is_stateful && !self.builder.graph[id].kind.is_atom() => {
+                        Value::Node(self.bind(&var.name, id))
+                    }
                     value => value,
                 },
             };
@@ -182,14 +209,19 @@ impl<'k> Translator<'k> {
 
     fn term(&mut self, term: &Term) -> Result<Value> {
         Ok(match &term.kind {
-            Kind::Var(var) => self.values.get(var).cloned().ok_or_else(|| Failure::invalid(format!("uses `{}` after it has been killed", var.name)))?,
+            Kind::Var(var) => self
+                .values
+                .get(var)
+                .cloned()
+                .ok_or_else(|| Failure::invalid(format!("uses `{}` after it has been killed", var.name)))?,
             Kind::Global(name) if self.kernels.get(name).is_some() => Value::Named(name.clone()),
             Kind::Global(name) => Value::Node(self.builder.add(graph::Kind::Global(name.clone()), UNTYPED, UNTYPED)),
             Kind::Extern(name) => Value::Named(name.clone()),
             Kind::Constant(tensor) => Value::Node(self.builder.constant(tensor.clone())),
             Kind::Omitted(_) => {
                 self.builder.span = term.span;
-                let predicate = "needs the values of this constant, which TVM prints only with `script(show_meta=True)`".to_owned();
+                let predicate =
+                    "needs the values of this constant, which TVM prints only with `script(show_meta=True)`".to_owned();
                 return Err(Failure { code: Code::MissingMetadata, predicate });
             }
             Kind::Shape(sizes) => Value::Shape(sizes.iter().map(dim_of).collect(), None),
@@ -198,7 +230,10 @@ impl<'k> Translator<'k> {
             Kind::DType(dtype) => Value::DType(*dtype),
             Kind::Tuple(fields) => Value::Tuple(self.terms(fields)?),
             Kind::Field(tuple, index) => match self.term(tuple)? {
-                Value::Tuple(fields) => fields.get(*index).cloned().ok_or_else(|| Failure::mismatch("takes a field that the tuple lacks"))?,
+                Value::Tuple(fields) => fields
+                    .get(*index)
+                    .cloned()
+                    .ok_or_else(|| Failure::mismatch("takes a field that the tuple lacks"))?,
                 tuple => self.builder.field(tuple.as_node()?, *index).map(Value::Node)?,
             },
             Kind::MatchCast(value) => {
@@ -220,7 +255,11 @@ impl<'k> Translator<'k> {
                 (Value::Named(name), args) => self.builtin(&name, &args)?,
                 (callee, args) => {
                     let args = args.iter().map(|arg| self.builder.node(arg)).collect::<Result<_>>()?;
-                    let id = self.builder.add(graph::Kind::Call { callee: callee.as_node()?, args }, UNTYPED, type_of(&term.info)?);
+                    let id = self.builder.add(
+                        graph::Kind::Call { callee: callee.as_node()?, args },
+                        UNTYPED,
+                        type_of(&term.info)?,
+                    );
                     self.value(id, &term.info)?
                 }
             },
@@ -232,7 +271,11 @@ impl<'k> Translator<'k> {
     fn branches(&mut self, condition: &Term, bodies: [&Body; 2], info: &Info) -> Result<Value> {
         let (span, condition) = (self.builder.span, self.term(condition)?);
         let condition = self.builder.node(&condition)?;
-        let condition = if self.builder.rank(condition)? == 0 { condition } else { self.builder.reshape(condition, &Value::Shape(Vec::new(), None))? };
+        let condition = if self.builder.rank(condition)? == 0 {
+            condition
+        } else {
+            self.builder.reshape(condition, &Value::Shape(Vec::new(), None))?
+        };
         let condition = self.builder.cast(condition, crate::base::DType::BOOL)?;
         let (ty, heap) = (type_of(info)?, self.heap.clone());
         let [then, otherwise] = bodies.map(|body| {
@@ -249,13 +292,24 @@ impl<'k> Translator<'k> {
         match ty {
             _ if opened(ty) == opened(self.builder.ty(id)) => Ok(id),
             Type::Tuple(fields) => {
-                let each = |(at, ty): (usize, &Type)| self.builder.field(id, at).and_then(|field| self.widened(field, ty));
+                let each =
+                    |(at, ty): (usize, &Type)| self.builder.field(id, at).and_then(|field| self.widened(field, ty));
                 let fields = fields.iter().enumerate().map(each).collect::<Result<_>>()?;
                 Ok(self.builder.tuple(fields))
             }
             Type::Tensor(tensor) => {
-                let sizes = self.builder.op("vm.shape_of", &[id], &[("dtype", crate::relay::ops::AttrValue::Str("int64".into()))])?;
-                self.builder.view(id, &Value::Shape(tensor.shape.iter().map(|dim| dim.known().map_or(Dim::Any, Dim::from)).collect(), Some(sizes)))
+                let sizes = self.builder.op(
+                    "vm.shape_of",
+                    &[id],
+                    &[("dtype", crate::relay::ops::AttrValue::Str("int64".into()))],
+                )?;
+                self.builder.view(
+                    id,
+                    &Value::Shape(
+                        tensor.shape.iter().map(|dim| dim.known().map_or(Dim::Any, Dim::from)).collect(),
+                        Some(sizes),
+                    ),
+                )
             }
             _ => Ok(id),
         }
@@ -265,10 +319,13 @@ impl<'k> Translator<'k> {
     fn value(&mut self, id: Id, info: &Info) -> Result<Value> {
         Ok(match info {
             Info::Prim(dtype) => Value::Prim(self.builder.symbol(Source::Scalar(id), *dtype)),
-            Info::Shape(dims) if let Some(sizes) = dims.known() => Value::Shape(sizes.iter().map(dim_of).collect(), None),
+            Info::Shape(dims) if let Some(sizes) = dims.known() => {
+                Value::Shape(sizes.iter().map(dim_of).collect(), None)
+            }
             Info::Shape(_) => self.builder.shape_in(id)?,
             Info::Tuple(fields) => {
-                let each = |(at, info): (usize, &Info)| self.builder.field(id, at).and_then(|field| self.value(field, info));
+                let each =
+                    |(at, info): (usize, &Info)| self.builder.field(id, at).and_then(|field| self.value(field, info));
                 Value::Tuple(fields.iter().enumerate().map(each).collect::<Result<_>>()?)
             }
             _ => Value::Node(id),
@@ -281,7 +338,9 @@ impl<'k> Translator<'k> {
             && let (Some(sizes), Ok(own)) = (tensor.dims.known(), self.builder.dims(*id))
             && own.len() == sizes.len()
         {
-            let better = |(own, size): (Dim, &Expr)| if matches!(own, Dim::Any) && size.as_int().is_none() { dim_of(size) } else { own };
+            let better = |(own, size): (Dim, &Expr)| {
+                if matches!(own, Dim::Any) && size.as_int().is_none() { dim_of(size) } else { own }
+            };
             self.builder.sized(*id, &Vec::from_iter(own.into_iter().zip(sizes).map(better)))?;
         }
         Ok(value)

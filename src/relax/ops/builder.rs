@@ -35,12 +35,18 @@ impl From<OpError> for Failure {
     fn from(error: OpError) -> Failure {
         // It starts with the name that the graph has for the operator.
         let predicate = error.message.strip_prefix('`').and_then(|rest| rest.split_once("` "));
-        let respelled = |part: &str| match part.strip_prefix("Tensor[").and_then(|rest| rest.strip_suffix(']')?.rsplit_once(", ")) {
-            Some((shape, dtype)) if shape.contains(',') || shape == "()" => format!("R.Tensor({shape}, dtype=\"{dtype}\")"),
+        let respelled = |part: &str| match part
+            .strip_prefix("Tensor[")
+            .and_then(|rest| rest.strip_suffix(']')?.rsplit_once(", "))
+        {
+            Some((shape, dtype)) if shape.contains(',') || shape == "()" => {
+                format!("R.Tensor({shape}, dtype=\"{dtype}\")")
+            }
             Some((shape, dtype)) => format!("R.Tensor({},), dtype=\"{dtype}\")", shape.trim_end_matches(')')),
             None => part.to_owned(),
         };
-        let predicate = Vec::from_iter(predicate.map_or(&*error.message, |(_, rest)| rest).split('`').map(respelled)).join("`");
+        let predicate =
+            Vec::from_iter(predicate.map_or(&*error.message, |(_, rest)| rest).split('`').map(respelled)).join("`");
         Failure { code: error.code, predicate }
     }
 }
@@ -130,7 +136,8 @@ impl Builder {
 
     pub fn op(&mut self, name: &str, args: &[Id], attrs: &[(&str, AttrValue)]) -> Result<Id> {
         let op = Op::named(name).ok_or_else(|| Failure::unsupported(&format!("as `{name}`")))?;
-        let attrs = op.attrs(attrs).map_err(|error| Failure::invalid(format!("has a wrong attribute: {}", error.message)))?;
+        let attrs =
+            op.attrs(attrs).map_err(|error| Failure::invalid(format!("has a wrong attribute: {}", error.message)))?;
         let ty = op.infer(&Vec::from_iter(args.iter().map(|&arg| self.ty(arg).clone())), &attrs)?;
         // Which of two sizes a broadcast takes is known only when the program runs.
         let ty = ty.map_dims(&mut |dim| crate::relax::info::expr_of(dim).map_or(Dim::Any, |_| dim.clone()));
@@ -151,9 +158,17 @@ impl Builder {
         self.add(Kind::constant(tensor), ty.clone(), ty)
     }
 
-    pub fn constants(&mut self, dtype: DType, shape: Vec<usize>, values: impl IntoIterator<Item = Scalar>) -> Result<Id> {
-        let tensor = Tensor::from_scalars(dtype, shape, values.into_iter().map(|value| crate::base::scalar::cast(value, dtype)));
-        Ok(self.constant(tensor.map_err(|why| Failure { code: Code::LimitExceeded, predicate: format!("is too large: {why}") })?))
+    pub fn constants(
+        &mut self,
+        dtype: DType,
+        shape: Vec<usize>,
+        values: impl IntoIterator<Item = Scalar>,
+    ) -> Result<Id> {
+        let tensor =
+            Tensor::from_scalars(dtype, shape, values.into_iter().map(|value| crate::base::scalar::cast(value, dtype)));
+        Ok(self.constant(
+            tensor.map_err(|why| Failure { code: Code::LimitExceeded, predicate: format!("is too large: {why}") })?,
+        ))
     }
 
     /// A scalar with the element type of `like`.
@@ -202,7 +217,9 @@ impl Builder {
     }
 
     pub(super) fn floats(&self, x: Id) -> Result<DType> {
-        Some(self.dtype(x)?).filter(|dtype| dtype.is_float()).ok_or_else(|| Failure::mismatch("needs a tensor of floats"))
+        Some(self.dtype(x)?)
+            .filter(|dtype| dtype.is_float())
+            .ok_or_else(|| Failure::mismatch("needs a tensor of floats"))
     }
 
     /// Builds a formula of floats with at least 32 bits, so that its steps do not each round to fewer.
@@ -237,12 +254,17 @@ impl Builder {
     pub fn refined(&mut self, x: Id, dims: &[Dim]) -> Result<Id> {
         let is_told = dims.iter().any(|dim| dim.known() > Some(0));
         let codes = ints(dims.iter().map(|dim| dim.known().unwrap_or(0)));
-        let mut x = self.op(if is_told { "reshape" } else { "copy" }, &[x], &[("newshape", codes)][..usize::from(is_told)])?;
+        let mut x =
+            self.op(if is_told { "reshape" } else { "copy" }, &[x], &[("newshape", codes)][..usize::from(is_told)])?;
         let unnamed = x;
         for (axis, dim) in dims.iter().enumerate() {
-            let source = if let Dim::Expr(size) = dim { size.as_var().and_then(|var| self.symbols.get(var)) } else { None };
+            let source =
+                if let Dim::Expr(size) = dim { size.as_var().and_then(|var| self.symbols.get(var)) } else { None };
             if let Some(&Source::Axis(param, own)) = source.filter(|_| self.has_exact_symbols)
-                && self.graph[param].ty.as_tensor().is_some_and(|declared| matches!(declared.shape[own], Dim::Symbol(_)))
+                && self.graph[param]
+                    .ty
+                    .as_tensor()
+                    .is_some_and(|declared| matches!(declared.shape[own], Dim::Symbol(_)))
             {
                 let bounds = [("lhs_begin", axis), ("lhs_end", axis + 1), ("rhs_begin", own), ("rhs_end", own + 1)];
                 x = self.op("reshape_like", &[x, param], &bounds.map(|(name, at)| (name, super::int(at))))?;
@@ -255,19 +277,27 @@ impl Builder {
 
     /// The same elements in another shape.
     pub fn reshape(&mut self, x: Id, shape: &Value) -> Result<Id> {
-        let (old, Value::Shape(new, _)) = (self.dims(x)?, shape) else { return Err(Failure::mismatch("needs a shape")) };
+        let (old, Value::Shape(new, _)) = (self.dims(x)?, shape) else {
+            return Err(Failure::mismatch("needs a shape"));
+        };
         if let Some(sizes) = new.iter().map(Dim::known).collect::<Option<Vec<_>>>() {
             return self.op("reshape", &[x], &[("newshape", ints(sizes)), ("allowzero", AttrValue::Bool(true))]);
         }
-        let count = |dims: &[Dim]| Some(crate::relay::ty::Size::product(&dims.iter().map(Dim::size).collect::<Option<Vec<_>>>()?));
-        let difference = count(&old).zip(count(new)).and_then(|(old, new)| if old == new { Some(0) } else { (old - new).known() });
+        let count = |dims: &[Dim]| {
+            Some(crate::relay::ty::Size::product(&dims.iter().map(Dim::size).collect::<Option<Vec<_>>>()?))
+        };
+        let difference =
+            count(&old).zip(count(new)).and_then(|(old, new)| if old == new { Some(0) } else { (old - new).known() });
         if difference.is_some_and(|difference| difference != 0) {
             return Err(Failure::mismatch("cannot change the number of elements"));
         }
         // The graph's own codes keep the operator one that can be fused: 0 copies a size, and -1 is what is left.
-        let code = |(axis, dim): (usize, &Dim)| dim.known().unwrap_or(-i64::from(!old.get(axis).is_some_and(|own| is_same(own, dim))));
+        let code = |(axis, dim): (usize, &Dim)| {
+            dim.known().unwrap_or(-i64::from(!old.get(axis).is_some_and(|own| is_same(own, dim))))
+        };
         let codes = Vec::from_iter(new.iter().enumerate().map(code));
-        let is_plain = codes.iter().filter(|&&code| code == -1).count() <= 1 && new.iter().all(|dim| dim.known() != Some(0));
+        let is_plain =
+            codes.iter().filter(|&&code| code == -1).count() <= 1 && new.iter().all(|dim| dim.known() != Some(0));
         match difference.is_some() && is_plain {
             true => self.op("reshape", &[x], &[("newshape", ints(codes))]).and_then(|id| self.sized(id, new)),
             false if self.has_exact_symbols => self.view(x, shape).and_then(|id| self.refined(id, new)),
@@ -277,8 +307,14 @@ impl Builder {
 
     /// The same memory in another shape.
     pub fn view(&mut self, x: Id, shape: &Value) -> Result<Id> {
-        let (sizes, Value::Shape(dims, _)) = (self.vector(shape, true)?, shape) else { return Err(Failure::mismatch("needs a shape")) };
-        let id = self.op("vm.reshape_tensor", &[x, sizes], &[("newshape", ints(dims.iter().map(|dim| dim.known().unwrap_or(-1))))])?;
+        let (sizes, Value::Shape(dims, _)) = (self.vector(shape, true)?, shape) else {
+            return Err(Failure::mismatch("needs a shape"));
+        };
+        let id = self.op(
+            "vm.reshape_tensor",
+            &[x, sizes],
+            &[("newshape", ints(dims.iter().map(|dim| dim.known().unwrap_or(-1))))],
+        )?;
         self.sized(id, dims)
     }
 

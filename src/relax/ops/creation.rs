@@ -46,8 +46,12 @@ fn like(b: &mut Builder, call: &Operands) -> Result<Id> {
 }
 
 fn arange(b: &mut Builder, call: &Operands) -> Result<Id> {
-    let ([start, end, step], dtype) = ([call.prim(0)?, call.prim(1)?, call.prim(2)?], call.dtype("dtype").unwrap_or(DType::INT64));
-    let (known, are_integers) = ([start, end, step].map(|value| value.as_scalar()), [start, end, step].iter().all(|own| own.dtype.is_integer()));
+    let ([start, end, step], dtype) =
+        ([call.prim(0)?, call.prim(1)?, call.prim(2)?], call.dtype("dtype").unwrap_or(DType::INT64));
+    let (known, are_integers) = (
+        [start, end, step].map(|value| value.as_scalar()),
+        [start, end, step].iter().all(|own| own.dtype.is_integer()),
+    );
     let length = match (known, step.as_int()) {
         ([_, _, Some(step)], _) if step.as_f64() == 0.0 => return Err(Failure::invalid("cannot take a step of 0")),
         (_, Some(step)) if are_integers => {
@@ -55,7 +59,9 @@ fn arange(b: &mut Builder, call: &Operands) -> Result<Id> {
             let length = distance.ceil_div(step.abs());
             Dim::from(&length.known().map_or(length, |length| Size::Known(length.clamp(0, i64::MAX.into()))))
         }
-        ([Some(start), Some(end), Some(step)], _) => Dim::from(((end.as_f64() - start.as_f64()) / step.as_f64()).ceil().max(0.0) as i64),
+        ([Some(start), Some(end), Some(step)], _) => {
+            Dim::from(((end.as_f64() - start.as_f64()) / step.as_f64()).ceil().max(0.0) as i64)
+        }
         _ => Dim::Any,
     };
     match (known, length.known().map(i128::from)) {

@@ -56,9 +56,16 @@ fn same(b: &mut Builder, call: &Operands) -> Result<Id> {
     // TVM knows a size only where it can tell which argument's it is.
     let (dims, shapes) = (b.dims(result)?, args.iter().map(|&arg| b.dims(arg)).collect::<Result<Vec<_>>>()?);
     let is_certain = |(back, dim): (usize, &Dim)| {
-        shapes.iter().filter_map(|shape| shape.iter().nth_back(back)).all(|own| own.known() == Some(1) || is_same(own, dim))
+        shapes
+            .iter()
+            .filter_map(|shape| shape.iter().nth_back(back))
+            .all(|own| own.known() == Some(1) || is_same(own, dim))
     };
-    if b.is_typing && !dims.iter().rev().enumerate().all(is_certain) { b.sized(result, &vec![Dim::Any; dims.len()]) } else { Ok(result) }
+    if b.is_typing && !dims.iter().rev().enumerate().all(is_certain) {
+        b.sized(result, &vec![Dim::Any; dims.len()])
+    } else {
+        Ok(result)
+    }
 }
 
 fn rounded(b: &mut Builder, call: &Operands) -> Result<Id> {
@@ -66,7 +73,11 @@ fn rounded(b: &mut Builder, call: &Operands) -> Result<Id> {
 }
 
 fn choose(b: &mut Builder, call: &Operands) -> Result<Id> {
-    if b.dtype(call.tensor(0)?)?.is_bool() { same(b, call) } else { Err(Failure::mismatch("needs `condition` to be of `bool`")) }
+    if b.dtype(call.tensor(0)?)?.is_bool() {
+        same(b, call)
+    } else {
+        Err(Failure::mismatch("needs `condition` to be of `bool`"))
+    }
 }
 
 fn fused_multiply_add(b: &mut Builder, call: &Operands) -> Result<Id> {
@@ -120,15 +131,18 @@ fn gelu(b: &mut Builder, x: Id) -> Result<Id> {
 fn gelu_tanh(b: &mut Builder, x: Id) -> Result<Id> {
     let square = b.op("multiply", &[x, x], &[])?;
     let factor = b.with_number("multiply", square, 0.044715).and_then(|term| b.with_number("add", term, 1.0))?;
-    let inner = b.with_number("multiply", x, FRAC_2_PI.sqrt()).and_then(|scaled| b.op("multiply", &[scaled, factor], &[]))?;
+    let inner =
+        b.with_number("multiply", x, FRAC_2_PI.sqrt()).and_then(|scaled| b.op("multiply", &[scaled, factor], &[]))?;
     let curve = b.op("tanh", &[inner], &[])?;
     gated(b, x, curve)
 }
 
 fn selu(b: &mut Builder, x: Id) -> Result<Id> {
     let below = b.op("exp", &[x], &[]).and_then(|power| b.with_number("subtract", power, 1.0))?;
-    let (is_positive, below) = (b.with_number("greater", x, 0.0)?, b.with_number("multiply", below, 1.673_263_242_354_377_2)?);
-    b.op("where", &[is_positive, x, below], &[]).and_then(|chosen| b.with_number("multiply", chosen, 1.050_700_987_355_480_5))
+    let (is_positive, below) =
+        (b.with_number("greater", x, 0.0)?, b.with_number("multiply", below, 1.673_263_242_354_377_2)?);
+    b.op("where", &[is_positive, x, below], &[])
+        .and_then(|chosen| b.with_number("multiply", chosen, 1.050_700_987_355_480_5))
 }
 
 fn softplus(b: &mut Builder, x: Id, call: &Operands) -> Result<Id> {
@@ -149,11 +163,15 @@ fn per_channel(b: &mut Builder, call: &Operands, index: usize, dtype: DType) -> 
     let (data, own) = (b.dims(call.tensor(0)?)?, b.cast(call.tensor(index)?, dtype)?);
     match &b.dims(own)?[..] {
         [] => Ok(own),
-        dims if dims.iter().all(|dim| dim.known() == Some(1)) => b.op("reshape", &[own], &[("newshape", super::ints([]))]),
+        dims if dims.iter().all(|dim| dim.known() == Some(1)) => {
+            b.op("reshape", &[own], &[("newshape", super::ints([]))])
+        }
         [length] if length.may_equal(&data[position(call.int("axis"), data.len())?]) => {
             b.along(own, &[position(call.int("axis"), data.len())?], data.len())
         }
-        _ => Err(Failure::mismatch("needs one scale and one zero point, or one of each for each position along `axis`")),
+        _ => {
+            Err(Failure::mismatch("needs one scale and one zero point, or one of each for each position along `axis`"))
+        }
     }
 }
 
@@ -163,7 +181,8 @@ fn quantize(b: &mut Builder, call: &Operands) -> Result<Id> {
     if !wanted.is_integer() {
         return Err(Failure::unsupported("to a type of floats"));
     }
-    let (x, scale, zero) = (b.cast(x, dtype)?, per_channel(b, call, 1, dtype)?, per_channel(b, call, 2, DType::FLOAT32)?);
+    let (x, scale, zero) =
+        (b.cast(x, dtype)?, per_channel(b, call, 1, dtype)?, per_channel(b, call, 2, DType::FLOAT32)?);
     let steps = b.op("divide", &[x, scale], &[]).and_then(|steps| b.op("round", &[steps], &[]))?;
     let steps = b.cast(steps, DType::FLOAT32).and_then(|steps| b.op("add", &[steps, zero], &[]))?;
     let (least, most) = wanted.int_range().into_inner();
@@ -173,7 +192,8 @@ fn quantize(b: &mut Builder, call: &Operands) -> Result<Id> {
 fn dequantize(b: &mut Builder, call: &Operands) -> Result<Id> {
     let (x, wanted) = (call.tensor(0)?, call.dtype("out_dtype").unwrap_or(DType::FLOAT32));
     let exact = if b.dtype(x)?.is_float() { DType::FLOAT32 } else { DType::INT32 };
-    let (x, scale, zero) = (b.cast(x, exact)?, per_channel(b, call, 1, DType::FLOAT32)?, per_channel(b, call, 2, exact)?);
+    let (x, scale, zero) =
+        (b.cast(x, exact)?, per_channel(b, call, 1, DType::FLOAT32)?, per_channel(b, call, 2, exact)?);
     let steps = b.op("subtract", &[x, zero], &[]).and_then(|steps| b.cast(steps, DType::FLOAT32))?;
     let mut value = b.op("multiply", &[steps, scale], &[])?;
     if wanted.is_float() && wanted.bits < 32 {

@@ -8,7 +8,11 @@ use crate::relay::ty::{Dim, Size};
 
 pub const ROWS: &[Row] = &[
     ("take", "x indices axis:int=None mode:text=fast", Graph(take)),
-    ("strided_slice", "x axes:prims begin:prims end:prims strides:prims=None assume_inbound:flag=False", Graph(strided_slice)),
+    (
+        "strided_slice",
+        "x axes:prims begin:prims end:prims strides:prims=None assume_inbound:flag=False",
+        Graph(strided_slice),
+    ),
     ("dynamic_strided_slice", "x begin end strides", Graph(dynamic_strided_slice)),
     ("gather_elements", "data indices axis:int=0", Graph(gather_elements)),
     ("gather_nd", "data indices batch_dims:int=0", Graph(gather_nd)),
@@ -56,11 +60,13 @@ fn count([begin, end]: [&Size; 2], step: i128, length: &Size, is_inside: bool) -
 /// Takes `begin:end:step` along each of some axes. With `is_inside` the bounds are known to be within the tensor.
 pub fn slice(b: &mut Builder, x: Id, slices: &[(usize, [Size; 3])], is_inside: bool) -> Result<Id> {
     let mut dims = b.dims(x)?;
-    let column = |part: usize| slices.iter().map(|(_, own)| i64::try_from(own[part].known()?).ok()).collect::<Option<Vec<_>>>();
+    let column =
+        |part: usize| slices.iter().map(|(_, own)| i64::try_from(own[part].known()?).ok()).collect::<Option<Vec<_>>>();
     let known = column(0).zip(column(1)).zip(column(2));
     for (axis, [begin, end, step]) in slices {
         let counted = dims[*axis].size().zip(step.known().filter(|step| *step > 0));
-        dims[*axis] = counted.map_or(Dim::Any, |(length, step)| Dim::from(&count([begin, end], step, &length, is_inside)));
+        dims[*axis] =
+            counted.map_or(Dim::Any, |(length, step)| Dim::from(&count([begin, end], step, &length, is_inside)));
     }
     let Some(((begin, end), strides)) = known else {
         let mut all = vec![[0, i32::MAX.into(), 1].map(Size::Known); dims.len()];
@@ -72,8 +78,16 @@ pub fn slice(b: &mut Builder, x: Id, slices: &[(usize, [Size; 3])], is_inside: b
         return b.op("dyn.strided_slice", &args, &[]).and_then(|id| b.refined(id, &dims));
     };
     let axes = ints(slices.iter().map(|(axis, _)| *axis as i64));
-    let id = b.op("strided_slice", &[x], &[("begin", ints(begin)), ("end", ints(end)), ("strides", ints(strides)), ("axes", axes)])?;
-    let exact = b.dims(id)?.into_iter().zip(dims).map(|(own, counted)| if own.known().is_some() || counted.size().is_none() { own } else { counted });
+    let id = b.op(
+        "strided_slice",
+        &[x],
+        &[("begin", ints(begin)), ("end", ints(end)), ("strides", ints(strides)), ("axes", axes)],
+    )?;
+    let exact = b
+        .dims(id)?
+        .into_iter()
+        .zip(dims)
+        .map(|(own, counted)| if own.known().is_some() || counted.size().is_none() { own } else { counted });
     b.sized(id, &Vec::from_iter(exact))
 }
 
@@ -88,7 +102,10 @@ fn strided_slice(b: &mut Builder, call: &Operands) -> Result<Id> {
     }
     let rank = b.rank(x)?;
     let each = |(at, axis): (usize, &Size)| {
-        let axis = axis.known().and_then(|axis| i64::try_from(axis).ok()).ok_or_else(|| Failure::invalid("needs constant axes"))?;
+        let axis = axis
+            .known()
+            .and_then(|axis| i64::try_from(axis).ok())
+            .ok_or_else(|| Failure::invalid("needs constant axes"))?;
         let step = lists.get(3).map_or(Size::Known(1), |steps| steps[at].clone());
         Ok((position(axis, rank)?, [lists[1][at].clone(), lists[2][at].clone(), step]))
     };
@@ -104,7 +121,8 @@ fn gather_elements(b: &mut Builder, call: &Operands) -> Result<Id> {
     let (mut x, indices) = (call.tensor(0)?, call.tensor(1)?);
     let (dims, picked, axis) = (b.dims(x)?, b.dims(indices)?, position(call.int("axis"), b.rank(x)?)?);
     // The indices may be shorter than the data along the other axes.
-    let is_shorter = |&other: &usize| other != axis && dims.len() == picked.len() && !super::is_same(&dims[other], &picked[other]);
+    let is_shorter =
+        |&other: &usize| other != axis && dims.len() == picked.len() && !super::is_same(&dims[other], &picked[other]);
     let shorter = Vec::from_iter((0..dims.len()).filter(is_shorter).map(|other| other as i64));
     if !shorter.is_empty() {
         x = b.op("slice_like", &[x, indices], &[("axes", ints(shorter))])?;
@@ -114,7 +132,8 @@ fn gather_elements(b: &mut Builder, call: &Operands) -> Result<Id> {
 
 /// Relax has each element's coordinates along the last axis of the indices, and the graph along the first.
 fn coordinates_first(b: &mut Builder, indices: Id) -> Result<Id> {
-    let last = b.rank(indices)?.checked_sub(1).ok_or_else(|| Failure::mismatch("needs `indices` to have a dimension"))?;
+    let last =
+        b.rank(indices)?.checked_sub(1).ok_or_else(|| Failure::mismatch("needs `indices` to have a dimension"))?;
     b.transpose(indices, std::iter::once(last).chain(0..last))
 }
 

@@ -11,8 +11,20 @@ use crate::relay::ty::{Dim, TensorType};
 macro_rules! conv {
     ($rank:literal, $extra:literal, $data:literal, $kernel:literal) => {
         concat!(
-            "data weight strides:n", $rank, "=1 padding:pad", $rank, "=0 ", $extra, " dilation:n", $rank, "=1 groups:int=1 ",
-            "data_layout:text=", $data, " kernel_layout:text=", $kernel, " out_layout:layout=None out_dtype:type=None"
+            "data weight strides:n",
+            $rank,
+            "=1 padding:pad",
+            $rank,
+            "=0 ",
+            $extra,
+            " dilation:n",
+            $rank,
+            "=1 groups:int=1 ",
+            "data_layout:text=",
+            $data,
+            " kernel_layout:text=",
+            $kernel,
+            " out_layout:layout=None out_dtype:type=None"
         )
     };
 }
@@ -20,8 +32,20 @@ macro_rules! conv {
 macro_rules! pool {
     ($rank:literal, $counts_padding:literal, $layout:literal) => {
         concat!(
-            "data pool_size:n", $rank, "=1 strides:n", $rank, "=1 padding:pad", $rank, "=0 dilation:n", $rank, "=1 ",
-            "ceil_mode:flag=False count_include_pad:flag=", $counts_padding, " layout:text=", $layout, " out_layout:layout=None ",
+            "data pool_size:n",
+            $rank,
+            "=1 strides:n",
+            $rank,
+            "=1 padding:pad",
+            $rank,
+            "=0 dilation:n",
+            $rank,
+            "=1 ",
+            "ceil_mode:flag=False count_include_pad:flag=",
+            $counts_padding,
+            " layout:text=",
+            $layout,
+            " out_layout:layout=None ",
             "| pool_size strides dilation padding ceil_mode count_include_pad layout out_layout"
         )
     };
@@ -32,7 +56,8 @@ const CONV: Rule = Graph(|b, call| {
     b.op(call.call.name, &[call.tensor(0)?, call.tensor(1)?], &call.attrs(names))
 });
 const MAX: Rule = Graph(|b, call| pool(b, call, "pool_size strides dilation padding ceil_mode layout"));
-const AVERAGE: Rule = Graph(|b, call| pool(b, call, "pool_size strides dilation padding ceil_mode count_include_pad layout"));
+const AVERAGE: Rule =
+    Graph(|b, call| pool(b, call, "pool_size strides dilation padding ceil_mode count_include_pad layout"));
 const ADAPTIVE: Rule = Graph(|b, call| pool(b, call, "output_size layout"));
 const RESIZE: &str = "data size:shape roi:typed=None layout:text=NCHW method:text=linear \
     coordinate_transformation_mode:text=half_pixel rounding_method:text=round cubic_alpha:float=-0.75 cubic_exclude:int=0 \
@@ -40,7 +65,11 @@ const RESIZE: &str = "data size:shape roi:typed=None layout:text=NCHW method:tex
 const ATTENTION: &str = "query key value bias=None scale:typed=None causal_mask:text=None window_size:int=None";
 
 pub const ROWS: &[Row] = &[
-    ("matmul", "x1 x2 out_dtype:type=None", Graph(|b, call| matmul(b, [call.tensor(0)?, call.tensor(1)?], call.dtype("out_dtype")))),
+    (
+        "matmul",
+        "x1 x2 out_dtype:type=None",
+        Graph(|b, call| matmul(b, [call.tensor(0)?, call.tensor(1)?], call.dtype("out_dtype"))),
+    ),
     ("einsum", "operands:tuple subscripts:text", Graph(einsum)),
     ("nn.conv1d", conv!(1, "", "NCW", "OIW"), CONV),
     ("nn.conv2d", conv!(2, "", "NCHW", "OIHW"), CONV),
@@ -67,7 +96,11 @@ fn pool(b: &mut Builder, call: &Operands, names: &'static str) -> Result<Id> {
     let is_identity = call.call.name.contains("adaptive") && call.attr("output_size") == AttrValue::None;
     let pooled = if is_identity { x } else { b.op(call.call.name, &[x], &call.attrs(names))? };
     let (from, to) = (call.attr("layout"), call.attr("out_layout"));
-    if from == to { Ok(pooled) } else { b.op("layout_transform", &[pooled], &[("src_layout", from), ("dst_layout", to)]) }
+    if from == to {
+        Ok(pooled)
+    } else {
+        b.op("layout_transform", &[pooled], &[("src_layout", from), ("dst_layout", to)])
+    }
 }
 
 fn einsum(b: &mut Builder, call: &Operands) -> Result<Id> {
@@ -76,14 +109,17 @@ fn einsum(b: &mut Builder, call: &Operands) -> Result<Id> {
 }
 
 fn resize(b: &mut Builder, call: &Operands) -> Result<Id> {
-    let (x, Value::Shape(size, _)) = (call.tensor(0)?, call.shape(1)?) else { return Err(Failure::mismatch("needs a shape")) };
+    let (x, Value::Shape(size, _)) = (call.tensor(0)?, call.shape(1)?) else {
+        return Err(Failure::mismatch("needs a shape"));
+    };
     let names = "roi layout method coordinate_transformation_mode rounding_method cubic_alpha cubic_exclude extrapolation_value out_dtype";
     let attrs = [&call.attrs(names)[..], &[("size", ints(size.iter().map(|dim| dim.known().unwrap_or(1))))]].concat();
     let resized = b.op("image.resize2d", &[x], &attrs)?;
     if size.iter().all(|dim| dim.known().is_some()) {
         return Ok(resized);
     }
-    let (mut dims, layout) = (b.dims(resized)?, call.text("layout").unwrap_or_default().replace(|c: char| c.is_ascii_digit(), ""));
+    let (mut dims, layout) =
+        (b.dims(resized)?, call.text("layout").unwrap_or_default().replace(|c: char| c.is_ascii_digit(), ""));
     for (letter, size) in ['H', 'W'].into_iter().zip(size) {
         layout.find(letter).and_then(|axis| dims.get_mut(axis)).into_iter().for_each(|dim| *dim = size.clone());
     }
@@ -95,7 +131,9 @@ fn common(a: &[Dim], b: &[Dim]) -> Result<Vec<Dim>> {
     let each = |back: usize| match (a.iter().nth_back(back), b.iter().nth_back(back)) {
         (Some(a), Some(b)) if b.known() == Some(1) || is_same(a, b) => Ok(a.clone()),
         (Some(a), Some(b)) if a.known() == Some(1) => Ok(b.clone()),
-        (Some(a), Some(b)) if !a.may_equal(b) => Err(Failure::mismatch(format!("cannot broadcast a batch of {a} with one of {b}"))),
+        (Some(a), Some(b)) if !a.may_equal(b) => {
+            Err(Failure::mismatch(format!("cannot broadcast a batch of {a} with one of {b}")))
+        }
         (Some(a), Some(b)) => Ok(a.size().zip(b.size()).map_or(Dim::Any, |(a, b)| Dim::from(&a.broadcast(&b)))),
         (a, b) => Ok(a.or(b).cloned().unwrap_or(Dim::Any)),
     };
@@ -130,7 +168,8 @@ fn matmul(b: &mut Builder, [x, y]: [Id; 2], dtype: Option<DType>) -> Result<Id> 
     let (mut whole, mut flat) = (None, Vec::new());
     for (mut factor, dims) in [(x, &left), (y, &right)] {
         let (own, matrix) = dims.split_at(dims.len() - 2);
-        let is_whole = own.len() == batch.len() && own.iter().zip(&batch).all(|(a, b)| is_same(a, b) || a.size().is_none());
+        let is_whole =
+            own.len() == batch.len() && own.iter().zip(&batch).all(|(a, b)| is_same(a, b) || a.size().is_none());
         if !is_whole && (own.iter().any(|dim| dim.known() != Some(1)) || factor == y && whole.is_none()) {
             factor = broadcast_to(b, factor, &Value::Shape([&batch, matrix].concat(), None))?;
             whole = Some(factor);
@@ -157,7 +196,9 @@ fn matmul(b: &mut Builder, [x, y]: [Id; 2], dtype: Option<DType>) -> Result<Id> 
 /// Each argument has the axes batch, position, head and feature.
 fn attention(b: &mut Builder, call: &Operands) -> Result<Id> {
     let dims = (0..3).map(|index| b.shape_of(call.tensor(index)?)).collect::<Result<Vec<_>>>()?;
-    let [[batch, queries, heads, features], [_, keys, shared_heads, _], [.., outputs]] = &Vec::from_iter(dims.iter().map(Vec::as_slice))[..] else {
+    let [[batch, queries, heads, features], [_, keys, shared_heads, _], [.., outputs]] =
+        &Vec::from_iter(dims.iter().map(Vec::as_slice))[..]
+    else {
         return Err(Failure::mismatch("needs tensors with 4 dimensions"));
     };
     let (dtype, result) = (b.floats(call.tensor(0)?)?, [batch, queries, heads, outputs].map(Dim::clone));

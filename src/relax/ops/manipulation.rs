@@ -23,7 +23,11 @@ pub const ROWS: &[Row] = &[
     ("flip", "data axis:int", Graph(|b, call| b.op("reverse", &[call.tensor(0)?], &call.attrs("axis")))),
     ("repeat", "data repeats:int axis:int=None", Graph(repeat)),
     ("tile", "data repeats:ints", Graph(|b, call| b.op("tile", &[call.tensor(0)?], &[("reps", call.attr("repeats"))]))),
-    ("nn.pad", "data pad_width:ints pad_mode:text=constant pad_value:float=0.0 | pad_width pad_value pad_mode", Graph(pad)),
+    (
+        "nn.pad",
+        "data pad_width:ints pad_mode:text=constant pad_value:float=0.0 | pad_width pad_value pad_mode",
+        Graph(pad),
+    ),
 ];
 
 pub fn flatten(b: &mut Builder, x: Id) -> Result<Id> {
@@ -44,7 +48,10 @@ fn expand_dims(b: &mut Builder, call: &Operands) -> Result<Id> {
 fn squeeze(b: &mut Builder, call: &Operands) -> Result<Id> {
     let (x, dims) = (call.tensor(0)?, b.dims(call.tensor(0)?)?);
     if call.attr("axis") == AttrValue::None && dims.iter().any(|dim| dim.known().is_none()) {
-        return b.only_typed(TensorType::new(dims, b.dtype(x)?), "with no `axis`, of a tensor whose sizes are not all known,");
+        return b.only_typed(
+            TensorType::new(dims, b.dtype(x)?),
+            "with no `axis`, of a tensor whose sizes are not all known,",
+        );
     }
     // TVM leaves an axis that is known not to be 1.
     let axes = call.ints("axis").into_iter().map(|axis| position(axis, dims.len())).collect::<Result<Vec<_>>>()?;
@@ -68,7 +75,8 @@ pub fn broadcast_to(b: &mut Builder, x: Id, shape: &Value) -> Result<Id> {
 fn join(b: &mut Builder, call: &Operands, name: &str) -> Result<Id> {
     let mut tensors = b.node(&call.values[0])?;
     if call.attr("axis") == AttrValue::None && name == "concatenate" {
-        let flat = (0..b.ty(tensors).parts().count()).map(|index| b.field(tensors, index).and_then(|field| flatten(b, field)));
+        let flat =
+            (0..b.ty(tensors).parts().count()).map(|index| b.field(tensors, index).and_then(|field| flatten(b, field)));
         let flat = flat.collect::<Result<_>>()?;
         tensors = b.tuple(flat);
     }
@@ -81,22 +89,40 @@ fn split(b: &mut Builder, call: &Operands) -> Result<Id> {
     let length = b.shape_of(x)?[axis].size();
     let points: Vec<Size> = match (written.int(), &length) {
         (Some(..=0), _) => return Err(Failure::invalid("needs a positive number of sections")),
-        (Some(count), _) if count > MAX_PARTS as i64 => return Err(Failure::invalid(format!("cannot make more than {MAX_PARTS} parts"))),
-        (Some(count), Some(length)) => (1..count).map(|part| length.ceil_div(count.into()) * i128::from(part)).collect(),
+        (Some(count), _) if count > MAX_PARTS as i64 => {
+            return Err(Failure::invalid(format!("cannot make more than {MAX_PARTS} parts")));
+        }
+        (Some(count), Some(length)) => {
+            (1..count).map(|part| length.ceil_div(count.into()) * i128::from(part)).collect()
+        }
         (Some(count), None) => vec![Size::Known(1); count as usize - 1],
-        (None, _) => call.ints("indices_or_sections").into_iter().map(|point| Size::Known(point.max(0).into())).collect(),
+        (None, _) => {
+            call.ints("indices_or_sections").into_iter().map(|point| Size::Known(point.max(0).into())).collect()
+        }
     };
     if points.is_empty() {
         return Ok(x);
     }
-    let known: Option<Vec<i64>> = [&Size::Known(0)].into_iter().chain(&points).chain(&length).map(|point| point.known()?.try_into().ok()).collect();
+    let known: Option<Vec<i64>> = [&Size::Known(0)]
+        .into_iter()
+        .chain(&points)
+        .chain(&length)
+        .map(|point| point.known()?.try_into().ok())
+        .collect();
     if let Some(all) = known.filter(|all| length.is_some() && all.is_sorted_by(|a, b| a < b)) {
-        return b.op("split", &[x], &[("indices_or_sections", ints(all[1..all.len() - 1].iter().copied())), ("axis", int(axis))]);
+        return b.op(
+            "split",
+            &[x],
+            &[("indices_or_sections", ints(all[1..all.len() - 1].iter().copied())), ("axis", int(axis))],
+        );
     }
     let bounds = Vec::from_iter([Size::Known(0)].into_iter().chain(points).chain([Size::Known(i64::MAX.into())]));
     let part = |(number, pair): (usize, &[Size])| {
         let part = super::indexing::slice(b, x, &[(axis, [pair[0].clone(), pair[1].clone(), Size::Known(1)])], false)?;
-        let (Some(length), Some(_), mut dims) = (length.clone().filter(Size::is_open), written.int(), b.dims(part)?) else { return Ok(part) };
+        let (Some(length), Some(_), mut dims) = (length.clone().filter(Size::is_open), written.int(), b.dims(part)?)
+        else {
+            return Ok(part);
+        };
         dims[axis] = Dim::from(&(if number + 2 == bounds.len() { length } else { pair[1].clone() } - &pair[0]));
         b.sized(part, &dims)
     };
@@ -116,10 +142,16 @@ fn pad(b: &mut Builder, call: &Operands) -> Result<Id> {
     }
     let mode = match call.text("pad_mode").unwrap_or_default() {
         "replicate" => "edge",
-        "circular" => return widths.chunks(2).enumerate().try_fold(x, |x, (axis, pair)| wrap_around(b, x, axis, [pair[0], pair[1]])),
+        "circular" => {
+            return widths
+                .chunks(2)
+                .enumerate()
+                .try_fold(x, |x, (axis, pair)| wrap_around(b, x, axis, [pair[0], pair[1]]));
+        }
         mode => mode,
     };
-    let (pairs, value) = (widths.chunks(2).map(|pair| ints(pair.iter().copied())).collect(), b.number(call.float("pad_value"), x)?);
+    let (pairs, value) =
+        (widths.chunks(2).map(|pair| ints(pair.iter().copied())).collect(), b.number(call.float("pad_value"), x)?);
     b.op("nn.pad", &[x, value], &[("pad_width", AttrValue::List(pairs)), ("pad_mode", text(mode))])
 }
 
@@ -129,11 +161,21 @@ fn wrap_around(b: &mut Builder, x: Id, axis: usize, [before, after]: [i64; 2]) -
         return Ok(x);
     }
     let mut dims = b.dims(x)?;
-    let Some(length) = dims[axis].known().filter(|length| *length > 0 && length.saturating_add(before).saturating_add(after) < 1 << 24) else {
-        dims[axis] = dims[axis].size().map_or(Dim::Any, |size| Dim::from(&(size + i128::from(before) + i128::from(after))));
-        return b.only_typed(TensorType::new(dims, b.dtype(x)?), "in the mode `circular`, along an axis whose size is not known,");
+    let Some(length) = dims[axis]
+        .known()
+        .filter(|length| *length > 0 && length.saturating_add(before).saturating_add(after) < 1 << 24)
+    else {
+        dims[axis] =
+            dims[axis].size().map_or(Dim::Any, |size| Dim::from(&(size + i128::from(before) + i128::from(after))));
+        return b.only_typed(
+            TensorType::new(dims, b.dtype(x)?),
+            "in the mode `circular`, along an axis whose size is not known,",
+        );
     };
-    let positions = Vec::from_iter((before.saturating_neg()..length + after).map(|at| crate::base::scalar::Scalar::Int(at.rem_euclid(length).into())));
+    let positions = Vec::from_iter(
+        (before.saturating_neg()..length + after)
+            .map(|at| crate::base::scalar::Scalar::Int(at.rem_euclid(length).into())),
+    );
     let positions = b.constants(crate::base::DType::INT32, vec![positions.len()], positions)?;
     b.op("take", &[x, positions], &[("axis", int(axis))])
 }

@@ -133,7 +133,16 @@ static ALL: LazyLock<Vec<Operator>> = LazyLock::new(|| {
         let printed = order.map_or_else(|| attrs.collect(), |order| order.split_whitespace().collect());
         Operator { name, params, printed, rule }
     };
-    let families = [creation::ROWS, elementwise::ROWS, indexing::ROWS, layers::ROWS, manipulation::ROWS, normalization::ROWS, reduction::ROWS, runtime::ROWS];
+    let families = [
+        creation::ROWS,
+        elementwise::ROWS,
+        indexing::ROWS,
+        layers::ROWS,
+        manipulation::ROWS,
+        normalization::ROWS,
+        reduction::ROWS,
+        runtime::ROWS,
+    ];
     families.into_iter().flatten().map(operator).collect()
 });
 
@@ -157,7 +166,8 @@ impl Operator {
 
     /// The one that is written `R.name`.
     pub fn named(name: &str) -> Option<&'static Operator> {
-        static BY_NAME: LazyLock<FxHashMap<&str, &Operator>> = LazyLock::new(|| ALL.iter().map(|own| (own.name, own)).collect());
+        static BY_NAME: LazyLock<FxHashMap<&str, &Operator>> =
+            LazyLock::new(|| ALL.iter().map(|own| (own.name, own)).collect());
         BY_NAME.get(name).copied()
     }
 
@@ -169,7 +179,9 @@ impl Operator {
     pub fn usage(&self) -> String {
         let param = |param: &Param| match (param.form, param.default) {
             (Form::Rest, _) => format!("*{}", param.name),
-            (Form::Text | Form::Type | Form::Str, Some(default)) if default != "None" => format!("{}=\"{default}\"", param.name),
+            (Form::Text | Form::Type | Form::Str, Some(default)) if default != "None" => {
+                format!("{}=\"{default}\"", param.name)
+            }
             (_, Some(default)) => format!("{}={default}", param.name),
             (_, None) => param.name.to_owned(),
         };
@@ -261,7 +273,9 @@ fn text(value: impl ToString) -> AttrValue {
 /// One of `count` positions. A negative `axis` counts from the end.
 fn position(axis: i64, count: usize) -> Result<usize> {
     let at = usize::try_from(if axis < 0 { axis + count as i64 } else { axis }).ok().filter(|at| *at < count);
-    at.ok_or_else(|| Failure::invalid(format!("has no axis {axis} among {}", crate::base::text::count(count, "dimension"))))
+    at.ok_or_else(|| {
+        Failure::invalid(format!("has no axis {axis} among {}", crate::base::text::count(count, "dimension")))
+    })
 }
 
 /// Whether two dimensions are certain to be equal.

@@ -8,9 +8,13 @@ use crate::relay::ops::AttrValue;
 const BATCH: &str = "data gamma beta moving_mean moving_var axis:int epsilon:float=1e-05 center:flag=True scale:flag=True \
     momentum:float=0.1 training:flag=True";
 const LAYER: &str = "data gamma beta axes:ints epsilon:float=1e-05 center:flag=True scale:flag=True";
-const INSTANCE: &str = "data gamma beta channel_axis:int axes:ints epsilon:float=1e-05 center:flag=True scale:flag=True";
-const GROUP: &str = "data gamma beta num_groups:int channel_axis:int axes:ints epsilon:float=1e-05 center:flag=True scale:flag=True";
-const SOFTMAX: super::Rule = Graph(|b, call| b.floats(call.tensor(0)?).and_then(|_| b.op(call.call.name, &[call.tensor(0)?], &call.attrs("axis"))));
+const INSTANCE: &str =
+    "data gamma beta channel_axis:int axes:ints epsilon:float=1e-05 center:flag=True scale:flag=True";
+const GROUP: &str =
+    "data gamma beta num_groups:int channel_axis:int axes:ints epsilon:float=1e-05 center:flag=True scale:flag=True";
+const SOFTMAX: super::Rule = Graph(|b, call| {
+    b.floats(call.tensor(0)?).and_then(|_| b.op(call.call.name, &[call.tensor(0)?], &call.attrs("axis")))
+});
 
 pub const ROWS: &[Row] = &[
     ("nn.softmax", "data axis:int=-1", SOFTMAX),
@@ -35,7 +39,9 @@ fn over(axes: &[usize]) -> [(&'static str, AttrValue); 2] {
 fn weight(b: &mut Builder, call: &Operands, index: usize, axes: &[usize], like: Id) -> Result<Id> {
     let (data, own) = (b.tensor(call.tensor(0)?)?, b.tensor(call.tensor(index)?)?);
     let name = super::Operator::of(call.call).params[index].name;
-    if own.shape.len() != axes.len() || !axes.iter().zip(own.shape.iter()).all(|(&axis, dim)| dim.may_equal(&data.shape[axis])) {
+    if own.shape.len() != axes.len()
+        || !axes.iter().zip(own.shape.iter()).all(|(&axis, dim)| dim.may_equal(&data.shape[axis]))
+    {
         return Err(Failure::mismatch(format!("needs `{name}` to have the sizes of the data along the axes {axes:?}")));
     }
     if own.dtype != data.dtype {
@@ -125,7 +131,8 @@ fn group_norm(b: &mut Builder, call: &Operands) -> Result<Id> {
     b.precisely(x, |b, x| {
         let grouped = b.op("reshape", &[x], &codes(&[-4, groups, -1]))?;
         let own = moments(b, grouped, &within)?;
-        let joined = standardized(b, grouped, own, call).and_then(|grouped| b.op("reshape", &[grouped], &codes(&[-3])))?;
+        let joined =
+            standardized(b, grouped, own, call).and_then(|grouped| b.op("reshape", &[grouped], &codes(&[-3])))?;
         b.sized(joined, &dims).and_then(|x| affine(b, x, call, &[channels]))
     })
 }

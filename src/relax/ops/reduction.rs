@@ -20,12 +20,20 @@ pub const ROWS: &[Row] = &[
     ("std", REDUCE, Graph(|b, call| variance(b, call).and_then(|variance| b.op("sqrt", &[variance], &[])))),
     ("argmax", ARG_REDUCE, Graph(|b, call| reduce(b, call).and_then(|position| b.cast(position, DType::INT64)))),
     ("argmin", ARG_REDUCE, Graph(|b, call| reduce(b, call).and_then(|position| b.cast(position, DType::INT64)))),
-    ("collapse_sum_like", "data collapse_target", Graph(|b, call| b.op("collapse_sum_like", &[call.tensor(0)?, call.tensor(1)?], &[]))),
+    (
+        "collapse_sum_like",
+        "data collapse_target",
+        Graph(|b, call| b.op("collapse_sum_like", &[call.tensor(0)?, call.tensor(1)?], &[])),
+    ),
     ("collapse_sum_to", "data shape:shape", Graph(collapse_to)),
     ("cumsum", SCAN, Graph(scan)),
     ("cumprod", SCAN, Graph(scan)),
     ("sort", "x axis:int=-1 descending:flag=False", Graph(|b, call| sort(b, call, "axis", !call.flag("descending")))),
-    ("argsort", "data axis:int=-1 descending:flag=False dtype:type=int32", Graph(|b, call| sort(b, call, "axis dtype", !call.flag("descending")))),
+    (
+        "argsort",
+        "data axis:int=-1 descending:flag=False dtype:type=int32",
+        Graph(|b, call| sort(b, call, "axis dtype", !call.flag("descending"))),
+    ),
     (
         "topk",
         "data k:int=1 axis:int=-1 ret_type:text=both largest:flag=True dtype:type=int32",
@@ -39,7 +47,11 @@ fn has_no_axis(call: &Operands) -> bool {
 }
 
 fn reduce(b: &mut Builder, call: &Operands) -> Result<Id> {
-    if has_no_axis(call) { call.tensor(0) } else { b.op(call.call.name, &[call.tensor(0)?], &call.attrs("axis keepdims")) }
+    if has_no_axis(call) {
+        call.tensor(0)
+    } else {
+        b.op(call.call.name, &[call.tensor(0)?], &call.attrs("axis keepdims"))
+    }
 }
 
 fn variance(b: &mut Builder, call: &Operands) -> Result<Id> {
@@ -62,5 +74,9 @@ fn scan(b: &mut Builder, call: &Operands) -> Result<Id> {
 }
 
 fn sort(b: &mut Builder, call: &Operands, names: &'static str, ascends: bool) -> Result<Id> {
-    b.op(call.call.name, &[call.tensor(0)?], &[&call.attrs(names)[..], &[("is_ascend", AttrValue::Bool(ascends))]].concat())
+    b.op(
+        call.call.name,
+        &[call.tensor(0)?],
+        &[&call.attrs(names)[..], &[("is_ascend", AttrValue::Bool(ascends))]].concat(),
+    )
 }

@@ -34,7 +34,11 @@ const TENSOR_IN_STORAGE: &str = "storage:any offset:prim shape:shape dtype:dtype
 
 pub const ROWS: &[Row] = &[
     ("call_tir", "gvar:any args:tuple out_ty:infos tir_vars:shape=None", Of(Runtime::CallTir)),
-    ("call_tir_inplace", "gvar:any args:tuple inplace_indices:ints out_ty:infos | out_ty inplace_indices", Of(Runtime::CallTirInplace)),
+    (
+        "call_tir_inplace",
+        "gvar:any args:tuple inplace_indices:ints out_ty:infos | out_ty inplace_indices",
+        Of(Runtime::CallTirInplace),
+    ),
     ("call_packed", "func:extern args:rest ty_args:infos=None", Of(Runtime::CallPacked)),
     ("call_pure_packed", "func:extern args:rest ty_args:infos", Of(Runtime::CallPacked)),
     ("call_dps_packed", "func:extern args:tuple out_ty:infos", Of(Runtime::CallWithOutputs)),
@@ -44,9 +48,21 @@ pub const ROWS: &[Row] = &[
     ("tensor_to_shape", "expr", Of(Runtime::TensorToShape)),
     ("to_vdevice", "data dst_vdevice:device", Of(Runtime::ToDevice)),
     ("hint_on_device", "data dst_vdevice:device memory_scope:text=global", Of(Runtime::Hint)),
-    ("builtin.alloc_tensor", "shape:shape dtype:dtype runtime_device_index:prim storage_scope:str=global ty_args:infos=None", Of(Runtime::NewTensor)),
-    ("memory.alloc_storage", "size:shape virtual_device_index:prim storage_scope:str dtype:dtype", Of(Runtime::NewStorage)),
-    ("vm.alloc_storage", "shape:shape runtime_device_index:prim dtype:dtype storage_scope:str=global", Of(Runtime::NewStorage)),
+    (
+        "builtin.alloc_tensor",
+        "shape:shape dtype:dtype runtime_device_index:prim storage_scope:str=global ty_args:infos=None",
+        Of(Runtime::NewTensor),
+    ),
+    (
+        "memory.alloc_storage",
+        "size:shape virtual_device_index:prim storage_scope:str dtype:dtype",
+        Of(Runtime::NewStorage),
+    ),
+    (
+        "vm.alloc_storage",
+        "shape:shape runtime_device_index:prim dtype:dtype storage_scope:str=global",
+        Of(Runtime::NewStorage),
+    ),
     ("memory.alloc_tensor", TENSOR_IN_STORAGE, Of(Runtime::TensorInStorage)),
     ("vm.alloc_tensor", TENSOR_IN_STORAGE, Of(Runtime::TensorInStorage)),
     ("memory.kill_storage", "storage:any", Of(Runtime::Kill)),
@@ -74,13 +90,21 @@ impl Runtime {
             }
             Runtime::CallPacked if call.infos.is_empty() => Info::Any,
             Runtime::CallPacked | Runtime::CallBuiltin => Info::of_list(&call.infos),
-            Runtime::ShapeOf => Info::Shape(dims(0).known().map_or(dims(0).erased(), |sizes| Dims::Known(sizes.to_vec()))),
-            Runtime::ShapeToTensor => {
-                Info::tensor(dims(0).rank().map_or(Dims::Rank(1), |rank| Dims::Known(vec![size(rank as i128)])), DType::INT64)
+            Runtime::ShapeOf => {
+                Info::Shape(dims(0).known().map_or(dims(0).erased(), |sizes| Dims::Known(sizes.to_vec())))
             }
+            Runtime::ShapeToTensor => Info::tensor(
+                dims(0).rank().map_or(Dims::Rank(1), |rank| Dims::Known(vec![size(rank as i128)])),
+                DType::INT64,
+            ),
             Runtime::TensorToShape => match dims(0).known() {
                 _ if dims(0).rank().is_some_and(|rank| rank != 1) => return Err(Failure::mismatch("needs a vector")),
-                Some([length]) => Info::Shape(length.as_int().and_then(|rank| u8::try_from(rank).ok()).map_or(Dims::Unknown, |rank| Dims::Rank(rank.into()))),
+                Some([length]) => Info::Shape(
+                    length
+                        .as_int()
+                        .and_then(|rank| u8::try_from(rank).ok())
+                        .map_or(Dims::Unknown, |rank| Dims::Rank(rank.into())),
+                ),
                 _ => Info::Shape(Dims::Unknown),
             },
             Runtime::ToDevice | Runtime::Hint => call.args[0].info.clone(),

@@ -73,13 +73,20 @@ impl Builder {
     pub fn vector(&mut self, shape: &Value, on_host: bool) -> Result<Id> {
         let Value::Shape(dims, vector) = shape else { return Err(Failure::mismatch("needs a shape")) };
         if let Some(sizes) = dims.iter().map(Dim::known).collect::<Option<Vec<_>>>() {
-            return self.constants(DType::INT64, vec![sizes.len()], sizes.into_iter().map(|size| Scalar::Int(size.into())));
+            return self.constants(
+                DType::INT64,
+                vec![sizes.len()],
+                sizes.into_iter().map(|size| Scalar::Int(size.into())),
+            );
         }
         let exprs = dims.iter().map(|dim| Some(dim.size()?.wide()));
         match (vector, exprs.collect::<Option<Vec<_>>>()) {
             (Some(vector), _) => self.cast(*vector, DType::INT64),
             (None, Some(exprs)) if !self.is_typing => self.stacked(&exprs, on_host),
-            _ => self.only_typed(TensorType::new([Dim::from(dims.len() as i64)], DType::INT64), "with a shape that is not known"),
+            _ => self.only_typed(
+                TensorType::new([Dim::from(dims.len() as i64)], DType::INT64),
+                "with a shape that is not known",
+            ),
         }
     }
 
@@ -102,7 +109,9 @@ impl Builder {
         if let Some((_, _, id)) = self.computed.iter().rev().take(REMEMBERED).find(is_it) {
             return Ok(*id);
         }
-        let mut of = |parts: &[&Expr]| parts.iter().map(|part| with_stack(|| self.scalar(part, on_host))).collect::<Result<Vec<_>>>();
+        let mut of = |parts: &[&Expr]| {
+            parts.iter().map(|part| with_stack(|| self.scalar(part, on_host))).collect::<Result<Vec<_>>>()
+        };
         let id = match (&value.kind, value.as_call_to(Intrinsic::IfThenElse)) {
             (ExprKind::Var(var), _) => self.value_of(var, on_host)?,
             (ExprKind::Cast(inner), _) => of(&[inner])?[0],
@@ -119,11 +128,16 @@ impl Builder {
     }
 
     fn value_of(&mut self, var: &Var, on_host: bool) -> Result<Id> {
-        let undefined = || Failure { code: Code::UndefinedName, predicate: format!("needs `{}`, to which nothing gives a value", var.name) };
+        let undefined = || Failure {
+            code: Code::UndefinedName,
+            predicate: format!("needs `{}`, to which nothing gives a value", var.name),
+        };
         let (vector, at) = match *self.symbols.get(var).ok_or_else(undefined)? {
             Source::Scalar(id) => return Ok(id),
             Source::Element(vector, at) => (vector, at),
-            Source::Axis(x, axis) => (self.op(if on_host { "vm.shape_of" } else { "shape_of" }, &[x], &[("dtype", text("int64"))])?, axis),
+            Source::Axis(x, axis) => {
+                (self.op(if on_host { "vm.shape_of" } else { "shape_of" }, &[x], &[("dtype", text("int64"))])?, axis)
+            }
         };
         let at = self.constants(DType::INT32, Vec::new(), [Scalar::Int(at as i128)])?;
         self.op("take", &[vector, at], &[("axis", int(0))])

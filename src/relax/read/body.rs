@@ -48,7 +48,9 @@ pub fn require_symbols<'e>(this: &mut Reader, sizes: impl IntoIterator<Item = &'
     // One report is enough.
     known.push(var.clone());
     let error = Diagnostic::error(Code::UndefinedName, span, format!("nothing gives `{}` a value here", var.name));
-    Err(this.report(error.help("a symbol gets its value where it stands alone in the shape of a parameter or of an `R.match_cast`")))
+    Err(this.report(
+        error.help("a symbol gets its value where it stands alone in the shape of a parameter or of an `R.match_cast`"),
+    ))
 }
 
 fn is_impure(value: &Term) -> bool {
@@ -77,9 +79,16 @@ impl<'w, 't> Writer<'w, 't> {
     /// Adds a binding. TVM makes up a name for each, also for those that then get another.
     fn emit(&mut self, name: Option<Binding>, value: Term) -> Outcome<Var> {
         let count = &mut self.open.counts[usize::from(self.is_in_dataflow)];
-        let made_up = format!("{}{}", if self.is_in_dataflow { "lv" } else { "gv" }, if *count == 0 { String::new() } else { count.to_string() });
+        let made_up = format!(
+            "{}{}",
+            if self.is_in_dataflow { "lv" } else { "gv" },
+            if *count == 0 { String::new() } else { count.to_string() }
+        );
         *count += 1;
-        let var = name.map_or_else(|| Var::new(made_up, value.info.clone(), value.span), |name| Var::new(name.name, value.info.clone(), name.span));
+        let var = name.map_or_else(
+            || Var::new(made_up, value.info.clone(), value.span),
+            |name| Var::new(name.name, value.info.clone(), name.span),
+        );
         if let Kind::MatchCast(_) = value.kind {
             define_symbols(self.this, &value.info);
         }
@@ -92,12 +101,21 @@ impl<'w, 't> Writer<'w, 't> {
             });
             require_symbols(self.this, &written, value.span)?;
         }
-        if is_impure(&value) && (self.is_in_dataflow || self.open.is_pure && !self.open.attrs.contains_key("relax.force_pure")) {
+        if is_impure(&value)
+            && (self.is_in_dataflow || self.open.is_pure && !self.open.attrs.contains_key("relax.force_pure"))
+        {
             let (place, help) = match self.is_in_dataflow {
                 true => ("a dataflow block", "move it out of the block"),
                 false => ("a pure function", "declare the function with `@R.function(pure=False)`"),
             };
-            self.this.report(Diagnostic::error(Code::Misplaced, value.span, format!("this call may have effects, so it cannot be in {place}")).help(help));
+            self.this.report(
+                Diagnostic::error(
+                    Code::Misplaced,
+                    value.span,
+                    format!("this call may have effects, so it cannot be in {place}"),
+                )
+                .help(help),
+            );
         }
         if matches!(value.kind, Kind::Prim(_) | Kind::Shape(_)) {
             state(self.this).known.insert(var.clone(), value.clone());
@@ -111,7 +129,8 @@ impl<'w, 't> Writer<'w, 't> {
 
     /// The same term, with a variable for each of its parts that is no leaf.
     fn flat(&mut self, value: &Term) -> Outcome<Term> {
-        let mut leaves = |parts: &[Term]| parts.iter().map(|part| with_stack(|| self.leaf(part))).collect::<Outcome<Vec<_>>>();
+        let mut leaves =
+            |parts: &[Term]| parts.iter().map(|part| with_stack(|| self.leaf(part))).collect::<Outcome<Vec<_>>>();
         let mut one = |part: &Term| Ok(leaves(std::slice::from_ref(part))?.remove(0));
         let kind = match &value.kind {
             Kind::Field(tuple, index) => Kind::Field(one(tuple)?, *index),
@@ -124,7 +143,9 @@ impl<'w, 't> Writer<'w, 't> {
         };
         // A shape that has only now got a name can give the result its shape.
         let info = match &kind {
-            Kind::Op(call) if call.args.iter().any(|arg| matches!((&arg.kind, &arg.info), (Kind::Var(_), Info::Shape(_)))) => {
+            Kind::Op(call)
+                if call.args.iter().any(|arg| matches!((&arg.kind, &arg.info), (Kind::Var(_), Info::Shape(_)))) =>
+            {
                 calls::operator(self.this, call.clone(), value.span)?.info.clone()
             }
             _ => value.info.clone(),
@@ -156,32 +177,50 @@ impl<'w, 't> Writer<'w, 't> {
                 _ => {
                     let tuple = term(self.this, value).and_then(|tuple| self.leaf(&tuple))?;
                     let count = if let Info::Tuple(fields) = &tuple.info { fields.len() } else { targets.len() };
-                    let field = |at: usize| Ok(Val::from(calls::field(self.this, tuple.clone(), at as i64, value.span)?).at(value.span));
+                    let field = |at: usize| {
+                        Ok(Val::from(calls::field(self.this, tuple.clone(), at as i64, value.span)?).at(value.span))
+                    };
                     (0..count).map(field).collect::<Outcome<_>>()?
                 }
             };
             if parts.len() != targets.len() {
-                let message = format!("{} cannot be given to {}", crate::base::text::count(parts.len(), "value"), crate::base::text::count(targets.len(), "name"));
+                let message = format!(
+                    "{} cannot be given to {}",
+                    crate::base::text::count(parts.len(), "value"),
+                    crate::base::text::count(targets.len(), "name")
+                );
                 return Err(self.this.error(Code::TypeMismatch, value.span, message));
             }
-            return targets.iter().zip(&parts).try_for_each(|(&target, part)| with_stack(|| self.assign(target, part, None)));
+            return targets
+                .iter()
+                .zip(&parts)
+                .try_for_each(|(&target, part)| with_stack(|| self.assign(target, part, None)));
         }
         let binding = self.this.binding(target)?;
-        match (&value.val, self.this.as_type(value)) {
-            (Val::Object(Object::Namespace(_)), _) => return Ok(self.this.bind(binding, value.val.clone())),
+        let unemitted = match (&value.val, self.this.as_type(value)) {
+            (Val::Object(Object::Namespace(_)), _) => Some(value.val.clone()),
             (Val::Object(Object::Pending(_)), Some((ty, _))) => {
                 // It names a symbol of the signature again, or declares one for a `match_cast` to define.
-                let own = self.this.names.get(&binding.name).and_then(Val::as_expr).and_then(Expr::as_var).filter(|own| own.ty == ty).cloned();
-                let symbol = own.unwrap_or_else(|| tir::Var::new(binding.name, ty, binding.span));
-                return Ok(self.this.bind(binding, Expr::var(&symbol, binding.span).into()));
+                let own = self.this.names.get(&binding.name).and_then(Val::as_expr).and_then(Expr::as_var);
+                let own = own.filter(|own| own.ty == ty).cloned();
+                Some(
+                    Expr::var(&own.unwrap_or_else(|| tir::Var::new(binding.name, ty, binding.span)), binding.span)
+                        .into(),
+                )
             }
-            _ => {}
+            _ => None,
+        };
+        if let Some(val) = unemitted {
+            self.this.bind(binding, val);
+            return Ok(());
         }
         let mut value = term(self.this, value).and_then(|value| self.flat(&value))?;
         if let Some((stated, place)) = stated {
             if stated.conflicts(&value.info) {
                 let message = format!("`{}` is declared as `{stated}`, but this is `{}`", binding.name, value.info);
-                return Err(self.this.report(Diagnostic::error(Code::TypeMismatch, value.span, message).label(place, "declared here")));
+                return Err(self
+                    .this
+                    .report(Diagnostic::error(Code::TypeMismatch, value.span, message).label(place, "declared here")));
             }
             let kind = match &value.kind {
                 Kind::Op(call) if call.infos.is_empty() || call.name == "call_packed" => Some(Kind::Op(call.clone())),
@@ -238,8 +277,15 @@ impl<'w, 't> Writer<'w, 't> {
                     Some(Item::Outputs(outputs)) => self.outputs(outputs, span)?,
                     _ => {
                         let value = term(self.this, &arg).and_then(|value| self.flat(&value))?;
-                        if !value.info.is_unit() && !matches!(value.kind, Kind::MatchCast(_)) && !matches!(value.info, Info::Any) {
-                            let error = Diagnostic::error(Code::Misplaced, span, format!("this gives `{}`, which needs a name", value.info));
+                        if !value.info.is_unit()
+                            && !matches!(value.kind, Kind::MatchCast(_))
+                            && !matches!(value.info, Info::Any)
+                        {
+                            let error = Diagnostic::error(
+                                Code::Misplaced,
+                                span,
+                                format!("this gives `{}`, which needs a name", value.info),
+                            );
                             return Err(self.this.report(error.help("write `_ = ` before it")));
                         }
                         self.emit(Some(Binding { name: "_", span }), value)?;
@@ -249,29 +295,39 @@ impl<'w, 't> Writer<'w, 't> {
             StmtKind::Assign { target, annotation, value: Some(value) } => {
                 let value = self.this.eval(value);
                 let annotation = annotation.map(|annotation| self.this.eval(annotation));
-                let stated = annotation.map(|annotation| Ok((values::info(self.this, &annotation)?, annotation.span))).transpose()?;
+                let stated = annotation
+                    .map(|annotation| Ok((values::info(self.this, &annotation)?, annotation.span)))
+                    .transpose()?;
                 self.assign(target, &value, stated)?;
             }
             StmtKind::Return(Some(value)) if !self.is_in_dataflow => {
                 let result = self.value(value).and_then(|value| self.leaf(&value))?;
                 let mut written = Vec::new();
-                result.for_each(&mut |part| written.extend(if let Kind::Prim(number) = &part.kind { Some(number.clone()) } else { None }));
+                result.for_each(&mut |part| {
+                    written.extend(if let Kind::Prim(number) = &part.kind { Some(number.clone()) } else { None })
+                });
                 if self.open.is_whole {
                     require_symbols(self.this, written.iter().chain(result.info.sizes()), span)?;
                 }
                 return Ok(Some(result));
             }
-            StmtKind::Return(Some(_)) => return Err(self.this.error(Code::Misplaced, span, "`return` belongs after the dataflow block")),
+            StmtKind::Return(Some(_)) => {
+                return Err(self.this.error(Code::Misplaced, span, "`return` belongs after the dataflow block"));
+            }
             StmtKind::With(items) => self.dataflow(items, body, span)?,
             StmtKind::If(condition) => self.branches(condition, body, rest, span)?,
             StmtKind::Decorator(decorator) => self.local_function(decorator, rest)?,
             StmtKind::Broken { .. } => return Err(Reported),
             StmtKind::Elif(_) | StmtKind::Else if !self.open.is_whole => return Err(Reported),
-            StmtKind::Def { .. } => return Err(self.this.error(Code::Misplaced, span, "this function needs `@R.function` above it")),
+            StmtKind::Def { .. } => {
+                return Err(self.this.error(Code::Misplaced, span, "this function needs `@R.function` above it"));
+            }
             StmtKind::Other(_) => return Err(self.this.unsupported(span, "this statement")),
             _ => {
                 let error = Diagnostic::error(Code::Misplaced, span, "Relax has no such statement");
-                return Err(self.this.report(error.help("it has bindings, `with R.dataflow():`, `if` with `else`, functions, and `return` with a value")));
+                return Err(self.this.report(error.help(
+                    "it has bindings, `with R.dataflow():`, `if` with `else`, functions, and `return` with a value",
+                )));
             }
         }
         Ok(None)
@@ -282,8 +338,14 @@ impl<'w, 't> Writer<'w, 't> {
             return Err(self.this.error(Code::Misplaced, span, "`R.output` belongs at the end of a dataflow block"));
         }
         for output in outputs {
-            let Kind::Var(var) = &term(self.this, output)?.kind else { return Err(self.this.expected("a variable", output)) };
-            self.blocks.last_mut().and_then(|block| block.outputs.as_mut()).into_iter().for_each(|all| all.push(var.clone()));
+            let Kind::Var(var) = &term(self.this, output)?.kind else {
+                return Err(self.this.expected("a variable", output));
+            };
+            self.blocks
+                .last_mut()
+                .and_then(|block| block.outputs.as_mut())
+                .into_iter()
+                .for_each(|all| all.push(var.clone()));
         }
         Ok(())
     }
@@ -291,7 +353,11 @@ impl<'w, 't> Writer<'w, 't> {
     /// Runs `read` in a scope of Python's names of its own.
     fn nested<T>(&mut self, span: Span, read: impl FnOnce(&mut Writer<'_, 't>) -> T) -> Outcome<(T, Vec<Block>)> {
         if state(self.this).depth >= MAX_DEPTH {
-            return Err(self.this.error(Code::LimitExceeded, span, format!("statements are nested more than {MAX_DEPTH} deep here")));
+            return Err(self.this.error(
+                Code::LimitExceeded,
+                span,
+                format!("statements are nested more than {MAX_DEPTH} deep here"),
+            ));
         }
         state(self.this).depth += 1;
         let open = &mut *self.open;
@@ -319,22 +385,44 @@ impl<'w, 't> Writer<'w, 't> {
             inner.statements(body.clone());
             let outputs = inner.blocks.last().and_then(|block| block.outputs.clone()).unwrap_or_default();
             let targets = body.flattened().iter().filter_map(|stmt| match stmt.kind {
-                StmtKind::Assign { target, .. } => Some(inner.this.target_list(target).map_or(vec![target], <[ExprId]>::to_vec)),
+                StmtKind::Assign { target, .. } => {
+                    Some(inner.this.target_list(target).map_or(vec![target], <[ExprId]>::to_vec))
+                }
                 _ => None,
             });
             // Symbols outlive the block, and so does what could not be read, since that may be an output.
-            let names = targets.flatten().map(|target| Binding { name: tree.text(target), span: inner.this.span(target) });
-            let lasting = |name: Binding<'t>| Some((name, inner.this.names.get(&name.name).filter(|val| matches!(val, Val::Poison | Val::Object(Object::Expr(_))))?.clone()));
+            let names =
+                targets.flatten().map(|target| Binding { name: tree.text(target), span: inner.this.span(target) });
+            let lasting = |name: Binding<'t>| {
+                Some((
+                    name,
+                    inner
+                        .this
+                        .names
+                        .get(&name.name)
+                        .filter(|val| matches!(val, Val::Poison | Val::Object(Object::Expr(_))))?
+                        .clone(),
+                ))
+            };
             let mut carried = Vec::from_iter(names.filter_map(lasting));
-            let named = |var: &Var| Some((Binding { name: inner.this.names.keys().find(|name| **name == &*var.name)?, span: var.span }, var.at(var.span).into()));
+            let named = |var: &Var| {
+                Some((
+                    Binding { name: inner.this.names.keys().find(|name| **name == &*var.name)?, span: var.span },
+                    var.at(var.span).into(),
+                ))
+            };
             carried.extend(outputs.iter().filter_map(named));
             carried
         })?;
         carried.into_iter().for_each(|(name, val)| self.this.carry_out(name, val));
         if was_whole && !self.open.is_whole {
             // `R.output` may not have been reached.
-            let lost = body.flattened().iter().filter(|stmt| matches!(stmt.kind, StmtKind::Expr(_) | StmtKind::Broken { .. }));
-            for name in lost.flat_map(|stmt| crate::script::mentioned(stmt.range.of(tree.source))).filter(|name| *name != "output") {
+            let lost =
+                body.flattened().iter().filter(|stmt| matches!(stmt.kind, StmtKind::Expr(_) | StmtKind::Broken { .. }));
+            for name in lost
+                .flat_map(|stmt| crate::script::mentioned(stmt.range.of(tree.source)))
+                .filter(|name| *name != "output")
+            {
                 if !self.this.names.contains(&name) {
                     self.this.names.insert(name, Val::Poison);
                 }
@@ -354,13 +442,19 @@ impl<'w, 't> Writer<'w, 't> {
     }
 
     /// One side of an `if`, with the name that it binds last.
-    fn branch(&mut self, side: &str, span: Span, read: impl FnOnce(&mut Writer<'_, 't>) -> Option<Term>) -> Outcome<(Binding<'t>, Body)> {
+    fn branch(
+        &mut self,
+        side: &str,
+        span: Span,
+        read: impl FnOnce(&mut Writer<'_, 't>) -> Option<Term>,
+    ) -> Outcome<(Binding<'t>, Body)> {
         let (symbols, was_whole) = (state(self.this).symbols.len(), self.open.is_whole);
         let ((returned, last), mut blocks) = self.nested(span, |inner| (read(inner), inner.last.take()))?;
         state(self.this).symbols.truncate(symbols);
         let bindings = blocks.last_mut().map(|block| &mut block.bindings);
         match (returned, last, bindings) {
-            (None, Some((name, var)), Some(bindings)) if matches!((&var.kind, bindings.last()), (Kind::Var(a), Some((b, _))) if a == b) => {
+            (None, Some((name, var)), Some(bindings)) if matches!((&var.kind, bindings.last()), (Kind::Var(a), Some((b, _))) if a == b) =>
+            {
                 let (_, value) = bindings.pop().expect("it was matched");
                 if value.is_leaf() {
                     return Ok((name, Body { blocks, result: value }));
@@ -371,7 +465,11 @@ impl<'w, 't> Writer<'w, 't> {
             }
             _ if !was_whole || !self.open.is_whole => Err(Reported),
             _ => {
-                let error = Diagnostic::error(Code::SyntaxError, span, "each branch of an `if` must end with a binding of the same name");
+                let error = Diagnostic::error(
+                    Code::SyntaxError,
+                    span,
+                    "each branch of an `if` must end with a binding of the same name",
+                );
                 Err(self.this.report(error.help("bind the result in both branches, and return it after the `if`")))
             }
         }
@@ -385,7 +483,11 @@ impl<'w, 't> Writer<'w, 't> {
                 let (stmt, body) = rest.next().expect("it was seen");
                 let span = self.this.at(stmt.range);
                 let read = self.branch("else", span, |inner| match kind {
-                    StmtKind::Elif(condition) => inner.branches(condition, body.clone(), rest, span).inspect_err(|_| inner.open.is_whole = false).ok().and(None),
+                    StmtKind::Elif(condition) => inner
+                        .branches(condition, body.clone(), rest, span)
+                        .inspect_err(|_| inner.open.is_whole = false)
+                        .ok()
+                        .and(None),
                     _ => inner.statements(body.clone()),
                 });
                 read.inspect_err(|_| self.recover(stmt, &body))
@@ -394,32 +496,48 @@ impl<'w, 't> Writer<'w, 't> {
         };
         let (condition, (name, then), (other, otherwise)) = (condition?, then?, otherwise?);
         if name.name != other.name {
-            let error = Diagnostic::error(Code::SyntaxError, other.span, format!("this branch ends with `{}`, and the first with `{}`", other.name, name.name));
+            let error = Diagnostic::error(
+                Code::SyntaxError,
+                other.span,
+                format!("this branch ends with `{}`, and the first with `{}`", other.name, name.name),
+            );
             self.this.names.insert(other.name, Val::Poison);
             return Err(self.this.report(error.label(name.span, "both must bind the same name")));
         }
-        let is_one = |dims: &Dims| dims.known().into_iter().flatten().all(|size| size.as_int().is_none_or(|size| size == 1));
+        let is_one =
+            |dims: &Dims| dims.known().into_iter().flatten().all(|size| size.as_int().is_none_or(|size| size == 1));
         let fits = match &condition.info {
             Info::Tensor(tensor) => is_one(&tensor.dims) && tensor.dtype.is_none_or(|dtype| dtype.is_integer()),
             info => matches!(info, Info::Any | Info::Prim(_)),
         };
         if !fits {
-            return Err(self.this.error(Code::TypeMismatch, condition.span, format!("a condition must be one `bool`, but this is `{}`", condition.info)));
+            return Err(self.this.error(
+                Code::TypeMismatch,
+                condition.span,
+                format!("a condition must be one `bool`, but this is `{}`", condition.info),
+            ));
         }
         if self.is_in_dataflow {
             return Err(self.this.error(Code::Misplaced, span, "an `if` cannot be in a dataflow block"));
         }
         let known = &state(self.this).symbols;
-        let [a, b] = [&then, &otherwise].map(|body| body.result.info.within(&|var| known.contains(var), &|var| body.bindings().all(|own| own.0 != *var)));
+        let [a, b] = [&then, &otherwise].map(|body| {
+            body.result.info.within(&|var| known.contains(var), &|var| body.bindings().all(|own| own.0 != *var))
+        });
         self.name(name, Term::new(Kind::If(condition, then, otherwise), a.either(&b), span))
     }
 
     fn local_function(&mut self, decorator: ExprId, rest: &mut Suite<'t>) -> Outcome<()> {
         let (tree, decorator) = (self.this.tree, self.this.eval(decorator));
         let Some(StmtKind::Def { name, sizes, params, returns }) = rest.peek().map(|next| next.kind) else {
-            return Err(self.this.error(Code::SyntaxError, decorator.span, "this decorator is not directly above a `def`"));
+            return Err(self.this.error(
+                Code::SyntaxError,
+                decorator.span,
+                "this decorator is not directly above a `def`",
+            ));
         };
-        let (name, body) = (Binding { name: name.of(tree.source), span: self.this.at(name) }, rest.next().expect("it was seen").1);
+        let (name, body) =
+            (Binding { name: name.of(tree.source), span: self.this.at(name) }, rest.next().expect("it was seen").1);
         self.this.names.insert(name.name, Val::Poison);
         if !matches!(item(&decorator), Some(Item::Decorator { .. } | Item::Path(_))) {
             return Err(self.this.expected("`R.function`", &decorator));

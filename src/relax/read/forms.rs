@@ -60,7 +60,8 @@ pub fn call(this: &mut Reader, form @ &(name, params): &Form, given: Given) -> O
         "Callable" if at(0).is_none() => Item::Info(Info::Function(None)),
         "Callable" => {
             let params = this.each(first.items(), info)?;
-            let (result, is_pure) = (at(1).map_or(Ok(Info::Any), |ret| info(this, ret))?, at(2).is_none() || this.flag(at(2))?);
+            let (result, is_pure) =
+                (at(1).map_or(Ok(Info::Any), |ret| info(this, ret))?, at(2).is_none() || this.flag(at(2))?);
             let signature = Signature { symbols: vec![None; params.len()], params, result, is_pure };
             Item::Info(limited(this, Info::Function(Some(Arc::new(signature))), span)?)
         }
@@ -86,16 +87,22 @@ pub fn call(this: &mut Reader, form @ &(name, params): &Form, given: Given) -> O
         "device" => Item::Hardware([number(this, 0)?, number(this, 1)?]),
         "cpu" | "cuda" => Item::Hardware([if name == "cpu" { 1 } else { 2 }, number(this, 0)?]),
         "linear" => {
-            let apply = |this: &mut Reader, name: &str, args: Vec<Arg>| Ok(Val::from(operands::positional(this, name, args, span)?).at(span));
+            let apply = |this: &mut Reader, name: &str, args: Vec<Arg>| {
+                Ok(Val::from(operands::positional(this, name, args, span)?).at(span))
+            };
             let weight = apply(this, "permute_dims", vec![slots.required(1).clone()])?;
             let product = apply(this, "matmul", [first, weight].into_iter().chain(at(3).cloned()).collect())?;
-            return Ok(if let Some(bias) = at(2) { apply(this, "add", vec![product, bias.clone()])? } else { product }.val);
+            return Ok(
+                if let Some(bias) = at(2) { apply(this, "add", vec![product, bias.clone()])? } else { product }.val
+            );
         }
         "I.vdevice" => {
             let scope = at(2).map_or(Ok("global".into()), |scope| this.string(scope))?;
             Item::Device(Device { target: this.target(&first)?, id: number(this, 1)?, scope })
         }
-        "I.lookup_vdevice" => return Ok(Val::Str(format!("{}:{}", this.string(&first)?, number(this, 1)?.max(0)).into())),
+        "I.lookup_vdevice" => {
+            return Ok(Val::Str(format!("{}:{}", this.string(&first)?, number(this, 1)?.max(0)).into()));
+        }
         _ => {
             let Val::Dict(entries) = &first.val else { return Err(this.expected("a dictionary", &first)) };
             for entry in entries.chunks(2) {

@@ -7,9 +7,15 @@ use irc_grammar::python::ExprKind;
 
 /// A callee is read before its callers, since its body may say more about its result than its signature does.
 fn order(this: &Reader, definitions: &[Definition]) -> Vec<usize> {
-    let positions: FxHashMap<&str, usize> = definitions.iter().enumerate().map(|(at, own)| (own.name.name, at)).collect();
+    let positions: FxHashMap<&str, usize> =
+        definitions.iter().enumerate().map(|(at, own)| (own.name.name, at)).collect();
     let callees = |at: usize| {
-        let lines = definitions[at].body.flattened().iter().filter(|_| definitions.len() > 1).map(|stmt| stmt.range.of(this.tree.source));
+        let lines = definitions[at]
+            .body
+            .flattened()
+            .iter()
+            .filter(|_| definitions.len() > 1)
+            .map(|stmt| stmt.range.of(this.tree.source));
         Vec::from_iter(lines.flat_map(crate::script::mentioned).filter_map(|name| positions.get(name).copied()))
     };
     let (mut order, mut seen) = (Vec::new(), vec![false; definitions.len()]);
@@ -25,7 +31,12 @@ fn order(this: &Reader, definitions: &[Definition]) -> Vec<usize> {
     order
 }
 
-pub fn read<'t>(this: &mut Reader<'t>, definitions: &[Definition<'t>], module: &tir::Module, has_class: bool) -> Module {
+pub fn read<'t>(
+    this: &mut Reader<'t>,
+    definitions: &[Definition<'t>],
+    module: &tir::Module,
+    has_class: bool,
+) -> Module {
     for kernel in &module.functions {
         let signature = Signature::of_kernel(kernel).filter(|_| module.is_whole(kernel));
         state(this).globals.insert(kernel.name.clone(), (Info::Function(signature), kernel.span, true));
@@ -78,12 +89,18 @@ fn param(this: &mut Reader, id: ExprId, earlier: &[Var]) -> Outcome<(Var, Option
     let annotation = annotation.map(|annotation| this.eval(annotation));
     this.enter_annotation(None);
     let info = match annotation {
-        _ if earlier.iter().any(|own| *own.name == *binding.name) => {
-            Err(this.error(Code::DuplicateName, binding.span, format!("there are two parameters named `{}`", binding.name)))
-        }
+        _ if earlier.iter().any(|own| *own.name == *binding.name) => Err(this.error(
+            Code::DuplicateName,
+            binding.span,
+            format!("there are two parameters named `{}`", binding.name),
+        )),
         Some(annotation) => values::info(this, &annotation),
         None => {
-            let error = Diagnostic::error(Code::TypeMismatch, binding.span, format!("the parameter `{}` needs a type", binding.name));
+            let error = Diagnostic::error(
+                Code::TypeMismatch,
+                binding.span,
+                format!("the parameter `{}` needs a type", binding.name),
+            );
             Err(this.report(error.help("add one such as `: R.Tensor((2, 3), \"float32\")`")))
         }
     };
@@ -107,7 +124,8 @@ fn header(this: &mut Reader, definition: &Definition) -> Header {
             (false, true)
         }
     };
-    let mut header = Header { params: Vec::new(), symbols: Vec::new(), result: None, is_private, is_pure, is_whole: true };
+    let mut header =
+        Header { params: Vec::new(), symbols: Vec::new(), result: None, is_private, is_pure, is_whole: true };
     for &id in definition.params {
         match param(this, id, &header.params) {
             Ok((var, symbol)) => {
@@ -135,7 +153,8 @@ pub fn function<'t>(this: &mut Reader<'t>, definition: &Definition<'t>, is_local
     if is_local && !header.params.iter().any(|param| *param.name == *name) {
         this.carry_out(definition.name, own.at(span).into());
     }
-    let mut open = Open { attrs: tir::Attrs::new(), is_pure: header.is_pure, is_whole: header.is_whole, counts: [0; 2] };
+    let mut open =
+        Open { attrs: tir::Attrs::new(), is_pure: header.is_pure, is_whole: header.is_whole, counts: [0; 2] };
     let (given, writer) = (state(this).symbols.clone(), Writer::new(this, &mut open));
     let body = writer.function_body(definition.body.clone(), span);
     let Open { attrs, is_whole, .. } = open;
@@ -144,7 +163,10 @@ pub fn function<'t>(this: &mut Reader<'t>, definition: &Definition<'t>, is_local
     let result = match &header.result {
         Some((stated, place)) if is_whole && stated.conflicts(&body.result.info) => {
             let message = format!("`{name}` returns `{}`, but its signature says `{stated}`", body.result.info);
-            this.report(Diagnostic::error(Code::TypeMismatch, body.result.span, message).label(*place, "the signature says so here"));
+            this.report(
+                Diagnostic::error(Code::TypeMismatch, body.result.span, message)
+                    .label(*place, "the signature says so here"),
+            );
             stated.clone()
         }
         Some((stated, _)) if !is_whole || !visible(stated).covers(&found) => visible(stated),
@@ -152,5 +174,17 @@ pub fn function<'t>(this: &mut Reader<'t>, definition: &Definition<'t>, is_local
     };
     state(this).symbols.truncate(outer);
     let Header { params, symbols, is_private, is_pure, .. } = header;
-    Function { name: name.into(), own: is_local.then_some(own), params, symbols, result, attrs, body, is_private, is_pure, is_whole, span }
+    Function {
+        name: name.into(),
+        own: is_local.then_some(own),
+        params,
+        symbols,
+        result,
+        attrs,
+        body,
+        is_private,
+        is_pure,
+        is_whole,
+        span,
+    }
 }

@@ -40,7 +40,10 @@ pub fn is_mentioned(text: &str) -> bool {
 enum Item {
     /// What follows `R.`, or a name of `I` with its `I.`.
     Path(String),
-    Decorator { is_private: bool, is_pure: bool },
+    Decorator {
+        is_private: bool,
+        is_pure: bool,
+    },
     Term(Term),
     Info(Info),
     /// An operator that has its first argument, as in `x.astype`.
@@ -49,7 +52,10 @@ enum Item {
     /// `R.device(...)`: DLPack's number for a kind of device, and an index.
     Hardware([i64; 2]),
     /// `metadata`, and with `is_list` its list of constants.
-    Metadata { constants: Option<Arc<[Tensor]>>, is_list: bool },
+    Metadata {
+        constants: Option<Arc<[Tensor]>>,
+        is_list: bool,
+    },
     Dataflow,
     Attrs(Arg),
     Outputs(Vec<Arg>),
@@ -57,7 +63,9 @@ enum Item {
 
 /// What may follow `R.` and then `outer`, which is empty or ends with a dot.
 pub fn members(outer: &str) -> Vec<(String, Meaning)> {
-    let own = names().filter(|path| !path.starts_with("I.")).filter_map(|path| Some((path.strip_prefix(outer).filter(|name| !name.contains('.'))?, path)));
+    let own = names()
+        .filter(|path| !path.starts_with("I."))
+        .filter_map(|path| Some((path.strip_prefix(outer).filter(|name| !name.contains('.'))?, path)));
     own.map(|(name, path)| (name.to_owned(), guest::Item::meaning(&Item::Path(path.to_owned())))).collect()
 }
 
@@ -65,8 +73,12 @@ impl guest::Item for Item {
     fn meaning(&self) -> Meaning {
         match self {
             Item::Term(term) => Meaning::Value(term.info.to_string()),
-            Item::Path(path) if let Some(operator) = super::ops::Operator::named(path) => Meaning::Operator(operator.usage()),
-            Item::Path(path) if let Some(form) = forms::FORMS.iter().find(|form| form.0 == path) => Meaning::Operator(forms::usage(form)),
+            Item::Path(path) if let Some(operator) = super::ops::Operator::named(path) => {
+                Meaning::Operator(operator.usage())
+            }
+            Item::Path(path) if let Some(form) = forms::FORMS.iter().find(|form| form.0 == path) => {
+                Meaning::Operator(forms::usage(form))
+            }
             Item::Path(_) => Meaning::Namespace(Namespace::Foreign),
             _ => Meaning::Other(self.describe()),
         }
@@ -142,7 +154,8 @@ fn path(this: &mut Reader, outer: &str, name: &str, at: Span) -> Outcome<Val> {
     }
     let error = Diagnostic::error(Code::UndefinedName, at, format!("`R.{path}` is not an operator or a form of Relax"));
     let last = |own: &'static str| own.rsplit('.').next().unwrap_or(own);
-    let siblings = names().filter(|own| own.len() - last(own).len() == path.len() - name.len() && own.starts_with(outer));
+    let siblings =
+        names().filter(|own| own.len() - last(own).len() == path.len() - name.len() && own.starts_with(outer));
     Err(this.report_certain(match names().find(|own| last(own) == name) {
         Some(elsewhere) => error.help(format!("it is called `R.{elsewhere}`")),
         None => error.suggest(at, nearest(name, siblings.map(last))),
@@ -169,8 +182,12 @@ impl Guest for Relax {
             return Err(this.not_known(&unknown, given.span));
         }
         match item(callee) {
-            Some(Item::Path(path)) if let Some(form) = forms::FORMS.iter().find(|form| form.0 == path) => forms::call(this, form, given),
-            Some(Item::Path(path)) if !FAMILIES.contains(&&**path) => operands::operator(this, path, given).map(Val::from),
+            Some(Item::Path(path)) if let Some(form) = forms::FORMS.iter().find(|form| form.0 == path) => {
+                forms::call(this, form, given)
+            }
+            Some(Item::Path(path)) if !FAMILIES.contains(&&**path) => {
+                operands::operator(this, path, given).map(Val::from)
+            }
             Some(Item::Method(name, receiver)) => {
                 given.positional.insert(0, Val::from(receiver.clone()).at(receiver.span));
                 operands::operator(this, name, given).map(Val::from)
@@ -184,7 +201,9 @@ impl Guest for Relax {
         let index = this.eval(index);
         match item(base) {
             Some(Item::Metadata { constants, is_list: false }) => match &*this.string(&index)? {
-                super::metadata::KEY | super::metadata::OLDER_KEY => Ok(Item::Metadata { constants: constants.clone(), is_list: true }.into()),
+                super::metadata::KEY | super::metadata::OLDER_KEY => {
+                    Ok(Item::Metadata { constants: constants.clone(), is_list: true }.into())
+                }
                 key => Err(this.unsupported(index.span, &format!("`{key}` in the metadata"))),
             },
             Some(Item::Metadata { constants, .. }) => {
@@ -192,7 +211,11 @@ impl Guest for Relax {
                 match constants.as_ref().map(|constants| constants.get(number)) {
                     None => Ok(Term::new(Kind::Omitted(number), Info::Tensor(TensorInfo::default()), span).into()),
                     Some(Some(tensor)) => Ok(values::constant(tensor.clone(), span).into()),
-                    Some(None) => Err(this.error(Code::MissingMetadata, index.span, "the metadata has no constant with this number")),
+                    Some(None) => Err(this.error(
+                        Code::MissingMetadata,
+                        index.span,
+                        "the metadata has no constant with this number",
+                    )),
                 }
             }
             _ => {
@@ -223,8 +246,11 @@ impl Guest for Relax {
             BinaryOp::Gt => "greater",
             BinaryOp::Ge => "greater_equal",
             _ => {
-                let error = Diagnostic::error(Code::TypeMismatch, span, "Relax has no meaning for this operator of Python");
-                return Err(this.report(error.help("call the operator by its name, such as `R.equal` or `R.logical_and`")));
+                let error =
+                    Diagnostic::error(Code::TypeMismatch, span, "Relax has no meaning for this operator of Python");
+                return Err(
+                    this.report(error.help("call the operator by its name, such as `R.equal` or `R.logical_and`"))
+                );
             }
         };
         operands::positional(this, name, operands.into_iter().cloned().collect(), span).map(Val::from)
@@ -235,8 +261,15 @@ impl Guest for Relax {
         Ok(Item::Metadata { constants, is_list: false }.into())
     }
 
-    fn functions<'t>(&self, this: &mut Reader<'t>, definitions: &[Definition<'t>], module: &tir::Module, has_class: bool) -> Option<Functions> {
-        let read = (!definitions.is_empty() || this.language.guest_state.is_some()).then(|| functions::read(this, definitions, module, has_class));
+    fn functions<'t>(
+        &self,
+        this: &mut Reader<'t>,
+        definitions: &[Definition<'t>],
+        module: &tir::Module,
+        has_class: bool,
+    ) -> Option<Functions> {
+        let read = (!definitions.is_empty() || this.language.guest_state.is_some())
+            .then(|| functions::read(this, definitions, module, has_class));
         this.language.guest_state = None;
         Some(Arc::new(read?))
     }

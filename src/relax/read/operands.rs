@@ -17,13 +17,25 @@ pub struct Slots {
 
 impl Slots {
     /// Each of `params` comes with whether it must be given. The one called `*` takes all further positional arguments.
-    pub fn fill(this: &mut Reader, params: &[(&str, bool)], given: Given, usage: &dyn Fn() -> String) -> Outcome<Slots> {
+    pub fn fill(
+        this: &mut Reader,
+        params: &[(&str, bool)],
+        given: Given,
+        usage: &dyn Fn() -> String,
+    ) -> Outcome<Slots> {
         let Given { mut positional, keywords, callee, span } = given;
         let name = this.written(callee);
-        let wrong = |span: Span, message: String| Diagnostic::error(Code::BadArgument, span, message).note(format!("it is called as `{}`", usage()));
-        let rest = params.iter().position(|param| param.0 == "*").map(|at| positional.split_off(at.min(positional.len())));
+        let wrong = |span: Span, message: String| {
+            Diagnostic::error(Code::BadArgument, span, message).note(format!("it is called as `{}`", usage()))
+        };
+        let rest =
+            params.iter().position(|param| param.0 == "*").map(|at| positional.split_off(at.min(positional.len())));
         if let Some(extra) = positional.get(params.len()) {
-            let message = format!("`{name}` takes at most {}, but is given {}", count(params.len(), "argument"), positional.len());
+            let message = format!(
+                "`{name}` takes at most {}, but is given {}",
+                count(params.len(), "argument"),
+                positional.len()
+            );
             return Err(this.report_certain(wrong(extra.span, message)));
         }
         let mut named = Vec::from_iter(positional.into_iter().map(Some));
@@ -38,14 +50,20 @@ impl Slots {
             };
             let Some(index) = params.iter().position(|param| param.0 == own) else {
                 let error = wrong(keyword.span, format!("`{name}` has no parameter `{own}`"));
-                return Err(this.report_certain(error.suggest(keyword.span, nearest(own, params.iter().map(|param| param.0)))));
+                return Err(
+                    this.report_certain(error.suggest(keyword.span, nearest(own, params.iter().map(|param| param.0))))
+                );
             };
             if let Some(first) = named[index].replace(keyword.arg) {
-                return Err(this.report_certain(wrong(keyword.span, format!("`{own}` is given twice")).label(first.span, "first given here")));
+                return Err(this.report_certain(
+                    wrong(keyword.span, format!("`{own}` is given twice")).label(first.span, "first given here"),
+                ));
             }
         }
         match params.iter().zip(&named).find(|(param, arg)| param.1 && arg.is_none()) {
-            Some((param, _)) => Err(this.report_certain(wrong(span, format!("`{name}` needs the argument `{}`", param.0)))),
+            Some((param, _)) => {
+                Err(this.report_certain(wrong(span, format!("`{name}` needs the argument `{}`", param.0))))
+            }
             None => Ok(Slots { named, rest: rest.unwrap_or_default() }),
         }
     }
@@ -79,8 +97,17 @@ fn argument(this: &mut Reader, form: Form, arg: &Arg) -> Outcome<Term> {
         (Form::DType, Val::Str(_)) => Term::new(Kind::DType(this.dtype(arg)?), Info::Any, span),
         (Form::Extern, Val::Str(name)) => Term::new(Kind::Extern(name.clone()), Info::Function(None), span),
         (Form::Tensor, Val::Int(_) | Val::Float(_)) => {
-            let error = Diagnostic::error(Code::TypeMismatch, span, format!("expected a tensor, but this is {}", arg.val.describe()));
-            return Err(this.report(error.help(format!("write it as `R.const({}, \"float32\")`, with the tensor's type", this.written(span)))));
+            let error = Diagnostic::error(
+                Code::TypeMismatch,
+                span,
+                format!("expected a tensor, but this is {}", arg.val.describe()),
+            );
+            return Err(this.report(
+                error.help(format!(
+                    "write it as `R.const({}, \"float32\")`, with the tensor's type",
+                    this.written(span)
+                )),
+            ));
         }
         _ => term(this, arg)?,
     })
@@ -114,10 +141,18 @@ fn attribute(this: &mut Reader, param: &Param, arg: &Arg) -> Outcome<AttrValue> 
         Form::Typed if is_list => AttrValue::List(this.each(arg.items(), float)?.into()),
         Form::Float | Form::Typed => float(this, arg)?,
         Form::Flag => AttrValue::Bool(this.flag(Some(arg))?),
-        Form::Type => values::dtype(this, arg)?.map_or(AttrValue::None, |dtype| AttrValue::Str(dtype.to_string().into())),
-        Form::Device if let Some(Item::Hardware(numbers)) = item(arg) => AttrValue::List(numbers.map(AttrValue::Int).into()),
+        Form::Type => {
+            values::dtype(this, arg)?.map_or(AttrValue::None, |dtype| AttrValue::Str(dtype.to_string().into()))
+        }
+        Form::Device if let Some(Item::Hardware(numbers)) = item(arg) => {
+            AttrValue::List(numbers.map(AttrValue::Int).into())
+        }
         Form::Device => AttrValue::Str(values::device(this, arg)?),
-        _ if let Some(Item::Term(term)) = item(arg) && let Kind::Str(text) = &term.kind => AttrValue::Str(text.clone()),
+        _ if let Some(Item::Term(term)) = item(arg)
+            && let Kind::Str(text) = &term.kind =>
+        {
+            AttrValue::Str(text.clone())
+        }
         _ => AttrValue::Str(this.string(arg)?),
     })
 }
@@ -128,18 +163,24 @@ pub fn positional(this: &mut Reader, name: &str, positional: Vec<Arg>, span: Spa
 
 pub fn operator(this: &mut Reader, name: &str, given: Given) -> Outcome<Term> {
     let (operator, span) = (Operator::named(name).expect("only operators are called"), given.span);
-    let declared = |param: &Param| if param.form == Form::Rest { ("*", false) } else { (param.name, param.default.is_none()) };
+    let declared =
+        |param: &Param| if param.form == Form::Rest { ("*", false) } else { (param.name, param.default.is_none()) };
     let slots = Slots::fill(this, &Vec::from_iter(operator.params.iter().map(declared)), given, &|| operator.usage())?;
     let mut call = Call { name: operator.name, args: Vec::new(), attrs: Vec::new(), infos: Vec::new() };
     let mut outcome = Ok(());
     for (param, arg) in operator.params.iter().zip(&slots.named) {
-        let arg = arg.clone().filter(|arg| !matches!(arg.val, Val::None) || param.default.is_none() || param.form > Form::Rest);
+        let arg = arg
+            .clone()
+            .filter(|arg| !matches!(arg.val, Val::None) || param.default.is_none() || param.form > Form::Rest);
         let arg = arg.unwrap_or_else(|| default_of(param).at(span));
         let is_left_out = matches!(arg.val, Val::None) && param.default.is_some();
         outcome = outcome.and(match param.form {
             Form::Rest => this.each(&slots.rest, term).map(|rest| call.args.extend(rest)),
             // `R.arange(n)` starts at 0.
-            Form::Prim if is_left_out && name == "arange" => Ok(call.args.insert(0, values::prim(crate::relax::info::size(0), span))),
+            Form::Prim if is_left_out && name == "arange" => {
+                call.args.insert(0, values::prim(crate::relax::info::size(0), span));
+                Ok(())
+            }
             form if is_left_out && (form < Form::Rest || form == Form::Infos) => Ok(()),
             form if form < Form::Rest => argument(this, form, &arg).map(|term| call.args.push(term)),
             Form::Infos => this.each(arg.items(), values::info).map(|infos| call.infos = infos),
@@ -158,12 +199,24 @@ pub fn operator(this: &mut Reader, name: &str, given: Given) -> Outcome<Term> {
 fn complete(call: &mut Call) {
     let is_float = |arg: &Term| matches!(arg.info, Info::Prim(dtype) if dtype.is_float());
     let implied = match call.name {
-        "arange" => Some(("dtype", AttrValue::Str(if call.args.iter().any(is_float) { DType::FLOAT32 } else { DType::INT64 }.to_string().into()))),
+        "arange" => Some((
+            "dtype",
+            AttrValue::Str(
+                if call.args.iter().any(is_float) { DType::FLOAT32 } else { DType::INT64 }.to_string().into(),
+            ),
+        )),
         "image.resize2d" => Some(("roi", AttrValue::List(vec![AttrValue::Float(0.0); 4].into()))),
-        _ => ["data_layout", "layout"].map(|name| call.attr(name).clone()).into_iter().find(|layout| *layout != AttrValue::None).map(|layout| ("out_layout", layout)),
+        _ => ["data_layout", "layout"]
+            .map(|name| call.attr(name).clone())
+            .into_iter()
+            .find(|layout| *layout != AttrValue::None)
+            .map(|layout| ("out_layout", layout)),
     };
     for (name, value) in implied.into_iter() {
-        call.attrs.iter_mut().filter(|own| own.0 == name && own.1 == AttrValue::None).for_each(|own| own.1 = value.clone());
+        call.attrs
+            .iter_mut()
+            .filter(|own| own.0 == name && own.1 == AttrValue::None)
+            .for_each(|own| own.1 = value.clone());
     }
     if call.name.starts_with("nn.attention") {
         call.name = if call.args.len() > 3 { "nn.attention_bias" } else { "nn.attention" };
@@ -175,20 +228,25 @@ fn new_shape(this: &mut Reader, x: &Term, shape: &Term) -> Outcome<Term> {
     let Kind::Shape(new) = &shape.kind else { return Ok(shape.clone()) };
     let old = x.info.dims().and_then(Dims::known);
     let is_empty = old.is_some_and(|old| old.iter().any(|size| size.as_int() == Some(0)));
-    let kept = |(axis, size): (usize, &Expr)| old.and_then(|old| old.get(axis)).filter(|_| size.as_int() == Some(0) && !is_empty).unwrap_or(size).clone();
+    let kept = |(axis, size): (usize, &Expr)| {
+        old.and_then(|old| old.get(axis)).filter(|_| size.as_int() == Some(0) && !is_empty).unwrap_or(size).clone()
+    };
     let mut new = Vec::from_iter(new.iter().enumerate().map(kept));
     let open = Vec::from_iter((0..new.len()).filter(|&axis| new[axis].as_int().is_some_and(|size| size < 0)));
     match (&open[..], old) {
         ([], _) => {}
         (&[axis], Some(old)) if new[axis].as_int() == Some(-1) => {
-            let product = |sizes: &mut dyn Iterator<Item = &Expr>| Size::product(&Vec::from_iter(sizes.map(Size::of_expr)));
+            let product =
+                |sizes: &mut dyn Iterator<Item = &Expr>| Size::product(&Vec::from_iter(sizes.map(Size::of_expr)));
             let others = product(&mut new.iter().enumerate().filter(|own| own.0 != axis).map(|own| own.1));
             if others == 0 {
                 return Err(this.error(Code::BadArgument, shape.span, "-1 could be any size beside a size of 0"));
             }
             new[axis] = product(&mut old.iter()).floor_div(others).wide();
         }
-        (&[_], None) => return Err(this.error(Code::TypeMismatch, shape.span, "-1 needs a tensor whose shape is known")),
+        (&[_], None) => {
+            return Err(this.error(Code::TypeMismatch, shape.span, "-1 needs a tensor whose shape is known"));
+        }
         _ => return Err(this.error(Code::BadArgument, shape.span, "only one size may be negative, and it must be -1")),
     }
     Ok(values::shape(new, shape.span))

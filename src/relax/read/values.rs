@@ -64,9 +64,13 @@ pub fn resolved(this: &mut Reader, arg: &Arg) -> Option<Term> {
 /// An `int64`.
 pub fn size(this: &mut Reader, arg: &Arg) -> Outcome<Expr> {
     let size = match (&arg.val, &resolved(this, arg)) {
-        (Val::Int(value), _) if i64::try_from(*value).is_ok() => return Ok(crate::relax::info::size(*value).at(arg.span)),
+        (Val::Int(value), _) if i64::try_from(*value).is_ok() => {
+            return Ok(crate::relax::info::size(*value).at(arg.span));
+        }
         (Val::Str(text), _) => this.quoted_size(arg, text).and_then(|size| this.integer(&size))?,
-        (_, Some(term)) if let Kind::Prim(value) = &term.kind => this.integer(&Val::from(value.clone()).at(arg.span))?,
+        (_, Some(term)) if let Kind::Prim(value) = &term.kind => {
+            this.integer(&Val::from(value.clone()).at(arg.span))?
+        }
         _ => this.integer(arg)?,
     };
     if size.as_int().is_some_and(|size| i64::try_from(size).is_err()) {
@@ -77,9 +81,11 @@ pub fn size(this: &mut Reader, arg: &Arg) -> Outcome<Expr> {
 
 pub fn sizes(this: &mut Reader, arg: &Arg) -> Outcome<Vec<Expr>> {
     match &arg.val {
-        Val::List(items) if items.len() > TensorType::MAX_RANK => {
-            Err(this.error(Code::LimitExceeded, arg.span, format!("a shape may have at most {} dimensions", TensorType::MAX_RANK)))
-        }
+        Val::List(items) if items.len() > TensorType::MAX_RANK => Err(this.error(
+            Code::LimitExceeded,
+            arg.span,
+            format!("a shape may have at most {} dimensions", TensorType::MAX_RANK),
+        )),
         Val::List(items) => this.each(items, size),
         _ => Err(this.expected("a shape, such as `(2, 3)`", arg)),
     }
@@ -91,7 +97,9 @@ pub fn dims(this: &mut Reader, shape: Option<&Arg>, rank: Option<&Arg>) -> Outco
     let dims = match shape.map(|shape| (shape, item(shape))) {
         None if stated > Some(TensorType::MAX_RANK) => Dims::Unknown,
         None => stated.map_or(Dims::Unknown, |rank| Dims::Rank(rank).erased()),
-        Some((_, Some(Item::Term(term)))) if let (Kind::Var(var), Info::Shape(_)) = (&term.kind, &term.info) => Dims::Of(var.clone()),
+        Some((_, Some(Item::Term(term)))) if let (Kind::Var(var), Info::Shape(_)) = (&term.kind, &term.info) => {
+            Dims::Of(var.clone())
+        }
         Some((_, Some(Item::Term(term)))) if let Kind::Shape(sizes) = &term.kind => Dims::Known(sizes.clone()),
         Some((shape, _)) => Dims::Known(sizes(this, shape)?),
     };
@@ -100,12 +108,16 @@ pub fn dims(this: &mut Reader, shape: Option<&Arg>, rank: Option<&Arg>) -> Outco
         return Err(this.report(error.help("give a size that is not known a name, such as `\"n\"`")));
     }
     match (rank, stated) {
-        (Some(rank), Some(stated)) if dims.rank().is_none() && shape.is_none() => {
-            Err(this.error(Code::LimitExceeded, rank.span, format!("{stated} dimensions are more than {}", TensorType::MAX_RANK)))
-        }
-        (Some(rank), Some(stated)) if let Some(own) = dims.rank().filter(|own| *own != stated) => {
-            Err(this.error(Code::TypeMismatch, rank.span, format!("`ndim` is {stated}, but the shape has {}", crate::base::text::count(own, "dimension"))))
-        }
+        (Some(rank), Some(stated)) if dims.rank().is_none() && shape.is_none() => Err(this.error(
+            Code::LimitExceeded,
+            rank.span,
+            format!("{stated} dimensions are more than {}", TensorType::MAX_RANK),
+        )),
+        (Some(rank), Some(stated)) if let Some(own) = dims.rank().filter(|own| *own != stated) => Err(this.error(
+            Code::TypeMismatch,
+            rank.span,
+            format!("`ndim` is {stated}, but the shape has {}", crate::base::text::count(own, "dimension")),
+        )),
         _ => Ok(dims),
     }
 }
@@ -140,7 +152,9 @@ pub fn device(this: &mut Reader, arg: &Arg) -> Outcome<Name> {
     let devices = state(this).devices.clone();
     let names = Device::names(&devices);
     let position = match item(arg) {
-        Some(Item::Device(device)) => devices.iter().position(|own| own.target.to_json() == device.target.to_json() && (own.id, &own.scope) == (device.id, &device.scope)),
+        Some(Item::Device(device)) => devices.iter().position(|own| {
+            own.target.to_json() == device.target.to_json() && (own.id, &own.scope) == (device.id, &device.scope)
+        }),
         _ => {
             let text = this.string(arg)?;
             let mut parts = text.split(':');
@@ -169,11 +183,12 @@ pub fn literal(this: &mut Reader, value: &Arg, dtype: Option<DType>, span: Span)
         level = level.iter().flat_map(|row| row.items().to_vec()).collect();
     }
     let has = |is_it: fn(&Val) -> bool| level.iter().any(|number| is_it(&number.val));
-    let dtype = dtype.unwrap_or(match (has(|val| matches!(val, Val::Float(_))), has(|val| matches!(val, Val::Int(_)))) {
-        (false, true) => DType::INT32,
-        (false, false) if !level.is_empty() => DType::BOOL,
-        _ => DType::FLOAT32,
-    });
+    let dtype =
+        dtype.unwrap_or(match (has(|val| matches!(val, Val::Float(_))), has(|val| matches!(val, Val::Int(_)))) {
+            (false, true) => DType::INT32,
+            (false, false) if !level.is_empty() => DType::BOOL,
+            _ => DType::FLOAT32,
+        });
     if !Tensor::can_hold(dtype) || !dtype.is_scalar() {
         return Err(this.unsupported(span, &format!("a constant of type `{dtype}`")));
     }
@@ -187,7 +202,8 @@ pub fn literal(this: &mut Reader, value: &Arg, dtype: Option<DType>, span: Span)
         Val::Str(text) if let Ok(value) = text.parse() => Ok(Scalar::Float(value)),
         val => val.as_expr().and_then(Expr::as_scalar).ok_or_else(|| this.expected("a number", number)),
     })?;
-    let tensor = Tensor::from_scalars(dtype, shape, numbers.into_iter().map(|number| crate::base::scalar::cast(number, dtype)));
+    let tensor =
+        Tensor::from_scalars(dtype, shape, numbers.into_iter().map(|number| crate::base::scalar::cast(number, dtype)));
     tensor.map(|tensor| constant(tensor, span)).map_err(|why| this.error(Code::LimitExceeded, span, why.to_string()))
 }
 
@@ -195,7 +211,10 @@ pub fn literal(this: &mut Reader, value: &Arg, dtype: Option<DType>, span: Span)
 pub fn metadata(this: &mut Reader, call: ExprId) -> Outcome<Arc<[Tensor]>> {
     let tree = this.tree;
     let read = match tree[call].kind {
-        ExprKind::Call { args, .. } if let &[json] = &tree[args] && matches!(tree[json].kind, ExprKind::Str) => {
+        ExprKind::Call { args, .. }
+            if let &[json] = &tree[args]
+                && matches!(tree[json].kind, ExprKind::Str) =>
+        {
             py::literal::string(tree.text(json)).and_then(|json| crate::relax::metadata::read(&json))
         }
         _ => Err("is not one string".to_owned()),

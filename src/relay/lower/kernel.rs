@@ -110,7 +110,12 @@ fn with_size_variables(args: &[Type], span: Span) -> Vec<Type> {
     let mut made: Vec<(Dim, Dim)> = Vec::new();
     let mut variable = |dim: &Dim| match dim {
         Dim::Known { .. } => dim.clone(),
-        Dim::Symbol(symbol) if symbol.is_exact && let Some((_, size)) = made.iter().find(|own| own.0 == *dim) => size.clone(),
+        Dim::Symbol(symbol)
+            if symbol.is_exact
+                && let Some((_, size)) = made.iter().find(|own| own.0 == *dim) =>
+        {
+            size.clone()
+        }
         _ => {
             let size = Dim::from(&Size::variable(&format!("n{}", made.len()), span));
             made.push((dim.clone(), size.clone()));

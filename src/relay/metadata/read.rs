@@ -214,7 +214,12 @@ impl<'a> Reader<'a> {
                 let dtype = node.text("dtype")?;
                 let dtype = DType::parse(dtype)
                     .ok_or_else(|| invalid(format!("`{dtype:.40}` in the metadata is not a data type")))?;
-                Entry::Symbol(Arc::new(Symbol { name: self.string(node, "name")?, dtype, is_size: key != "tir.Var", is_exact: false }))
+                Entry::Symbol(Arc::new(Symbol {
+                    name: self.string(node, "name")?,
+                    dtype,
+                    is_size: key != "tir.Var",
+                    is_exact: false,
+                }))
             }
             "IntImm" if node.text("dtype")? == "bool" => Entry::Bool(node.field::<i64>("value")? != 0),
             "IntImm" => Entry::Int(node.field("value")?),

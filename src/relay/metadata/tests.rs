@@ -54,7 +54,8 @@ fn devices_read_back() {
 
 #[test]
 fn a_symbol_keeps_its_identity() {
-    let symbol = || Entry::Symbol(Arc::new(Symbol { name: "n".into(), dtype: DType::INT64, is_size: true, is_exact: false }));
+    let symbol =
+        || Entry::Symbol(Arc::new(Symbol { name: "n".into(), dtype: DType::INT64, is_size: true, is_exact: false }));
     let (first, mut writer) = (symbol(), MetadataWriter::default());
     let references = [first.clone(), symbol(), first.clone()].map(|entry| writer.add(entry));
     assert_eq!(references, ["meta[tir.SizeVar][0]", "meta[tir.SizeVar][1]", "meta[tir.SizeVar][0]"]);

@@ -103,7 +103,9 @@ pub fn broadcast(a: &[Dim], b: &[Dim]) -> (Vec<Dim>, Condition) {
         (Some(a), Some(b)) if b.known() == Some(1) => Some(a),
         // Either of them may turn out to be 1.
         (Some(a @ Dim::Symbol(_)), Some(b @ Dim::Symbol(_))) if a != b => Some(Dim::Any),
-        (Some(Dim::Symbol(own)), Some(Dim::Any)) | (Some(Dim::Any), Some(Dim::Symbol(own))) if own.is_exact => Some(Dim::Any),
+        (Some(Dim::Symbol(own)), Some(Dim::Any)) | (Some(Dim::Any), Some(Dim::Symbol(own))) if own.is_exact => {
+            Some(Dim::Any)
+        }
         (Some(Dim::Expr(a)), Some(Dim::Expr(b))) => Some(Dim::from(&Size::Open(a).broadcast(&Size::Open(b)))),
         (Some(a), Some(b)) => Some(unify(&a, &b)),
         (a, b) => a.or(b),

@@ -127,7 +127,8 @@ impl Reader<'_> {
     fn dim(&mut self, tree: &Tree, id: NodeId) -> Outcome<Dim> {
         let (text, span) = (tree.text(id), self.at(tree[id].range));
         let mut symbol = |name: String| {
-            let new = || Arc::new(Symbol { name: name.as_str().into(), dtype: DType::INT32, is_size: true, is_exact: false });
+            let new =
+                || Arc::new(Symbol { name: name.as_str().into(), dtype: DType::INT32, is_size: true, is_exact: false });
             Ok(Dim::Symbol(self.symbols.entry(name.clone()).or_insert_with(new).clone()))
         };
         match (tree[id].kind, Literal::parse(text)) {

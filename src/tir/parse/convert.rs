@@ -180,11 +180,7 @@ impl Reader<'_> {
     }
 
     /// Converts each item of a list, reporting every one that fails.
-    pub fn each<T>(
-        &mut self,
-        args: &[Arg],
-        mut convert: impl FnMut(&mut Self, &Arg) -> Outcome<T>,
-    ) -> Outcome<Vec<T>> {
+    pub fn each<T>(&mut self, args: &[Arg], mut convert: impl FnMut(&mut Self, &Arg) -> Outcome<T>) -> Outcome<Vec<T>> {
         let converted: Vec<T> = args.iter().filter_map(|arg| convert(self, arg).ok()).collect();
         if converted.len() == args.len() { Ok(converted) } else { Err(Reported) }
     }

@@ -114,7 +114,12 @@ fn may_have_scripts(text: &str) -> bool {
 }
 
 /// Reads all the TVMScript in a Python file. For `for_passes`, see [`super::read`].
-pub fn read(file: &SourceFile, for_passes: bool, guest: &'static dyn super::guest::Guest, index: Option<&mut Index<Meaning>>) -> Scripts {
+pub fn read(
+    file: &SourceFile,
+    for_passes: bool,
+    guest: &'static dyn super::guest::Guest,
+    index: Option<&mut Index<Meaning>>,
+) -> Scripts {
     if !may_have_scripts(&file.text) {
         return Scripts::default();
     }
@@ -126,8 +131,12 @@ pub fn read(file: &SourceFile, for_passes: bool, guest: &'static dyn super::gues
         }
     };
     let texts = Texts::default();
-    let (read, computed) =
-        Reader::read_python(Tir::new(file, for_passes, Some(guest), index.map(|index| &mut *index)), file, &unit, &texts);
+    let (read, computed) = Reader::read_python(
+        Tir::new(file, for_passes, Some(guest), index.map(|index| &mut *index)),
+        file,
+        &unit,
+        &texts,
+    );
     let why = "this string is not read, since it is not written out in one piece with no escapes";
     let diagnostics =
         computed.into_iter().map(|span| Diagnostic::error(Code::Unsupported, span, why).into_note()).collect();

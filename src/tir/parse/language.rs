@@ -37,7 +37,7 @@ impl<'t> Language<'t> for Tir<'t> {
             "tir.macro" | "tirx.macro" | "tir.inline" | "tirx.inline" => Kind::Macro,
             "tir" => Kind::Refused("it has the TVMScript of TVM 0.7, whose blocks and types are not supported"),
             "tirx.jit" => Kind::Refused("`T.jit` takes its constants from Python"),
-                        _ => return None,
+            _ => return None,
         })
     }
 

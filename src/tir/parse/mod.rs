@@ -39,14 +39,14 @@ mod val;
 use crate::base::{Code, Diagnostic, Dialect, Index, ScopedMap, SourceFile, Span, diagnostic};
 use crate::script::{Evaluator, Outcome, Reported, Texts};
 use crate::tir::ir::{Module, Type};
-use irc_grammar::python::{self};
 pub use arguments::Given;
 use guest::{Functions, Guest};
+use irc_grammar::python::{self};
 pub use names::Binding;
 pub use noting::{Meaning, members};
-pub use val::{Arg, Namespace, Object, Val};
 pub use pieces::Piece;
 use rustc_hash::{FxHashMap, FxHashSet};
+pub use val::{Arg, Namespace, Object, Val};
 
 /// Reads a file. If there is no error among the diagnostics, the module is well formed. Otherwise
 /// it holds the statements that could be read.
@@ -150,9 +150,26 @@ pub struct Tir<'t> {
 }
 
 impl<'t> Tir<'t> {
-    fn new(file: &SourceFile, for_passes: bool, guest: Option<&'static dyn Guest>, index: Option<&'t mut Index<Meaning>>) -> Self {
+    fn new(
+        file: &SourceFile,
+        for_passes: bool,
+        guest: Option<&'static dyn Guest>,
+        index: Option<&'t mut Index<Meaning>>,
+    ) -> Self {
         let (functions, type_vars, function, definitions, macros, script, guest_state) = Default::default();
-        Tir { dialect: file.dialect(), functions, type_vars, function, for_passes, index, definitions, macros, script, guest, guest_state }
+        Tir {
+            dialect: file.dialect(),
+            functions,
+            type_vars,
+            function,
+            for_passes,
+            index,
+            definitions,
+            macros,
+            script,
+            guest,
+            guest_state,
+        }
     }
 }
 

@@ -78,7 +78,8 @@ impl<'t> Reader<'t> {
             module.incomplete.extend((!is_complete).then_some(function.span));
             module.functions.push(function);
         }
-        let guests = self.language.guest.and_then(|guest| guest.functions(self, &found.guests, &module, found.class.is_some()));
+        let guests =
+            self.language.guest.and_then(|guest| guest.functions(self, &found.guests, &module, found.class.is_some()));
         for (names, body, span) in found.broken {
             // Its lines would be taken for TIR's.
             if guests.is_some() || self.written(span).contains("R.") {

@@ -45,7 +45,9 @@ impl<'t> Reader<'t> {
             None if self.language.functions.contains_key(name) => Ok(Val::Object(Object::Function(name.into()))),
             None if self.is_quoted_earlier(name, span) => self.quoted_name(Binding { name, span }),
             None if let Some(val) = self.defined(name).cloned().or_else(|| self.builtin(name)) => Ok(val),
-            None if let Some(guest) = self.language.guest.filter(|_| self.language.function.is_guest && name == "metadata") => {
+            None if let Some(guest) =
+                self.language.guest.filter(|_| self.language.function.is_guest && name == "metadata") =>
+            {
                 guest.metadata(self, None)
             }
             None if name == "relax" && self.language.function.is_guest => Ok(Namespace::Relax.into()),
@@ -68,7 +70,9 @@ impl<'t> Reader<'t> {
                 .here("used outside its scope")
                 .label(earlier.span, "this definition ends with the body that it is in")
                 .help(match self.language.function.is_guest {
-                    true => "only what `R.output` names leaves a dataflow block, and only its last binding leaves a branch",
+                    true => {
+                        "only what `R.output` names leaves a dataflow block, and only its last binding leaves a branch"
+                    }
                     false => "to carry a value out of a loop or a branch, store it in a buffer",
                 });
         }

@@ -86,7 +86,11 @@ impl Printer {
         let known: &[&str] = if is_tirx { &["TypeVar", "tvm", "min", "max", "abs"] } else { &[] };
         let reserved = ["I", "T", "R", "cls", "Module", "range"].iter().chain(known).map(|&name| Name::from(name));
         // In a class, a call goes through the class's name.
-        let function_names = module.functions.iter().filter(|_| !is_tirx || module.is_lone_function).map(|function| function.name.clone());
+        let function_names = module
+            .functions
+            .iter()
+            .filter(|_| !is_tirx || module.is_lone_function)
+            .map(|function| function.name.clone());
         Printer {
             out: String::new(),
             insertions: Vec::new(),

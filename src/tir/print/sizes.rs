@@ -50,7 +50,13 @@ impl Printer {
                 this.tirx.type_vars.extend(is_type_var(var).then_some(name));
             });
             // Python evaluates an annotation, and there it knows only the type variables and the earlier parameters.
-            let quote = if !crate::tir::visit::uses_var(size, |var| !earlier.contains(var)) || size.as_var().is_some_and(is_type_var) { "" } else { "\"" };
+            let quote = if !crate::tir::visit::uses_var(size, |var| !earlier.contains(var))
+                || size.as_var().is_some_and(is_type_var)
+            {
+                ""
+            } else {
+                "\""
+            };
             this.put(quote);
             this.expr(size);
             this.put(quote);

@@ -24,8 +24,13 @@ pub fn has_ffi_arguments(function: &Function) -> bool {
 /// A function that does not read its arguments as MakePackedAPI writes it is left as it is.
 pub fn unpack(function: &mut Function) {
     let [args, count, result] = [1, 2, 3].map(|position| function.params[position].var.clone());
-    let mut survey =
-        Survey { args, received: BTreeMap::new(), roles: FxHashMap::default(), buffers: Default::default(), codes: Default::default() };
+    let mut survey = Survey {
+        args,
+        received: BTreeMap::new(),
+        roles: FxHashMap::default(),
+        buffers: Default::default(),
+        codes: Default::default(),
+    };
     function.body.for_each(|stmt| survey.note(stmt));
     if !survey.received.keys().copied().eq(0..survey.received.len() as i128) {
         return;
