@@ -154,7 +154,9 @@ impl Job {
 
     /// Checks the module, and runs `first` and then the pipelines.
     pub fn lower(&self, mut module: Module, goal: Goal, runner: &mut Runner) -> Result<Lowered> {
-        self.schedule(&mut module, goal, runner)?;
+        // The kernels of a Relax module come from TVM's operators with plain loops, for a compiler to schedule.
+        let is_implied = module.relax.is_some() && !module.tir.functions.is_empty() && self.trace.is_none();
+        Job { is_auto: self.is_auto || is_implied, ..self.clone() }.schedule(&mut module, goal, runner)?;
         self.lower_scheduled(module, goal, true, runner)
     }
 

@@ -35,6 +35,8 @@ struct Printer {
     /// The names that are in use, in the order in which they were taken.
     taken: Vec<Name>,
     is_taken: FxHashSet<Name>,
+    /// For each hint, the first number that may be free. It is emptied when a name is freed.
+    suffixes: FxHashMap<String, usize>,
     type_vars: Vec<Name>,
     /// The symbols of the parameters that have been printed.
     numbers: FxHashSet<tir::Var>,
@@ -139,8 +141,14 @@ impl Printer {
         } else {
             crate::base::names::identifier(hint).into_owned()
         };
-        let mut names = std::iter::once(hint.clone()).chain((1..).map(|count| format!("{hint}_{count}")));
-        let name = Name::from(names.find(|name| !self.is_taken.contains(&**name)).unwrap_or_default());
+        let suffix = self.suffixes.entry(hint.clone()).or_default();
+        let name = loop {
+            let name = if *suffix == 0 { hint.clone() } else { format!("{hint}_{suffix}") };
+            *suffix += 1;
+            if !self.is_taken.contains(&*name) {
+                break Name::from(name);
+            }
+        };
         self.is_taken.insert(name.clone());
         self.taken.push(name.clone());
         name
@@ -158,6 +166,7 @@ impl Printer {
         self.indent += 1;
         with_stack(|| print(self));
         self.indent -= 1;
+        self.suffixes.clear();
         // A symbol is declared at the head of its function.
         for name in self.taken.split_off(count) {
             match self.symbols.values().any(|own| *own == name) {
@@ -431,6 +440,7 @@ impl Printer {
         self.out += &rest;
         self.indent -= 1;
         self.symbols = symbols;
+        self.suffixes.clear();
         self.taken.split_off(count).iter().for_each(|name| _ = self.is_taken.remove(name));
     }
 }

@@ -172,3 +172,10 @@ fn reducing_keeps_only_what_the_command_needs() {
         "{small}"
     );
 }
+
+#[test]
+fn a_kernel_with_plain_loops_gets_threads_on_a_gpu() {
+    let ran = irc(&["build", "examples/mlp.relax", "--target", "cuda", "--emit", "cuda"]);
+    assert_eq!(ran.status, 0, "{}", ran.err);
+    assert_has(&ran.out, "leaky_kernel");
+}

@@ -134,6 +134,14 @@ impl Call<'_> {
             ("one_hot", _, 0) => Needs::index(self.attrs.int("depth") as u64),
             ("nn.batch_norm", _, 4) => Needs::POSITIVE.and(Needs::MODERATE),
             (_, Family::Norm(_), 1..) => Needs::MODERATE,
+            ("log2" | "log10" | "acosh", ..) => Needs::POSITIVE,
+            ("sinh" | "cosh" | "cumprod", ..) => Needs::MODERATE,
+            ("scatter_elements", _, 1) => Needs::index(data.get(self.attrs.axis(data.len())).copied().unwrap_or(1)),
+            ("scatter_nd", _, 1) => Needs::index(
+                data.iter().take(own.first().map_or(1, |&depth| depth as usize)).copied().min().unwrap_or(1),
+            ),
+            ("arange", ..) => Needs::COUNT,
+            (name, _, position) if name.starts_with("dyn.") && !self.is_float(position) => Needs::COUNT,
             ("gather_nd", _, 1) => {
                 let axes = data.iter().skip(self.attrs.int("batch_dims").max(0) as usize);
                 Needs::index(axes.take(own.first().map_or(1, |&depth| depth as usize)).copied().min().unwrap_or(1))

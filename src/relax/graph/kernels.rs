@@ -250,10 +250,7 @@ impl Translator<'_> {
         let is_written =
             |at: &usize| function.params[*at].buffer.as_ref().is_some_and(|buffer| written.0.contains(&buffer.data));
         let outputs = Vec::from_iter((0..function.params.len()).filter(is_written));
-        let is_allocated = |id: &Id| {
-            self.lets.iter().any(|own| own.0 == *id)
-                || self.is_stateful && self.builder.graph[*id].as_tensor().is_none()
-        };
+        let is_allocated = |id: &Id| self.is_stateful && self.builder.graph[*id].as_tensor().is_none();
         if !outputs.iter().all(|&at| matches!(args.get(at), Some(Value::Node(id)) if is_allocated(id))) {
             return Err(Failure::unsupported("that has a TIR function write into an argument or a constant"));
         }
