@@ -392,12 +392,7 @@ impl Console {
         sources: &mut Sources,
     ) -> Result<Loaded, Failure> {
         let loaded = self.read(path, entry, false, purpose, sources)?;
-        if let Err(crate::driver::Error::Refused(reason)) =
-            crate::driver::entry_name(&loaded.module, loaded.entry.as_deref())
-        {
-            self.require(sources, &[reason])?;
-        }
-        Ok(loaded)
+        self.require(sources, entry::refusal(&loaded.module, loaded.entry.as_deref()).as_slice()).map(|()| loaded)
     }
 
     fn read(

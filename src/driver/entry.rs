@@ -190,3 +190,8 @@ pub fn name_like(module: &mut Module, other: &Module) {
     match_function_names(module, other);
     names(other).for_each(|name| name_params_like(module, name, other, name));
 }
+
+/// Why the function to call cannot run, if it is one of Relax that has no graph.
+pub fn refusal(module: &Module, entry: Option<&str>) -> Option<Diagnostic> {
+    if let Err(super::Error::Refused(reason)) = super::entry_name(module, entry) { Some(reason) } else { None }
+}

@@ -19,10 +19,8 @@ use crate::vm::Interface;
 /// The function with this name. Without one it is the one that is marked as the entry, `main`, or the only public one.
 pub fn entry_name(module: &Module, name: Option<&str>) -> Result<Name> {
     let name = function_name(module, name)?;
-    match module.relax.iter().flat_map(|relax| &relax.refused).find(|(own, _)| *own == name) {
-        Some((_, reason)) => Err(Error::Refused(reason.clone())),
-        None => Ok(name),
-    }
+    let refused = module.relax.iter().flat_map(|relax| &relax.refused).find(|(own, _)| *own == name);
+    refused.map_or(Ok(name), |(_, reason)| Err(Error::Refused(reason.clone())))
 }
 
 /// As [`entry_name`], for a function that need not run.

@@ -241,7 +241,6 @@ impl<'t> Finder<'_, 't> {
                 }
                 (None, StmtKind::Def { name, .. } | StmtKind::Class { name }) => refused(name, "it is plain Python"),
                 _ if own.1.peek().is_some() => refused(word, "it is plain Python"),
-                _ if word.of(source).contains(".module_global") => refused(word, "Relax is not supported"),
                 _ => return ranges.push(own.0.range),
             };
             if module.members.last().is_none_or(|last| last.whole.end <= member.whole.start) {

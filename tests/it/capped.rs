@@ -69,7 +69,7 @@ fn too_many_tokens() {
     let commas = ",".repeat(34 * MILLION);
     assert_limit(&["check"], "a.tir", &commas, "1:33554433");
     assert_limit(&["fmt"], "a.relay", &commas, "1:33554433");
-    assert_limit(&["print"], "a.py", &format!("tvm{commas}"), "1:33554435");
+    assert_limit(&["print"], "a.py", &format!("prim_func{commas}"), "1:33554441");
 }
 
 #[test]

@@ -191,7 +191,7 @@ fn a_test_that_would_not_run_fails() {
 fn check_says_what_it_did_not_read() {
     let template = "def make(n):\n    @T.prim_func\n    def f(A: T.Buffer((n,), 'int32')):\n        A[0] = 1\n";
     let ran = Folder::with(&[("a.py", template), ("b.py", "print(1)\n")]).irc(&["check", "."]);
-    assert_has(&ran.err, "1 file checked: 1 note. Not checked: 1 definition, 1 Python file with no TVMScript");
+    assert_has(&ran.err, "1 read whole, 0 in part, 0 not at all. Not checked: 1 Python file with no TVMScript");
 }
 
 #[test]

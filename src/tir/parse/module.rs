@@ -91,7 +91,10 @@ impl<'t> Reader<'t> {
                 this.body(body, span);
             });
         }
-        if module.functions.is_empty() && guests.is_none() && found.class.is_none() && !has_errors(&self.diagnostics) {
+        // A script in a Python file has a function, whose syntax errors are reported apart.
+        let is_empty = module.functions.is_empty() && guests.is_none() && found.class.is_none();
+        let is_script = self.language.script.as_ref().is_some_and(|current| !current.script.part.errors.is_empty());
+        if is_empty && !is_script && !has_errors(&self.diagnostics) {
             let error = Diagnostic::error(
                 Code::SyntaxError,
                 Span { file: self.file, start: 0, end: 0 },
