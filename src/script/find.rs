@@ -112,7 +112,10 @@ impl<'t> Finder<'_, 't> {
         let (mut end, mut starts_line, mut headers) =
             (start, false, usize::from(source[start as usize..].starts_with('@')));
         for (token, range) in python::tokens(&source[start as usize..]).filter(|(token, _)| *token != Token::Comment) {
-            let is_outside = starts_line && indent_at(source, start + range.start) <= margin;
+            // A line that starts with a no-break space or its like looks indented, and is the script's to refuse.
+            let looks_inside =
+                source[(start + range.start) as usize..].starts_with(|c: char| !c.is_ascii() && !c.is_alphabetic());
+            let is_outside = starts_line && !looks_inside && indent_at(source, start + range.start) <= margin;
             match token {
                 Token::Newline => {}
                 Token::RParen | Token::RBracket | Token::RBrace => end = start + range.end,

@@ -179,3 +179,15 @@ fn a_kernel_with_plain_loops_gets_threads_on_a_gpu() {
     assert_eq!(ran.status, 0, "{}", ran.err);
     assert_has(&ran.out, "leaky_kernel");
 }
+
+#[test]
+fn a_nearest_neighbour_halfway_between_two_is_the_even_one() {
+    // The positions are 0, 0.5, 1, 1.5 and 2.
+    let main = "
+@R.function
+def main():
+    x = R.const([[[[1.0, 2.0, 3.0]]]])
+    return R.image.resize2d(x, (1, 5), method='nearest_neighbor', coordinate_transformation_mode='align_corners')
+";
+    assert_gives(main, "R.const([[[[1.0, 1.0, 2.0, 3.0, 3.0]]]])");
+}

@@ -113,7 +113,10 @@ fn resize(b: &mut Builder, call: &Operands) -> Result<Id> {
         return Err(Failure::mismatch("needs a shape"));
     };
     let names = "roi layout method coordinate_transformation_mode rounding_method cubic_alpha cubic_exclude extrapolation_value out_dtype";
-    let attrs = [&call.attrs(names)[..], &[("size", ints(size.iter().map(|dim| dim.known().unwrap_or(1))))]].concat();
+    let mut attrs =
+        [&call.attrs(names)[..], &[("size", ints(size.iter().map(|dim| dim.known().unwrap_or(1))))]].concat();
+    // TVM has sent a tie to the even position since Relay was removed.
+    attrs.iter_mut().filter(|own| own.1 == super::text("round")).for_each(|own| own.1 = super::text("round_to_even"));
     let resized = b.op("image.resize2d", &[x], &attrs)?;
     if size.iter().all(|dim| dim.known().is_some()) {
         return Ok(resized);

@@ -105,6 +105,7 @@ impl<'a> Tables<'a> {
             let at = self.coordinate(position);
             as_index(match self.rule.rounding() {
                 Rounding::Nearest => round(at),
+                Rounding::Even => call(Intrinsic::Round, vec![at]),
                 Rounding::Floor(offset) => floor(against(BinOp::Add, at, offset.into())),
                 Rounding::Ceil(offset) => call(Intrinsic::Ceil, vec![against(BinOp::Add, at, offset.into())]),
             })

@@ -157,6 +157,8 @@ floats!(f32, f64);
 pub enum Rounding {
     /// A tie goes away from zero.
     Nearest,
+    /// A tie goes to the even position.
+    Even,
     /// Down, after this is added.
     Floor(f32),
     /// Up, after this is added.
@@ -197,6 +199,7 @@ impl SamplingRule<'_> {
         const SLACK: f32 = 1e-5;
         match (self.attrs.str("rounding_method"), self.mode) {
             ("round", _) | ("", "align_corners") => Rounding::Nearest,
+            ("round_to_even", _) => Rounding::Even,
             ("round_prefer_floor", _) => Rounding::Ceil(-0.5),
             ("round_prefer_ceil", _) => Rounding::Floor(0.5),
             ("ceil", _) => Rounding::Ceil(-SLACK),
@@ -262,6 +265,7 @@ impl Sampling<'_> {
         let at = self.coordinate(position);
         let rounded = match self.rule.rounding() {
             Rounding::Nearest => at.round(),
+            Rounding::Even => at.round_ties_even(),
             Rounding::Floor(offset) => (at + offset).floor(),
             Rounding::Ceil(offset) => (at + offset).ceil(),
         };

@@ -182,7 +182,10 @@ const fn resize(count: usize, data: &'static str) -> [Attr; 10] {
                 "tf_crop_and_resize",
             ],
         ),
-        choice("rounding_method", &["round", "floor", "ceil", "round_prefer_floor", "round_prefer_ceil", ""]),
+        choice(
+            "rounding_method",
+            &["round", "floor", "ceil", "round_prefer_floor", "round_prefer_ceil", "round_to_even", ""],
+        ),
         float("cubic_alpha", -0.5),
         int("cubic_exclude", 0),
         float("extrapolation_value", 0.0),
