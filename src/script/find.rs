@@ -97,12 +97,12 @@ struct Finder<'f, 't> {
 }
 
 impl<'t> Finder<'_, 't> {
-    /// Whether Python refuses something in `whole`, or at the first thing after it.
+    /// Whether Python refuses something in `whole`, or at the first thing after it. A header with no body ends before its colon.
     fn is_broken(&self, whole: Range) -> bool {
         let errors = &self.top.errors;
         errors.get(errors.partition_point(|error| error.range.start < whole.start)).is_some_and(|error| {
             let between = self.tree.source.get(whole.end as usize..error.range.start as usize).unwrap_or_default();
-            python::tokens(between).all(|(token, _)| matches!(token, Token::Comment | Token::Newline))
+            python::tokens(between).all(|(token, _)| matches!(token, Token::Comment | Token::Newline | Token::Colon))
         })
     }
 
