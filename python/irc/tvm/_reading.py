@@ -67,10 +67,10 @@ def _left_out(text: str, unread: list[irc.Diagnostic]) -> set[str]:
 def read(functions: Functions, like: Any, name: str) -> Reading:
     """Each failure takes away some functions, or else the module's own attributes, and the rest is tried again."""
     gap = None
-    others = {own: pair for own, pair in functions.items() if not isinstance(pair[1], tvm.tirx.PrimFunc)}
-    if 0 < len(others) < len(functions) and not (alone := read(others, like, name)).functions:
-        # The kernels are most of a model's text, so they are not printed only to learn that the rest is unreadable.
-        gap, functions, like = alone.gap, {own: pair for own, pair in functions.items() if own not in others}, None
+    kernels = {own: pair for own, pair in functions.items() if isinstance(pair[1], tvm.tirx.PrimFunc)}
+    if len(kernels) < len(functions):
+        # Running Relax needs its constants, and to print those at each stage would cost more than the build.
+        gap, functions, like = "watching Relax is not supported", kernels, None
     while functions:
         try:
             module = module_of(functions, like)
