@@ -31,6 +31,29 @@ fn small_products_of_integers_agree_with_the_interpreter() {
     }
 }
 
+/// LLVM's loop vectorizer took the row of the masked load from a lane that had skipped the division.
+#[test]
+fn a_division_under_a_condition_gives_a_vector_its_address() {
+    for row in ["t // n * 2, t % n", "T.truncdiv(t, n), T.truncmod(t, n)", "3 - t // n, (t + n) % n"] {
+        let source = format!(
+            "@T.prim_func\ndef main(a: T.handle, b: T.handle):\n    T.func_attr({{'tir.noalias': True}})\n    n = T.int32()\n    \
+            A = T.match_buffer(a, (4, n, 20))\n    B = T.match_buffer(b, (2, n, 23))\n    for t, i in T.grid(2 * n, 23):\n        \
+            B[t // n, t % n, i] = T.if_then_else(1 <= i and i < 21, A[{row}, i - 1], T.float32(0))\n"
+        );
+        assert_agrees(&source, &[]);
+    }
+}
+
+#[test]
+fn adjacent_lanes_are_read_and_written_whole_whatever_the_sizes_are() {
+    let source = "@T.prim_func\ndef main(a: T.handle, b: T.handle):\n    n = T.int64()\n    \
+        A = T.match_buffer(a, (n, 16))\n    B = T.match_buffer(b, (n, 16))\n    for i in range(T.Cast('int32', n)):\n        \
+        for j in T.vectorized(16):\n            B[i, j] = T.Select(B[i, j] > 0.0, A[i, j], T.float32(1))\n";
+    assert_agrees(source, &[]);
+    let code = Folder::with(&[("main.tir", source)]).irc(&["build", "main.tir", "--emit", "llvm-ir", "-o", "-"]).out;
+    assert!(code.contains("store <16 x float>") && !code.contains("store float"), "{code}");
+}
+
 #[test]
 fn it_shares_a_process_with_the_llvm_that_opencl_loads() {
     if lacks("an OpenCL device", irc(&["devices"]).out.contains("opencl --device 0")) {

@@ -129,7 +129,7 @@ impl<'c> Emitter<'c, '_> {
             }
         }
         if dividend.min >= 0 && divisor.min >= 0 {
-            return self.op(if is_quotient { Opcode::UDiv } else { Opcode::URem }, a, b);
+            return Ok(self.truncated(a, b, false)?[usize::from(!is_quotient)]);
         }
         let floors = matches!(op, BinOp::FloorDiv | BinOp::FloorMod);
         if let Some(power) = divisor.as_constant().filter(|&divisor| floors && divisor > 0 && divisor.count_ones() == 1)
@@ -145,7 +145,7 @@ impl<'c> Emitter<'c, '_> {
             let overflows = self.op(Opcode::And, is_least, self.compare(IntPredicate::EQ, b, self.int(-1, dtype)?)?)?;
             b = self.select(overflows, one, b)?;
         }
-        let (quotient, remainder) = (self.op(Opcode::SDiv, a, b)?, self.op(Opcode::SRem, a, b)?);
+        let [quotient, remainder] = self.truncated(a, b, true)?;
         let truncated = if is_quotient { quotient } else { remainder };
         if !floors {
             return Ok(truncated);
@@ -155,6 +155,18 @@ impl<'c> Emitter<'c, '_> {
         let floored =
             if is_quotient { self.op(Opcode::Sub, quotient, one)? } else { self.op(Opcode::Add, remainder, b)? };
         self.select(was_rounded_up, floored, truncated)
+    }
+
+    /// The quotient that is rounded towards zero, and its remainder.
+    fn truncated(&self, a: Value<'c>, b: Value<'c>, is_signed: bool) -> Outcome<[Value<'c>; 2]> {
+        if let (Value::IntValue(dividend), Value::IntValue(divisor)) = (a, b)
+            && !divisor.is_const()
+        {
+            let quotient = self.hidden_quotient(dividend, divisor, is_signed)?;
+            return Ok([quotient, self.op(Opcode::Sub, a, self.op(Opcode::Mul, quotient, b)?)?]);
+        }
+        let opcodes = if is_signed { [Opcode::SDiv, Opcode::SRem] } else { [Opcode::UDiv, Opcode::URem] };
+        Ok([self.op(opcodes[0], a, b)?, self.op(opcodes[1], a, b)?])
     }
 
     /// Whether `value` is not zero.

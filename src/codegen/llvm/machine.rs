@@ -124,7 +124,8 @@ pub(super) fn optimize(emitter: &Emitter, machine: &TargetMachine) -> Outcome<()
     let options = PassBuilderOptions::create();
     options.set_loop_interleaving(true);
     options.set_loop_unrolling(true);
-    Ok(emitter.module.run_passes("default<O3>", machine, options)?)
+    emitter.module.run_passes("default<O3>", machine, options)?;
+    emitter.reveal_quotients(machine)
 }
 
 /// Compiles a lowered module, to be linked into another program. A `network` calls its functions.

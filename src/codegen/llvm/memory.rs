@@ -56,7 +56,7 @@ impl<'c> Emitter<'c, '_> {
         let wide = DType::INT64.with_lanes(last.map_or(DType::INT64, |last| last.dtype).lanes);
         let mut position = self.int(0, wide)?;
         for (axis, index) in access.indices.iter().take(rank.saturating_sub(1)).chain(last).enumerate() {
-            let mut index = self.wide_index(index, wide)?;
+            let mut index = self.wide_index(index, wide, 1 << 30)?;
             match buffer.strides.get(axis) {
                 Some(stride) => {
                     index = self.expr_as(stride, wide).and_then(|stride| self.op(Opcode::Mul, index, stride))?
@@ -78,14 +78,20 @@ impl<'c> Emitter<'c, '_> {
 
     /// `index` as `wide`. A sum that cannot wrap is added up in that type, since LLVM forgets that it cannot when it
     /// regroups the terms, and then extends each address anew in the innermost loop.
-    fn wide_index(&mut self, index: &Expr, wide: DType) -> Outcome<Value<'c>> {
+    ///
+    /// No element is further than `room` before its pointer. So what is left of an index has not wrapped either, when a
+    /// term of up to that much is taken from it.
+    fn wide_index(&mut self, index: &Expr, wide: DType, room: i128) -> Outcome<Value<'c>> {
         let ExprKind::Binary(op @ (BinOp::Add | BinOp::Sub), a, b) = &index.kind else {
             return self.expr_as(index, wide);
         };
-        if index.dtype != DType::INT32 || wide != DType::INT64 || self.analyzer.may_overflow(index) {
+        let term = self.analyzer.rough_bounds(b);
+        let is_small = *op == BinOp::Add && term.min >= 0 && term.max <= room;
+        if index.dtype != DType::INT32 || wide != DType::INT64 || !is_small && self.analyzer.may_overflow(index) {
             return self.expr_as(index, wide);
         }
-        let (a, b) = (index.descend(|| self.wide_index(a, wide))?, self.expr_as(b, wide)?);
+        let room = if is_small { room - term.max } else { -1 };
+        let (a, b) = (index.descend(|| self.wide_index(a, wide, room))?, self.expr_as(b, wide)?);
         self.op(if *op == BinOp::Add { Opcode::Add } else { Opcode::Sub }, a, b)
     }
 
@@ -122,10 +128,14 @@ impl<'c> Emitter<'c, '_> {
     /// Asks for the cache line at the start of a flat region. No address is wrong for that.
     pub fn prefetch(&mut self, Region { buffer, ranges, span }: &Region) -> Outcome<()> {
         let [Range { min, .. }] = &ranges[..] else { return Ok(()) };
-        if !crate::tir::effects::can_move(min) {
+        if crate::tir::effects::effect(min) != crate::tir::builtins::Effect::Pure {
             return Ok(());
         }
-        let address = self.address(&crate::tir::emit::element(buffer, min.clone()), *span)?;
+        // A hint must not fail, even if it divides by zero.
+        let has_checks = std::mem::replace(&mut self.has_checks, false);
+        let address = self.address(&crate::tir::emit::element(buffer, min.clone()), *span);
+        self.has_checks = has_checks;
+        let address = address?;
         // For reading, into the second-level cache, and as data.
         let [mode, level, kind] = [0, 2, 1].map(|value| self.int(value, DType::INT32));
         self.intrinsic("llvm.prefetch", &[address.get_type()], &[address, mode?, level?, kind?]).map(drop)
@@ -163,6 +173,11 @@ impl<'c> Emitter<'c, '_> {
         {
             return Ok(value);
         }
+        if let Some(mask) = mask
+            && let Some(value) = self.load_masked(access, mask, dtype, span)?
+        {
+            return Ok(value);
+        }
         let positions = match self.locate(access, mask.is_some(), span)? {
             Lanes::Adjacent(address) => return self.read(address, dtype, span),
             Lanes::Scattered(positions) => positions,
@@ -174,6 +189,29 @@ impl<'c> Emitter<'c, '_> {
                 if is_on { read(this) } else { this.int(0, dtype.element()) }.map(Some)
             })
         })
+    }
+
+    /// Reads adjacent lanes with one instruction, which touches no memory for those that `mask` leaves out.
+    fn load_masked(
+        &mut self,
+        access: &Access,
+        mask: Value<'c>,
+        dtype: DType,
+        span: Span,
+    ) -> Outcome<Option<Value<'c>>> {
+        let Some(ExprKind::Ramp { base, stride }) = access.indices.last().map(|last| &last.kind) else {
+            return Ok(None);
+        };
+        if stride.as_int() != Some(1) || !access.buffer.strides.is_empty() || !access.buffer.dtype.is_scalar() {
+            return Ok(None);
+        }
+        // The first lane may be outside the buffer.
+        let (position, size) = (self.position(access, Some(base))?, stored(dtype.element()).bytes());
+        let bytes = self.op(Opcode::Mul, position, self.int(size, DType::INT64)?)?;
+        let (address, ty) = (self.offset_by(self.var(&access.buffer.data)?, bytes)?, self.ty(stored(dtype), span)?);
+        let args = [address, self.int(size, DType::INT32)?, mask, ty.const_zero()];
+        let value = self.intrinsic("llvm.masked.load", &[ty, address.get_type()], &args)?;
+        self.cast(value, stored(dtype), dtype, span).map(Some)
     }
 
     /// Reads lanes that are a few elements apart as one run from the first to the last, and drops those between.

@@ -6,6 +6,7 @@
 
 mod arithmetic;
 mod bfloat;
+mod division;
 mod elementary;
 mod emitter;
 mod expr;

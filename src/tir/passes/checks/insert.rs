@@ -78,6 +78,10 @@ fn unless(skipped: Expr, condition: Expr) -> Expr {
 }
 
 impl Inserter<'_> {
+    fn is_below(&mut self, value: &Expr, end: &Expr) -> bool {
+        self.analyzer.proves(&build::binary(BinOp::Lt, value.clone(), end.clone()))
+    }
+
     /// Adds to `clauses` what is not proved of `first <= value < end`.
     fn require(&mut self, first: Expr, value: &Expr, end: &Expr, clauses: &mut Vec<Expr>) {
         let known = self.analyzer.rough_bounds(value);
@@ -106,7 +110,11 @@ impl Inserter<'_> {
         let is_whole = matches!(bounds, Some(Bounds::Argument(own)) if own == buffer);
         if is_whole || indices.len() > 1 {
             for (index, size) in indices.iter().zip(&buffer.shape) {
-                self.require(Expr::int(0, index.dtype), index, size, clauses);
+                // irc's schedules count in 32 bits up to a size of 64. Cutting off bits never makes a size larger.
+                let narrow = (index.dtype == DType::INT32 && size.dtype == DType::INT64)
+                    .then(|| build::cast(size.clone(), DType::INT32))
+                    .filter(|narrow| size.as_var().is_some() && self.is_below(index, narrow));
+                self.require(Expr::int(0, index.dtype), index, narrow.as_ref().unwrap_or(size), clauses);
             }
         }
         let (Some(bounds), bytes) = (bounds.filter(|_| !is_whole), buffer.dtype.bytes()) else { return };

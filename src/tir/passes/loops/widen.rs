@@ -118,7 +118,10 @@ impl Widener {
         let filled = |position: usize| self.filled(new[position].clone(), old[position]);
         let is_kept = |position: usize| new[position].same(old[position]);
         Some(match &expr.kind {
-            ExprKind::Cast(_) => ExprKind::Cast(filled(0)?),
+            ExprKind::Cast(_) => match widened_ramp(&new[0], expr.dtype) {
+                Some(ramp) => ramp,
+                None => ExprKind::Cast(filled(0)?),
+            },
             ExprKind::Not(_) => ExprKind::Not(filled(0)?),
             ExprKind::Binary(op, ..) => match moved_ramp(*op, &new[0], &new[1]) {
                 Some(ramp) => ramp,
@@ -172,4 +175,11 @@ fn moved_ramp(op: BinOp, a: &Expr, b: &Expr) -> Option<ExprKind> {
         _ => return None,
     };
     Some(ExprKind::Ramp { base, stride })
+}
+
+/// The lane numbers as a ramp of 64 bits. As a cast of one, they would make a gather of each access that they index.
+fn widened_ramp(value: &Expr, to: DType) -> Option<ExprKind> {
+    let ExprKind::Ramp { base, stride } = &value.kind else { return None };
+    let is_lane_number = base.as_int() == Some(0) && stride.as_int() == Some(1) && base.dtype.bits >= 32;
+    (is_lane_number && to == DType::INT64).then(|| ExprKind::Ramp { base: Expr::int(0, to), stride: Expr::int(1, to) })
 }
