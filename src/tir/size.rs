@@ -122,9 +122,22 @@ impl Size {
         Size::Open(build::cast(Expr::var(&var, Span::NONE), DType::INT64))
     }
 
-    /// The size that an integer expression has as its value.
+    /// The size that an integer expression has as its value. It undoes [`Size::expr`] for sums and products.
     pub fn of_expr(expr: &Expr) -> Size {
-        expr.as_int().map_or_else(|| Size::of(build::cast(expr.clone(), DType::INT64)), Size::Known)
+        match &expr.kind {
+            _ if let Some(size) = expr.as_int() => Size::Known(size),
+            ExprKind::Binary(op @ (BinOp::Add | BinOp::Sub | BinOp::Mul), a, b)
+                if expr.dtype == DType::INT32 && expr.size <= MAX_SIMPLIFIED =>
+            {
+                let (a, b) = (Size::of_expr(a), Size::of_expr(b));
+                match op {
+                    BinOp::Add => a + b,
+                    BinOp::Sub => a - b,
+                    _ => a * b,
+                }
+            }
+            _ => Size::of(build::cast(expr.clone(), DType::INT64)),
+        }
     }
 
     fn of(expr: Expr) -> Size {

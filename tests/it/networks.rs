@@ -82,6 +82,72 @@ fn constant_weights_are_transformed_when_compiling_and_give_the_same_values() {
     }
 }
 
+/// The second layer's residual may be stretched, so that kernel has a version for the whole batch too.
+#[test]
+#[cfg(feature = "llvm")]
+fn an_open_batch_of_large_images_is_done_one_image_at_a_time() {
+    const WEIGHTS: &str = "%output_0: Tensor[(32, 32, 3, 3), float32], %output_1: Tensor[(32, 32, 1, 1), float32]";
+    let model = |x: &str, y: &str| {
+        format!(
+            "def @main(%x: Tensor[({x}, 32, 47, 50), float32], %y: Tensor[({y}, 32, 24, 25), float32], {WEIGHTS}) {{
+  %0 = nn.conv2d(%x, %output_0, channels=32, kernel_size=[3, 3], padding=[1, 1, 1, 1]);
+  %1 = nn.max_pool2d(nn.relu(%0), pool_size=[3, 3], strides=[2, 2], padding=[1, 1, 1, 1]);
+  add(nn.conv2d(%1, %output_1, channels=32, kernel_size=[1, 1]), %y)
+}}"
+        )
+    };
+    let folder = network(&model("?", "?"));
+    folder.write("weights.relay", format!("def @main({WEIGHTS}) {{ (%output_0, %output_1) }}"));
+    assert_eq!(folder.irc(&["run", "weights.relay", "--random-inputs=small", "-o", "w.npz"]).status, 0);
+    let flags = ["--params", "w.npz", "--target", "llvm", "-O3"];
+    let lowered = folder.irc(&[&["lower", "main.relay"], &flags[..]].concat()).out;
+    assert!(lowered.contains("for image in") && lowered.contains("interpolated"), "{lowered}");
+    for (x, y) in [(3, 3), (1, 1), (2, 1), (1, 2)] {
+        write_images(&folder, &[("x", &[x, 32, 47, 50]), ("y", &[y, 32, 24, 25])]);
+        let (expected, actual) = (&results(&folder, &flags[..2]).0[0], &results(&folder, &flags).0[0]);
+        let largest = expected.iter().map(|element| element.value().abs()).fold(0.0, f64::max);
+        assert!(largest > 0.0 && expected.len() == actual.len());
+        assert!(expected.iter().zip(actual).all(|(a, b)| (a.value() - b.value()).abs() <= 1e-4 * largest), "{x}, {y}");
+    }
+}
+
+/// Writes `in.safetensors`, with values between -1 and 1 that repeat only after a long while.
+#[cfg(feature = "llvm")]
+fn write_images(folder: &Folder, shapes: &[(&str, &[usize])]) {
+    use safetensors::tensor::{Dtype, TensorView};
+    let values = |shape: &[usize]| Vec::from_iter((0..shape.iter().product()).map(|at: usize| (at as f32 * 0.7).sin()));
+    let all = Vec::from_iter(shapes.iter().map(|(_, shape)| values(shape)));
+    let views = shapes.iter().zip(&all).map(|((name, shape), values)| {
+        (*name, TensorView::new(Dtype::F32, shape.to_vec(), bytemuck::cast_slice(values)).unwrap())
+    });
+    folder.write("in.safetensors", safetensors::serialize(views, None).unwrap());
+}
+
+/// The lengths leave every kind of rest after the whole tiles and blocks, and one leaves no whole one.
+#[test]
+#[cfg(feature = "llvm")]
+fn an_attention_of_any_length_keeps_its_scores_in_blocks_of_rows() {
+    let source = "s = TypeVar('s')\nb = TypeVar('b')\n@R.function\ndef main(x: R.Tensor((b, s, 64), 'float32'), w: R.Tensor((64, 64), 'float32')):
+    q = R.permute_dims(R.reshape(R.matmul(x, w), (b, s, 2, 32)), [0, 2, 1, 3])
+    k = R.permute_dims(R.reshape(x, (b, s, 2, 32)), [0, 2, 3, 1])
+    mixed = R.matmul(R.nn.softmax(R.matmul(q, k) * R.const(0.1)), q)
+    return R.reshape(R.permute_dims(mixed, [0, 2, 1, 3]), (b, s, 64))\n";
+    let folder = Folder::with(&[("main.relax", source)]);
+    let lowered = folder.irc(&["lower", "main.relax", "-O3", "--target", "llvm", "--print-after", "LowerTE"]);
+    let lowered = lowered.out + &lowered.err;
+    assert!(lowered.contains("(8, n1)") && !lowered.contains("n1, n1)"), "{lowered}");
+    assert_eq!(
+        folder.irc(&["build", "main.relax", "-O3", "--target", "llvm", "--emit", "exe", "-o", "m.ircx"]).status,
+        0
+    );
+    for (batch, length) in [(1, 1), (2, 7), (1, 32), (3, 33), (1, 55), (2, 69)] {
+        write_images(&folder, &[("x", &[batch, length, 64]), ("w", &[64, 64])]);
+        assert_eq!(folder.irc(&["run", "main.relax", "--inputs", "in.safetensors", "-o", "out.npy"]).status, 0);
+        let ran = folder.irc(&["run", "m.ircx", "--inputs", "in.safetensors", "--expect", "out.npy"]);
+        assert_eq!(ran.status, 0, "{batch}, {length}: {}", ran.err);
+    }
+}
+
 /// The back end leaves out the instructions that this CPU lacks, so each x86 schedule runs anywhere.
 #[test]
 #[cfg(all(feature = "llvm", target_arch = "x86_64"))]

@@ -2,7 +2,7 @@
 
 use super::assertions::{Assertions, ProductLimit};
 use super::stages::Stages;
-use super::{Customs, LoweringJob, Scheduling, Use, custom};
+use super::{Customs, LoweringJob, Scheduling, Use, custom, images};
 use crate::base::{Code, DType, Diagnostic, Span, Tensor};
 use crate::relay::infer::op_error;
 use crate::relay::ir::{Graph, Id, Kind};
@@ -87,7 +87,7 @@ impl<'g> Group<'g> {
     pub(super) fn lower(
         &self,
         args: &[Type],
-        Scheduling { hardware, choose, allows_winograd }: Scheduling,
+        scheduling @ Scheduling { hardware, choose, allows_winograd }: Scheduling,
         customs: Customs,
         version: Version,
         assertions: &mut Assertions,
@@ -113,7 +113,7 @@ impl<'g> Group<'g> {
             };
             walker.parts.insert(id, part);
         }
-        let Walker { mut stages, parts, inputs, checks, used, notes, stage_limits, .. } = walker;
+        let Walker { mut stages, parts, inputs, checks, used, notes, mut stage_limits, .. } = walker;
         let (result, (flags, checks)): (_, (Vec<_>, Vec<_>)) = (&parts[&self.result], checks.into_iter().unzip());
         let mut results = indexmap::IndexSet::new();
         for tensor in result.tensors().iter().chain(&flags) {
@@ -125,8 +125,17 @@ impl<'g> Group<'g> {
             results.insert(own.unwrap_or_else(|| stages.copy(&stages.name.clone(), tensor)));
         }
         let (results, Stages { mut site, producers, .. }) = (Vec::from_iter(results), stages);
-        let (producers, mut allocs) = (rules::fuse(producers, &results, &site), Vec::new());
-        let body = site.schedule(producers, &results, choose, &mut allocs);
+        let mut allocs = Vec::new();
+        let body = if let [result] = &results[..]
+            && let Some(one) = images::one(self, args, (&producers, result), scheduling)
+        {
+            let body = images::each(&one, &inputs, result, span);
+            // The batch's own stages are not computed, so their limits do not apply.
+            (site.constants, stage_limits) = (one.constants, Vec::new());
+            body
+        } else {
+            site.schedule(rules::fuse(producers, &results, &site), &results, choose, &mut allocs)
+        };
         let (constants, result) = (site.constants, result.ty());
         let lowered =
             Lowered { inputs, results, body, allocs, stage_limits, constants, result, checks, customs: used, notes };

@@ -14,6 +14,7 @@ mod custom;
 mod elementwise;
 mod gather;
 mod group;
+mod images;
 mod kernel;
 mod matmul;
 mod movement;

@@ -1,6 +1,6 @@
 //! How an axis is cut into tiles, and the code for a tile of each size.
 
-use super::code::blocks_of;
+use super::code::{blocks_of, when};
 use super::nest::{Nest, Tile};
 use crate::tir::ir::*;
 use crate::tir::size::Size;
@@ -13,6 +13,8 @@ pub enum Cut {
     /// Into as many tiles of the first of `sizes` as fit. What is left counts as one more tile, and is computed in
     /// pieces of the other sizes, which fall to 1.
     Open { extent: Size, sizes: Vec<i128> },
+    /// The same, but all the pieces have one size, so the last may reach past the extent.
+    Ragged { extent: Size, size: i128, piece: i128 },
 }
 
 impl Cut {
@@ -40,7 +42,7 @@ impl Cut {
     /// The size of the largest tile.
     pub fn size(&self) -> i128 {
         match self {
-            Cut::Known { size, .. } => *size,
+            Cut::Known { size, .. } | Cut::Ragged { size, .. } => *size,
             Cut::Open { sizes, .. } => sizes[0],
         }
     }
@@ -49,7 +51,7 @@ impl Cut {
     pub fn tiles(&self) -> Expr {
         match self {
             Cut::Known { count, rest, .. } => int(count + rest),
-            Cut::Open { extent, sizes } => blocks_of(&extent.expr(), sizes[0]),
+            Cut::Open { extent, .. } | Cut::Ragged { extent, .. } => blocks_of(&extent.expr(), self.size()),
         }
     }
 
@@ -64,10 +66,11 @@ impl Nest<'_> {
     pub fn sized(&self, tile: Tile, sides: &[(usize, Cut, ForKind)]) -> Body {
         let Some(((axis, cut, kind), others)) = sides.split_first() else { return self.tile(&tile) };
         let number = &tile.first[*axis];
-        let version = |first: Expr, size: i128| {
+        let at = |first: Expr, size: i128| {
             let sides = tile.sides.iter().cloned().chain([(*axis, size, kind.clone())]).collect();
-            self.sized(Tile { first: values::with(&tile.first, *axis, first), sides, ..tile.clone() }, others)
+            Tile { first: values::with(&tile.first, *axis, first), sides, ..tile.clone() }
         };
+        let version = |first: Expr, size: i128| self.sized(at(first, size), others);
         let then = version(number.clone() * cut.size(), cut.size());
         let (count, otherwise) = match cut {
             Cut::Known { rest: 0, .. } => return then,
@@ -86,6 +89,18 @@ impl Nest<'_> {
                     (first, left) = (first + pieces * size, values::remainder(&left, size));
                 }
                 (count, stmts.into_iter().collect())
+            }
+            &Cut::Ragged { ref extent, size, piece } => {
+                let count = values::quotient(&extent.expr(), size);
+                // With a test in place of an open count of pieces, each access can be proved to be in bounds.
+                let pieces = if piece == size { 1 } else { (size - 2) / piece + 1 };
+                let rest = self.repeat("piece", int(pieces), ForKind::Serial, |number| {
+                    let first = count.clone() * size + number * piece;
+                    let (is_there, mut tile) = (values::index(BinOp::Lt, &first, extent), at(first, piece));
+                    tile.ragged.push(*axis);
+                    when(is_there, self.sized(tile, others), self.span)
+                });
+                (count, rest)
             }
         };
         let condition = crate::tir::build::binary(BinOp::Lt, number.clone(), count);

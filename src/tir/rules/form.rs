@@ -40,6 +40,7 @@ impl Form {
         }
     }
 
+    /// Whether only a GPU has it. Both kinds of device have row blocks.
     pub fn is_for_gpu(self) -> bool {
         matches!(self, Form::ThreadElements { .. } | Form::ThreadRows { .. } | Form::StagedTiles(_))
     }

@@ -127,9 +127,10 @@ impl Site {
         self.schedule(producers, results, FIRST_GUESS, &mut Vec::new())
     }
 
-    /// Declares the buffer of `stage`, and fills it.
-    fn helper(&mut self, stage: &Stage) -> Body {
-        code::join([code::declared(&stage.buffer), self.alone(stage)])
+    /// Declares the one buffer that `stages` have, and fills it.
+    fn helper(&mut self, stages: &[Stage]) -> Body {
+        let declared = stages.first().map(|stage| code::declared(&stage.buffer));
+        code::join(declared.into_iter().chain(stages.iter().map(|stage| self.alone(stage))))
     }
 
     fn alone(&mut self, stage: &Stage) -> Body {

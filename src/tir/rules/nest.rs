@@ -75,6 +75,9 @@ pub struct Tile {
     pub sum_lanes: Option<i128>,
     /// The sums of the last side are computed for a multiple of this many lanes, since their operand is padded so.
     pub padding: Option<i128>,
+    /// The sides that may reach past the end of their axis, where nothing is stored. Rows there repeat the last one,
+    /// and lanes read the zeros that their operand is padded with.
+    pub ragged: Vec<usize>,
     /// A load that runs along the first side, where the stores run along the second.
     pub turned: Option<Access>,
 }
@@ -107,15 +110,26 @@ impl Nest<'_> {
         })
     }
 
+    /// The indices of the element that is this far along each side of a tile.
+    fn element(&self, tile: &Tile, offsets: &[Expr]) -> Vec<Expr> {
+        let mut at = tile.first.clone();
+        tile.sides.iter().zip(offsets).for_each(|(side, offset)| at[side.0] = at[side.0].clone() + offset.clone());
+        if let Some(axis) = tile.wraps {
+            let (position, size) = (at[axis].clone(), &self.stage.axes.extents[axis]);
+            (at[axis - 1], at[axis]) = (values::quotient(&position, size), values::remainder(&position, size));
+        }
+        at
+    }
+
     /// A statement for each element of a tile. `stmt` is given its indices, and its position in a buffer of totals.
     pub fn each(&self, tile: &Tile, stmt: &dyn Fn(&[Expr], &Expr) -> Body) -> Body {
         let sizes = Vec::from_iter(tile.widened().sides.iter().map(|side| int(side.1)));
         let body = |offsets: &[Expr]| {
-            let mut at = tile.first.clone();
-            tile.sides.iter().zip(offsets).for_each(|(side, offset)| at[side.0] = at[side.0].clone() + offset.clone());
-            if let Some(axis) = tile.wraps {
-                let (position, size) = (at[axis].clone(), &self.stage.axes.extents[axis]);
-                (at[axis - 1], at[axis]) = (values::quotient(&position, size), values::remainder(&position, size));
+            let mut at = self.element(tile, offsets);
+            for &(axis, ..) in tile.sides.iter().filter(|side| side.2 == ForKind::Unrolled) {
+                if tile.ragged.contains(&axis) {
+                    at[axis] = values::index(BinOp::Min, &at[axis], &self.stage.axes.extents[axis] - 1);
+                }
             }
             stmt(&at, &values::flatten(offsets, &sizes))
         };
@@ -219,7 +233,32 @@ impl Nest<'_> {
             let hints = tile.ahead.iter().flat_map(|ahead| ahead.hints(at, self.span));
             hints.chain(self.step(wide, fold, totals, at).iter().cloned()).collect()
         });
-        stmts.into_iter().chain(self.finish(tile, Some((fold, &totals))).iter().cloned()).collect()
+        let finish = match tile.ragged.is_empty() {
+            true => self.finish(tile, Some((fold, &totals))),
+            false => self.finish_ragged(tile, fold, &totals),
+        };
+        stmts.into_iter().chain(finish.iter().cloned()).collect()
+    }
+
+    /// Stores the elements of a tile that are inside the stage's buffer.
+    fn finish_ragged(&self, tile: &Tile, fold: &Fold, totals: &Buffer) -> Body {
+        // Loops that are not unrolled would keep the totals themselves out of the registers.
+        let (wide, size) = (tile.widened(), totals.shape[0].clone());
+        let kept = emit::buffer("kept", totals.dtype, size, "local", self.span);
+        let copy = self.each(&wide, &|_, slot| self.set_total(&kept, slot, self.total(fold, totals, slot)));
+        let sizes = Vec::from_iter(wide.sides.iter().map(|side| int(side.1)));
+        let store = |offsets: &[Expr]| {
+            let at = self.element(tile, offsets);
+            let is_inside = |&axis: &usize| values::index(BinOp::Lt, &at[axis], &self.stage.axes.extents[axis]);
+            let mut known = self.known(&at, &values::flatten(offsets, &sizes), Some((fold, &kept)));
+            let stored = code::finish(self.stage, |expr| known.expr(expr));
+            code::when(values::all(tile.ragged.iter().map(is_inside)), stored, self.span)
+        };
+        let side = |&(axis, size, ref kind): &(usize, i128, ForKind)| {
+            let is_vector = *kind == ForKind::Vectorized && size.count_ones() == 1 && !tile.ragged.contains(&axis);
+            (format!("j{axis}"), int(size), if is_vector { ForKind::Vectorized } else { ForKind::Serial })
+        };
+        code::join([code::declared(&kept), copy, self.grid(&Vec::from_iter(tile.sides.iter().map(side)), &[], &store)])
     }
 
     /// Each lane takes every `lanes`th step along the last axis of the reduction. Their totals are merged in pairs.

@@ -73,8 +73,8 @@ impl<'p> Packing<'p> {
         Stage { fold: Some(Fold { term, ..Fold::clone(fold) }), ..Stage::clone(stage) }.map(Expr::clone)
     }
 
-    /// A stage that makes the copy, and the contraction that reads it. The copy has the type that is summed.
-    pub fn when_running(&self) -> [Stage; 2] {
+    /// The stages that make the copy, and the contraction that reads it. The copy has the type that is summed.
+    pub fn when_running(&self) -> (Vec<Stage>, Stage) {
         let (Contraction { stage, fold, .. }, shape, count) = (self.contraction, self.shape(), self.axes.len());
         let copy = Formula::new(&shape, |at| {
             let (mut outer, mut is_there) = (at[..count].to_vec(), Expr::bool(true));
@@ -87,7 +87,17 @@ impl<'p> Packing<'p> {
             values::branch(is_there, value, values::number(0.0, self.operand.value.dtype))
         });
         let buffer = code::temporary("packed", copy.dtype(), &shape, "global", stage.buffer.span);
-        [Stage::copying(&buffer, &copy), self.reading(&buffer, |value| value)]
+        let copy = Stage::copying(&buffer, &copy);
+        // Only the last panel needs the test, which would keep the others from being copied in vectors.
+        let whole = self.lanes.map(|lanes| stage.axes.extents[self.axes[count - 1]].floor_div(lanes));
+        let copies = match whole.filter(|whole| *whole != 0 && *whole != shape[count - 1]) {
+            Some(whole) => {
+                let parts = [(0.into(), whole.clone()), (whole.clone(), &shape[count - 1] - &whole)];
+                parts.map(|(first, panels)| copy.part(count - 1, &first, panels)).into()
+            }
+            None => vec![copy],
+        };
+        (copies, self.reading(&buffer, |value| value))
     }
 
     /// Whether the operand is a weight, and can be copied when compiling.

@@ -249,6 +249,14 @@ impl Schedule {
             let message = Expr::string("this schedule counts elements in 32 bits", span);
             Some(Stmt::new(StmtKind::Assert { condition, message }, span))
         };
-        shapes.chain(domains).filter_map(fits).collect()
+        // A product says nothing of one factor, since another may be 0. Later proofs need a bound for each.
+        let alone = |shape: &Vec<Expr>| {
+            let (known, open): (Vec<Expr>, Vec<Expr>) = shape.iter().cloned().partition(|size| size.as_int().is_some());
+            Vec::from_iter(
+                open.into_iter().filter(|size| size.dtype.bits > 32).map(|size| [&known[..], &[size]].concat()),
+            )
+        };
+        let all = Vec::from_iter(shapes.chain(domains));
+        all.iter().cloned().chain(all.iter().flat_map(alone)).filter_map(fits).collect()
     }
 }

@@ -44,6 +44,12 @@ pub fn analyzer_of(axes: &[&Axes], value: &Expr) -> Analyzer {
     let extent = |size: &Size| size.known().map_or_else(|| size.expr(), |size| int(size.max(1)));
     let extents: Vec<Expr> = axes.iter().flat_map(|axes| &axes.extents).map(extent).collect();
     let mut analyzer = analyzer_for(extents.iter().chain([value]));
+    // An extent fits its type, so a multiple such as `n * 12` has not wrapped around.
+    for (multiple, factors) in axes.iter().flat_map(|axes| &axes.extents).map(Size::factors) {
+        if let ([factor], 2..) = (&factors[..], multiple) {
+            analyzer.learn(Fact::Holds(&values::index(BinOp::Le, &factor.expr(), i128::from(i32::MAX) / multiple)));
+        }
+    }
     for (var, extent) in axes.iter().flat_map(|axes| &axes.vars).zip(extents) {
         analyzer.learn(Fact::Ranges(var, &Range::from_extent(extent)));
     }

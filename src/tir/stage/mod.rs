@@ -8,7 +8,7 @@ pub mod values;
 pub mod versions;
 
 use crate::base::DType;
-use crate::tir::ir::{Access, BinOp, Body, Buffer, Expr, ExprKind, Var};
+use crate::tir::ir::{Access, BinOp, Body, Buffer, Expr, ExprKind, Type, Var};
 use crate::tir::rewrite::{Rewrite, rewrite_expr};
 use crate::tir::size::Size;
 use crate::tir::substitute::Substitution;
@@ -80,8 +80,16 @@ impl Merge {
 impl Fold {
     /// The total after one more step.
     pub fn step(&self) -> Expr {
-        let merged = |merge: Merge| merge.of(Expr::var(&self.total, self.term.span), self.term.clone());
-        self.merge.map_or(self.term.clone(), |merge| merged(merge).at(self.term.span))
+        let (span, total) = (self.term.span, Expr::var(&self.total, self.term.span));
+        let Some(merge) = self.merge else { return self.term.clone() };
+        let plain = merge.of(total.clone(), self.term.clone()).at(span);
+        if !matches!(plain.kind, ExprKind::Select { .. }) {
+            return plain;
+        }
+        // Inside the test for NaN, the term's loads would wait for the total, and be made lane by lane.
+        let var = Var::new("term", Type::Prim(self.term.dtype), span);
+        let (value, body) = (self.term.clone(), merge.of(total, Expr::var(&var, span)));
+        Expr::new(ExprKind::Let { var, value, body }, plain.dtype, span)
     }
 
     pub fn length(&self) -> Size {
@@ -175,6 +183,13 @@ impl Stage {
     pub fn along(&self, axes: Axes, old: &[Expr]) -> Stage {
         let mut known: Substitution = self.axes.set_to(old).collect();
         Stage { axes, ..self.clone() }.map(|expr| known.expr(expr))
+    }
+
+    /// The elements at `count` positions along `axis`, from `first`.
+    pub fn part(&self, axis: usize, first: &Size, count: Size) -> Stage {
+        let axes = Axes::new("i", &values::with(&self.axes.extents, axis, count));
+        let old = values::with(&axes.indices(), axis, axes.indices()[axis].clone() + first);
+        self.along(axes, &old)
     }
 }
 

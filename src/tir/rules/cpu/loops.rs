@@ -13,6 +13,8 @@ use crate::tir::{build, emit};
 pub const MIN_PARALLEL_WORK: i128 = 1 << 15;
 /// Loops are joined into the parallel one until it has this many iterations.
 pub const MIN_TASKS: i128 = 48;
+/// A tile of fewer rows than this takes as long, since it waits for its own additions.
+const MIN_ROWS: i128 = 4;
 
 /// Which elements are computed together.
 #[derive(Clone, Default)]
@@ -27,6 +29,8 @@ pub struct Tiling {
     pub sum_lanes: Option<i128>,
     /// See [`Tile::padding`].
     pub padding: Option<i128>,
+    /// The axes along which a tile may reach past an open extent. See [`Tile::ragged`].
+    pub ragged: Vec<usize>,
     /// See [`Tile::turned`].
     pub turned: Option<Access>,
     pub panels: Option<Panels>,
@@ -108,7 +112,14 @@ impl Nest<'_> {
         if let Some(axis) = wraps {
             (extents[axis - 1], extents[axis]) = (1.into(), &extents[axis - 1] * &extents[axis]);
         }
+        let is_ragged = |axis: usize| extents[axis].is_open() && tiling.ragged.contains(&axis);
         let cut = |axis: usize| match (lanes, *rows) {
+            (Some((along, size)), _) if along == axis && is_ragged(axis) => {
+                Cut::Ragged { extent: extents[axis].clone(), size, piece: size }
+            }
+            (_, Some((along, size))) if along == axis && is_ragged(axis) => {
+                Cut::Ragged { extent: extents[axis].clone(), size, piece: size.min(MIN_ROWS) }
+            }
             (Some((along, most)), _) if along == axis => Cut::into_tiles(&extents[axis], most),
             (_, Some((along, most))) if along == axis && tiling.turned.is_some() => {
                 Cut::into_tiles(&extents[axis], most)
@@ -167,6 +178,7 @@ impl Nest<'_> {
                     Tile {
                         first,
                         sides: Vec::new(),
+                        ragged: Vec::new(),
                         wraps,
                         ahead,
                         sum_lanes: *sum_lanes,

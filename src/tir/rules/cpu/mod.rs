@@ -46,6 +46,8 @@ pub fn suits(run: &Run) -> bool {
 pub fn candidates(site: &mut Site, run: &Run, unit: VectorUnit) -> Vec<Form> {
     let [stage] = &run.stages[..] else {
         let best = match has_contraction(run) {
+            // The rows after the last whole block of an open count go one at a time, so they must be few.
+            true if run.period().is_open() => 8,
             true => 2 * unit.tile_rows(unit.tile_lanes(computed_type(&run.stages[0])), computed_type(&run.stages[0])),
             // A row of an open length may be long, and each open count of rows would need its own code for the rest.
             false if run.period().is_open() => 1,
@@ -91,14 +93,14 @@ fn row_blocks(site: &mut Site, run: &Run, rows: i128, unit: VectorUnit) -> Body 
         if let Some(&Form::RegisterTiles { lanes, .. }) =
             tiles::candidates(site, &found, unit).first().filter(|_| is_outside)
         {
-            let (copy, reader) = tiles::packed(site, &found, &found.columns, lanes);
-            ahead.extend(copy);
+            let (copies, reader) = tiles::packed(site, &found, &found.columns, lanes);
+            ahead.push(copies);
             run.stages[at] = reader;
         }
     }
     let work = run.stages.iter().fold(0, |work: i128, stage| work.saturating_add(stage.work().most()));
     let kind = if site.is_whole_device() && work >= MIN_PARALLEL_WORK { ForKind::Parallel } else { ForKind::Serial };
-    let ahead = Vec::from_iter(ahead.iter().map(|copy| site.helper(copy)));
+    let ahead = Vec::from_iter(ahead.iter().map(|copies| site.helper(copies)));
     let blocks = code::repeat("rows", run.blocks(rows), kind, run.span(), |number| {
         site.inside(Within::Task, |site| run.block((&number, rows), |stages, results| site.inner(stages, results)))
     });

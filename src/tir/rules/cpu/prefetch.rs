@@ -14,6 +14,8 @@ use crate::tir::visit::uses_var;
 const LINE_BYTES: i128 = 64;
 /// With more tiles to a panel than this, the wait is too small a share of the time to matter.
 const MAX_TILES: i128 = 32;
+/// Of an open number of tiles, the first this many share the fetching. The others ask again for what is already there.
+const OPEN_TILES: i128 = 4;
 
 /// One tile's share of the next panel.
 #[derive(Clone)]
@@ -38,11 +40,12 @@ impl Ahead {
         let (extents, numbers): (Vec<Expr>, Vec<Expr>) =
             inner.iter().map(|(_, extent, number)| (extent.clone(), number.clone())).unzip();
         let count = |sizes: &[Expr]| crate::tir::build::product(sizes).as_int();
-        let (tiles, steps, lanes) = (
-            count(&extents).filter(|tiles| (2..=MAX_TILES).contains(tiles))?,
-            count(&over)?,
-            buffer.shape.last()?.as_int()?,
-        );
+        let number = values::flatten(&numbers, &extents);
+        let (tiles, number) = match count(&extents) {
+            Some(tiles) => (Some(tiles).filter(|tiles| (2..=MAX_TILES).contains(tiles))?, number),
+            None => (OPEN_TILES, values::index(BinOp::Min, &number, OPEN_TILES - 1)),
+        };
+        let (steps, lanes) = (count(&over)?, buffer.shape.last()?.as_int()?);
         // Past the end of a weight this large, a position could overflow.
         count(&buffer.shape).filter(|&elements| elements < 1 << 28)?;
 
@@ -51,7 +54,7 @@ impl Ahead {
         let panel =
             values::flatten(&load.indices.iter().map(|index| known.expr(index)).collect::<Vec<_>>(), &buffer.shape);
         let per_step = (lanes + tiles - 1) / tiles;
-        let start = panel + steps * lanes + values::flatten(&numbers, &extents) * (steps * per_step);
+        let start = panel + steps * lanes + number * (steps * per_step);
         Some(Ahead { buffer, start, per_step, over })
     }
 

@@ -34,7 +34,13 @@ fn sides<'c>(found: &'c Contraction) -> (&'c Operand, &'c Operand) {
 }
 
 fn has_few_rows(site: &mut Site, found: &Contraction, other: &Operand) -> bool {
-    site.version.is_for(Case::FewRows, found.count(&other.axes).at_most(MIN_ROWS_TO_PACK - 1))
+    /// A copy of this many elements takes too little time to be worth a version of the kernel.
+    const SMALL: i128 = 1 << 12;
+    // In an attention of a sequence to itself, the other operand is small whenever the rows are few.
+    let (rows, vectors) = (found.count(&other.axes), found.other(other));
+    let most = |size: &Size| if *size == rows { MIN_ROWS_TO_PACK } else { size.most() };
+    let copied = product_of(found.extents(&vectors.axes).iter().chain(&found.fold.over.extents).map(most));
+    !(rows.is_open() && copied <= SMALL) && site.version.is_for(Case::FewRows, rows.at_most(MIN_ROWS_TO_PACK - 1))
 }
 
 /// There are none if vectors along the sum are better.
@@ -91,8 +97,8 @@ fn sides_along<'c>(found: &'c Contraction, axis: usize) -> &'c Operand {
     if found.rows.axes.contains(&axis) { &found.rows } else { &found.columns }
 }
 
-/// The contraction with `operand` in panels of `lanes`, and the stage that makes those, if one must.
-pub fn packed(site: &mut Site, found: &Contraction, operand: &Operand, lanes: i128) -> (Option<Stage>, Stage) {
+/// The contraction with `operand` in panels of `lanes`, and the stages that make those, if any must.
+pub fn packed(site: &mut Site, found: &Contraction, operand: &Operand, lanes: i128) -> (Vec<Stage>, Stage) {
     let (stage, axis) = (found.stage, operand.axes[operand.axes.len() - 1]);
     // How the address moves from lane to lane within a panel, and from step to step.
     let strides = |load: Access| {
@@ -104,22 +110,21 @@ pub fn packed(site: &mut Site, found: &Contraction, operand: &Operand, lanes: i1
     let is_whole = stage.axes.extents[axis].floor_mod(lanes) == 0 || is_padded(stage, axis, lanes);
     let is_in_panels = across == Some(1) && is_whole && down.is_some_and(|down| (0..=lanes).contains(&down));
     if is_in_panels || operand.has_window {
-        return (None, stage.clone());
+        return (Vec::new(), stage.clone());
     }
     let (packing, other) = (Packing::new(found, operand, Some(lanes)), found.other(operand));
     if let Some(reader) = packing.when_compiling(site) {
-        return (None, reader);
+        return (Vec::new(), reader);
     } else if across == Some(1) && (!site.is_whole_device() || has_few_rows(site, found, other)) {
-        return (None, stage.clone());
+        return (Vec::new(), stage.clone());
     }
-    let [copy, reader] = packing.when_running();
-    (Some(copy), reader)
+    packing.when_running()
 }
 
 pub fn apply(site: &mut Site, found: &Contraction, [most_rows, lanes]: [i128; 2], unit: VectorUnit) -> Body {
     let ((vectors, other), stage) = (sides(found), found.stage);
     let (axis, extents) = (vectors.axes[vectors.axes.len() - 1], &stage.axes.extents);
-    let (copy, reader) = packed(site, found, vectors, lanes);
+    let (copies, reader) = packed(site, found, vectors, lanes);
     let rows = other.axes.last().copied();
     // Rows that wrap at an open extent would need a division for each address.
     let wraps = rows.is_some_and(|axis| {
@@ -141,8 +146,11 @@ pub fn apply(site: &mut Site, found: &Contraction, [most_rows, lanes]: [i128; 2]
     let streamed =
         term.filter(|load| !loads(&other.value).contains(load)).find(is_streamed).filter(|_| site.is_whole_device());
     let one = unit.lanes(found.fold.total.dtype()).min(lanes);
-    let padding = (lanes % one == 0 && !extents[axis].is_open() && is_padded(&reader, axis, lanes)).then_some(one);
+    let is_padded = is_padded(&reader, axis, lanes);
+    let padding = (lanes % one == 0 && !extents[axis].is_open() && is_padded).then_some(one);
+    let ragged = Vec::from_iter(rows.into_iter().chain(is_padded.then_some(axis)));
     let (lanes, rows) = (Some((axis, lanes)), rows.map(|axis| (axis, most_rows)));
-    let tiling = Tiling { turned: None, lanes, rows, wraps, sum_lanes: None, padding, panels: Some(panels), streamed };
-    code::join(copy.map(|copy| site.helper(&copy)).into_iter().chain([super::nest(site, &reader, &tiling)]))
+    let tiling =
+        Tiling { turned: None, lanes, rows, wraps, sum_lanes: None, padding, ragged, panels: Some(panels), streamed };
+    code::join([site.helper(&copies), super::nest(site, &reader, &tiling)])
 }

@@ -9,8 +9,7 @@ use crate::tir::ir::{Access, BinOp, Body, Expr, ExprKind, Stmt, StmtKind};
 use crate::tir::rewrite::{Rewrite, rewrite_expr};
 use crate::tir::rules::{Site, code, transposed_axis};
 use crate::tir::stage::address::{self, is_contiguous, is_tested, uses};
-use crate::tir::stage::formula::Axes;
-use crate::tir::stage::values::{self, product_of, typical, typical_shape};
+use crate::tir::stage::values::{product_of, typical, typical_shape};
 use crate::tir::stage::{Stage, replace_loads};
 use crate::tir::visit::any_part;
 
@@ -112,11 +111,7 @@ fn pieces(stage: &Stage) -> Option<[Stage; 2]> {
         }
         middle.is_some()
     });
-    Some([(0, middle?), (middle?, extent)].map(|(first, end)| {
-        let axes = Axes::new("i", &values::with(&stage.axes.extents, last, (end - first).into()));
-        let old = values::with(&axes.indices(), last, axes.indices()[last].clone() + first);
-        stage.along(axes, &old)
-    }))
+    Some([(0, middle?), (middle?, extent)].map(|(first, end)| stage.part(last, &first.into(), (end - first).into())))
 }
 
 /// Lanes that share a reduction whose terms are neighbours.
