@@ -62,7 +62,7 @@ struct Track {
 impl Track {
     /// It adds a warning to `notes` for each function that cannot be run.
     fn start(program: Module, number: usize, notes: &mut Vec<Diagnostic>) -> Track {
-        let ((names, params), validator) = (identity(&program), Validator::new(&program, None, notes));
+        let ((names, params), validator) = (identity(&program), Validator::for_other_passes(&program, notes));
         let mut track = Track { names, params, validator, functions: IndexMap::new(), last: number };
         track.advance(program, number);
         track
@@ -109,9 +109,9 @@ impl Track {
 fn identity(module: &Module) -> (Vec<String>, Option<String>) {
     if let Some(relax) = &module.relax {
         // Passes add and remove functions, but they keep the model's own.
-        let public = relax.functions.iter().filter(|function| !function.is_private);
-        let entry =
-            public.min_by_key(|function| (&*function.name != "main", &*function.name != "forward", &function.name));
+        let entry = relax
+            .entries()
+            .min_by_key(|function| (&*function.name != "main", &*function.name != "forward", &function.name));
         let params =
             entry.and_then(|entry| module.def(&entry.name)).and_then(|def| def.graph[def.graph.root()].function_type());
         return (
@@ -200,7 +200,7 @@ impl Search<'_> {
         let stage = &self.stages[number];
         let blame = |earlier, what: &str, errors| Err(Blame { earlier, what: what.to_owned(), errors });
         let (program, mut errors) = Module::read(&stage.file, Language::of(&stage.file), Purpose::Transform);
-        errors.extend(program.relax.iter().flat_map(|relax| &relax.refused).map(|(_, reason)| reason.clone()));
+        errors.extend(program.refused().map(|(_, reason)| reason.clone()));
         if let Some(reason) = errors.iter().find(|error| is_unread(error)) {
             self.skipped.push((stage, reason.clone()));
             return Ok(Outcome::NotCompared);

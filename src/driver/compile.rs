@@ -82,7 +82,7 @@ impl Job {
 
     /// Applies the trace, binds the parameters, and runs the passes `first` alone.
     pub fn transform(&self, module: &mut Module, runner: &mut Runner) -> Result<()> {
-        self.schedule(module, Goal::Listing, runner)?;
+        self.schedule(module, Goal::Listing, false, runner)?;
         self.run_first(module, runner)
     }
 
@@ -156,7 +156,7 @@ impl Job {
     pub fn lower(&self, mut module: Module, goal: Goal, runner: &mut Runner) -> Result<Lowered> {
         // The kernels of a Relax module come from TVM's operators with plain loops, for a compiler to schedule.
         let is_implied = module.relax.is_some() && !module.tir.functions.is_empty() && self.trace.is_none();
-        Job { is_auto: self.is_auto || is_implied, ..self.clone() }.schedule(&mut module, goal, runner)?;
+        self.schedule(&mut module, goal, is_implied, runner)?;
         self.lower_scheduled(module, goal, true, runner)
     }
 

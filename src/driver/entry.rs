@@ -44,7 +44,7 @@ pub(super) fn reached(module: &ir::Module, first: impl IntoIterator<Item = Name>
 }
 
 fn names(module: &Module) -> impl Iterator<Item = &Name> {
-    let refused = module.relax.iter().flat_map(|relax| &relax.refused).map(|(name, _)| name);
+    let refused = module.refused().map(|(name, _)| name);
     module
         .defs
         .iter()

@@ -61,7 +61,7 @@ impl Job {
         timer: &mut Timer,
         runner: &mut Runner,
     ) -> Result<Outputs> {
-        self.schedule(&mut module, Goal::Listing, runner)?;
+        self.schedule(&mut module, Goal::Listing, false, runner)?;
         runner.report(module.problems(&self.file, &self.checks(crate::check::Scope::Interpreting, None)))?;
         let declared = interface::of(&module, &entry_name(&module, self.entry.as_deref())?);
         self.run_first(&mut module, runner)?;

@@ -19,7 +19,7 @@ use crate::vm::Interface;
 /// The function with this name. Without one it is the one that is marked as the entry, `main`, or the only public one.
 pub fn entry_name(module: &Module, name: Option<&str>) -> Result<Name> {
     let name = function_name(module, name)?;
-    let refused = module.relax.iter().flat_map(|relax| &relax.refused).find(|(own, _)| *own == name);
+    let refused = module.refused().find(|(own, _)| *own == name);
     refused.map_or(Ok(name), |(_, reason)| Err(Error::Refused(reason.clone())))
 }
 
@@ -34,7 +34,7 @@ pub(super) fn function_name(module: &Module, name: Option<&str>) -> Result<Name>
         .or_else(|| only(&|function| function.global_symbol().is_some_and(|symbol| **symbol == *wanted)));
     let public = || only(&|function| function.global_symbol().is_some() && !is_kernel(function)).or(only(&|_| true));
     let written = module.relax.as_ref().map_or(&[][..], |relax| &relax.functions);
-    let mut entries = written.iter().filter(|function| !function.is_private || written.len() == 1);
+    let mut entries = module.relax.iter().flat_map(|relax| relax.entries());
     let only_entry = entries.next().filter(|_| name.is_none() && entries.next().is_none());
     let found = match (&module.defs[..], name) {
         _ if !written.is_empty() => {

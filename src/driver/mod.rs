@@ -25,6 +25,7 @@ mod lacking;
 pub mod laid_out;
 mod lower;
 mod module;
+mod native_kernels;
 pub mod operators;
 mod optimize;
 mod own_kernel;

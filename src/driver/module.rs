@@ -124,6 +124,11 @@ impl Module {
         module
     }
 
+    /// The Relax functions that cannot run, each with the reason.
+    pub(super) fn refused(&self) -> impl Iterator<Item = &(tir::ir::Name, Diagnostic)> {
+        self.relax.iter().flat_map(|relax| &relax.refused)
+    }
+
     /// Every problem in a file.
     pub fn check(file: &SourceFile, language: Language, config: &Config) -> Vec<Diagnostic> {
         if file.is_python {

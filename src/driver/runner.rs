@@ -89,13 +89,7 @@ impl<'r> Runner<'r> {
     fn run_all(&mut self, module: &mut Module, invocations: &[Invocation], are_named: bool) -> Result<()> {
         let mut has_tir = !module.has_graph() || !module.tir.functions.is_empty();
         for Invocation { pass, .. } in invocations {
-            if let Some((_, reason)) = module
-                .relax
-                .iter()
-                .flat_map(|relax| &relax.refused)
-                .next()
-                .filter(|_| pass.language() == Language::Relay)
-            {
+            if let Some((_, reason)) = module.refused().next().filter(|_| pass.language() == Language::Relay) {
                 return self.report(vec![reason.clone()]);
             }
             if !if pass.language() == Language::Tir { has_tir } else { module.has_graph() } {

@@ -109,9 +109,15 @@ impl Job {
         })
     }
 
-    /// Applies the trace, if there is one.
-    pub(super) fn schedule(&self, module: &mut Module, goal: Goal, runner: &mut Runner) -> Result<()> {
-        let chosen = self.is_auto.then(|| SourceFile::generated(self.chosen_trace(module, goal)));
+    /// Applies the trace, if there is one. With `is_implied`, irc's rules choose it although the job does not ask for that.
+    pub(super) fn schedule(
+        &self,
+        module: &mut Module,
+        goal: Goal,
+        is_implied: bool,
+        runner: &mut Runner,
+    ) -> Result<()> {
+        let chosen = (self.is_auto || is_implied).then(|| SourceFile::generated(self.chosen_trace(module, goal)));
         let Some(trace) = chosen.as_ref().or(self.trace.as_deref()) else { return Ok(()) };
         if module.tir.functions.is_empty() {
             return Err(Error::usage("a trace schedules TIR functions, and this program has none"));

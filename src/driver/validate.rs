@@ -1,10 +1,11 @@
 //! Runs a program on the same inputs before and after each pass, and compares the results.
 
 use super::compare::{Coverage, Tolerance, compare_on};
+use super::native_kernels::NativeKernels;
 use super::table::THREAD_SYNC;
 use super::{Given, Invocation, Module, Results, Sample};
 use crate::base::{Code, Diagnostic, Span};
-use crate::interp::tir;
+use crate::interp::{relay, tir};
 use crate::runtime::random::Spread;
 use crate::tir::analysis::signature::{is_lowered, signature};
 use crate::tir::analysis::{calls, device};
@@ -44,12 +45,25 @@ struct Entry {
     signature: Option<Function>,
     /// Whether the sanitizer found nothing in it before any barrier was inserted.
     is_clean: bool,
+    speed: Speed,
+}
+
+/// How the TIR functions that a graph calls are run.
+enum Speed {
+    /// In the interpreter. irc's own passes are not judged by irc's compiler.
+    Interpreted,
+    /// In the interpreter, until they take more steps than that is allowed.
+    InterpretedIfShort,
+    Native(NativeKernels),
 }
 
 fn entries(module: &Module) -> Vec<Arc<str>> {
     if let Some(relax) = &module.relax {
-        let public = relax.functions.iter().filter(|own| !own.is_private || relax.functions.len() == 1);
-        return public.map(|function| function.name.clone()).filter(|name| module.def(name).is_some()).collect();
+        return relax
+            .entries()
+            .map(|function| function.name.clone())
+            .filter(|name| module.def(name).is_some())
+            .collect();
     }
     if module.has_graph() {
         let is_entry = |name: &&Arc<str>| &***name == "main" || module.def("main").is_none();
@@ -96,13 +110,28 @@ impl Entry {
         sanitize: Option<tir::AsWritten>,
     ) -> Option<Result<Results, Diagnostic>> {
         let Some(&index) = indexed.places.get(&self.name) else {
-            return sample.interpret(indexed.program, &self.name, FUEL);
+            return self.observe_graph(indexed.program, sample);
         };
         let module = &indexed.program.tir;
         let function = &module.functions[index];
         let earlier = self.signature.take().filter(|_| is_lowered(function));
         let signature = self.signature.insert(earlier.unwrap_or_else(|| signature(function)));
         Some(sample.call(module, index, signature, sanitize, FUEL))
+    }
+
+    fn observe_graph(&mut self, program: &Module, sample: &Sample) -> Option<Result<Results, Diagnostic>> {
+        if let Speed::Native(kernels) = &self.speed {
+            let shortcut: relay::Shortcut = &|function, args| kernels.call(function, args);
+            let run = |args| relay::run_with(program, &self.name, args, FUEL, shortcut);
+            return Some(sample.for_def(program.def(&self.name)?).and_then(run).map(|result| result.tensors()));
+        }
+        let outcome = sample.interpret(program, &self.name, FUEL)?;
+        let is_too_long = outcome.as_ref().is_err_and(|why| why.code == Code::LimitExceeded);
+        if is_too_long && matches!(self.speed, Speed::InterpretedIfShort) && !program.tir.functions.is_empty() {
+            self.speed = Speed::Native(NativeKernels::default());
+            return self.observe_graph(program, sample);
+        }
+        Some(outcome)
     }
 
     /// A pass may rely on a `T.assume`, so inputs that break one say nothing against it.
@@ -113,13 +142,25 @@ impl Entry {
     }
 
     /// Runs the function for the first time. It adds a warning to `notes` for whatever cannot be validated.
-    fn start(indexed: &Indexed, name: Arc<str>, given: Option<&Given>, notes: &mut Vec<Diagnostic>) -> Option<Entry> {
+    fn start(
+        indexed: &Indexed,
+        name: Arc<str>,
+        given: Option<&Given>,
+        speed: Speed,
+        notes: &mut Vec<Diagnostic>,
+    ) -> Option<Entry> {
         let sample = |given: Given, seed, spread| match indexed.places.get(&name) {
             Some(&at) => Sample::for_function(&indexed.program.tir, at, given, seed, spread),
             None => Sample::suited(indexed.program, &name, given, seed, spread),
         };
-        let mut entry =
-            Entry { name: name.clone(), samples: Vec::new(), has_evidence: false, signature: None, is_clean: false };
+        let mut entry = Entry {
+            name: name.clone(),
+            samples: Vec::new(),
+            has_evidence: false,
+            signature: None,
+            is_clean: false,
+            speed,
+        };
         let mut attempt = |sample: Sample| match entry.observe(indexed, &sample, None)? {
             Ok(results) => {
                 entry.samples.push((sample, results));
@@ -168,6 +209,20 @@ fn partly_validated(mut why: Diagnostic, entry: &str, when: &str) -> Diagnostic 
 impl Validator {
     /// It adds a warning to `notes` for each function that cannot be run.
     pub fn new(program: &Module, supplied: Option<&Supplied>, notes: &mut Vec<Diagnostic>) -> Validator {
+        Validator::start(program, supplied, || Speed::Interpreted, notes)
+    }
+
+    /// As [`Validator::new`], for passes that are not irc's. The kernels of a large model then run as native code.
+    pub(super) fn for_other_passes(program: &Module, notes: &mut Vec<Diagnostic>) -> Validator {
+        Validator::start(program, None, || Speed::InterpretedIfShort, notes)
+    }
+
+    fn start(
+        program: &Module,
+        supplied: Option<&Supplied>,
+        speed: fn() -> Speed,
+        notes: &mut Vec<Diagnostic>,
+    ) -> Validator {
         let program = &runnable(program, &[]);
         let (mut names, indexed) = (entries(program), Indexed::new(program));
         let exists = |name: &Arc<str>| program.span_of(name).is_some();
@@ -180,7 +235,7 @@ impl Validator {
         let count = names.len();
         let start = |name: Arc<str>| {
             let given = supplied.filter(|supplied| supplied.entry == name).map(|supplied| &supplied.given);
-            Entry::start(&indexed, name, given, notes)
+            Entry::start(&indexed, name, given, speed(), notes)
         };
         let entries: Vec<Entry> = names.into_iter().filter_map(start).collect();
         let is_whole = entries.iter().filter(|entry| entry.has_evidence).count() == count;

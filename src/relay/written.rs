@@ -19,6 +19,13 @@ pub struct Module {
     pub refused: Vec<(Name, Diagnostic)>,
 }
 
+impl Module {
+    /// The functions that can be called from outside.
+    pub fn entries(&self) -> impl Iterator<Item = &Arc<Function>> {
+        self.functions.iter().filter(|function| !function.is_private || self.functions.len() == 1)
+    }
+}
+
 /// One of the virtual devices that a module declares.
 #[derive(Clone)]
 pub struct Device {

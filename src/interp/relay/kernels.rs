@@ -86,17 +86,20 @@ impl Machine<'_> {
         let given = inputs.iter().chain(outputs).map(|value| self.tensor(value, span).map(Some));
         let mut given = given.collect::<Result<Vec<_>, _>>()?;
         given.resize(signature.params.len(), None);
-        let fuel = self.fuel.get();
-        let options = tir::Options { sanitize: false, as_written: Default::default(), fuel };
-        let ran = tir::run_counted(&self.module.tir, position, &signature, &given, options);
-        self.fuel.set(ran.fuel_left);
-        match ran.findings.into_iter().find(Diagnostic::is_error) {
-            Some(error) if error.span == span => Err(error),
-            Some(error) => Err(error.label(span, "in this call")),
-            None => {
-                let buffers = ran.results.into_iter().take(given.len()).skip(inputs.len());
-                Ok(buffers.map(|(_, tensor)| Value::Tensor(tensor)).collect())
-            }
+        let shortened = self.shortcut.and_then(|shortcut| {
+            shortcut(&self.module.tir.functions[position], &tir::complete(&signature, &given, None).ok()?)
+        });
+        let tensors = shortened.unwrap_or_else(|| {
+            let options = tir::Options { sanitize: false, as_written: Default::default(), fuel: self.fuel.get() };
+            let ran = tir::run_counted(&self.module.tir, position, &signature, &given, options);
+            self.fuel.set(ran.fuel_left);
+            let tensors = ran.results.into_iter().map(|(_, tensor)| tensor);
+            ran.findings.into_iter().find(Diagnostic::is_error).map_or(Ok(tensors.collect()), Err)
+        });
+        match tensors {
+            Err(error) if error.span == span => Err(error),
+            Err(error) => Err(error.label(span, "in this call")),
+            Ok(tensors) => Ok(tensors.into_iter().take(given.len()).skip(inputs.len()).map(Value::Tensor).collect()),
         }
     }
 }

@@ -7,7 +7,7 @@ pub use crate::runtime::value::Value;
 pub use value::assemble;
 
 use crate::base::scalar::Scalar;
-use crate::base::{Code, Diagnostic, Span, with_stack};
+use crate::base::{Code, Diagnostic, Span, Tensor, with_stack};
 use crate::relay::infer::op_error;
 use crate::relay::ir::*;
 use crate::relay::ops::vm::VmOp;
@@ -26,6 +26,20 @@ const CALL_COST: u64 = 100;
 /// Calls the function `entry` of a well-formed module, and stops it when it has used up `fuel`.
 pub fn run(module: &Module, entry: &str, args: Vec<Value>, fuel: u64) -> Result<Value, Diagnostic> {
     run_watched(module, entry, args, fuel, None)
+}
+
+/// Runs a TIR function on a tensor for each parameter, and gives those as they end, or nothing to have it interpreted.
+pub type Shortcut<'s> = &'s dyn Fn(&crate::tir::ir::Function, &[Tensor]) -> Option<Result<Vec<Tensor>, Diagnostic>>;
+
+/// As [`run`], and offers each call of a TIR function to `shortcut`. One that it takes uses no fuel.
+pub fn run_with(
+    module: &Module,
+    entry: &str,
+    args: Vec<Value>,
+    fuel: u64,
+    shortcut: Shortcut,
+) -> Result<Value, Diagnostic> {
+    Machine { shortcut: Some(shortcut), ..Machine::new(module, fuel, &|_| {})? }.run(entry, args)
 }
 
 /// What one call of an operator was given, and what it gave.
@@ -49,8 +63,7 @@ pub fn run_watched(
 ) -> Result<Value, Diagnostic> {
     let watcher = watcher.map(RefCell::new);
     let watch = |computed: &Computed| watcher.iter().for_each(|watcher| watcher.borrow_mut()(computed));
-    let machine = Machine::new(module, fuel, &watch)?;
-    machine.fetch(machine.call(machine.global(entry, Span::NONE)?, args, Span::NONE)?, Span::NONE)
+    Machine::new(module, fuel, &watch)?.run(entry, args)
 }
 
 /// How to run one definition.
@@ -78,6 +91,7 @@ struct Machine<'m> {
     depth: Cell<usize>,
     fuel: Cell<u64>,
     watch: &'m dyn Fn(&Computed),
+    shortcut: Option<Shortcut<'m>>,
 }
 
 /// Why a function's body stops before it has a value.
@@ -113,7 +127,22 @@ impl<'m> Machine<'m> {
         }
         let (globals, kernels) = (module.defs.iter().map(|def| &*def.name).zip(0..).collect(), module.tir.positions());
         let (places, depth) = Default::default();
-        Ok(Machine { module, plans, functions, globals, kernels, places, depth, fuel: Cell::new(fuel), watch })
+        Ok(Machine {
+            module,
+            plans,
+            functions,
+            globals,
+            kernels,
+            places,
+            depth,
+            fuel: Cell::new(fuel),
+            watch,
+            shortcut: None,
+        })
+    }
+
+    fn run(&self, entry: &str, args: Vec<Value>) -> Result<Value, Diagnostic> {
+        self.fetch(self.call(self.global(entry, Span::NONE)?, args, Span::NONE)?, Span::NONE)
     }
 
     fn closure(&self, (def, id): Site, captured: Vec<Value>) -> Value {
