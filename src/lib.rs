@@ -1,4 +1,4 @@
-//! Reads, checks, transforms and prints Apache TVM's TVMScript TIR and Relay, without Python.
+//! Reads, checks, transforms and prints Apache TVM's TIR, Relax and Relay, without Python.
 //!
 //! ```
 //! let source = r#"

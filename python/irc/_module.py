@@ -1,7 +1,7 @@
 """Reading, checking and transforming programs."""
 
 from collections.abc import Iterable, Mapping
-from typing import Protocol
+from typing import Any, Protocol, cast
 
 from . import _irc
 from ._diagnostics import Diagnostic, Error
@@ -24,7 +24,11 @@ def _text(source: Source) -> str:
     if not callable(getattr(source, "script", None)):
         kind = type(source).__name__
         raise TypeError(f"a program is its text or an object with `.script()`, and not a `{kind}`")
-    return source.script()
+    text = source.script()
+    if "Metadata omitted" in text:
+        # TVM leaves out the constants of a Relax module unless it is asked for them.
+        text = cast(Any, source).script(show_meta=True)
+    return text
 
 
 def _target(target: object) -> str | None:

@@ -88,6 +88,16 @@ def test_a_trace_is_applied_and_a_wrong_step_is_refused_at_its_line() -> None:
     assert "threadIdx.x" in str(module.schedule(target="cuda"))
 
 
+def test_a_relax_module_keeps_its_constants() -> None:
+    from tvm import relax
+
+    x, builder = relax.Var("x", relax.TensorType([3], "float32")), relax.BlockBuilder()
+    with builder.function("main", [x]):
+        builder.emit_func_output(builder.emit(x + relax.const(np.array([1, 2, 3], "float32"))))
+    result = irc.parse(builder.get()).compile("llvm")(np.ones(3, "float32"))
+    assert result.numpy().tolist() == [2, 3, 4]
+
+
 def test_tvms_own_objects_are_taken() -> None:
     import tvm
 

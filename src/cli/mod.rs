@@ -31,7 +31,7 @@ pub use failure::{ALLOCATOR, Allocator};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-/// Reads, checks, transforms, prints and runs Apache TVM's TIR and Relay, without Python.
+/// Reads, checks, transforms, prints and runs Apache TVM's TIR, Relax and Relay, without Python.
 #[derive(Parser)]
 #[command(name = "irc", version, arg_required_else_help = true, after_help = EXAMPLES)]
 struct Cli {

@@ -191,3 +191,142 @@ def main():
 ";
     assert_gives(main, "R.const([[[[1.0, 1.0, 2.0, 3.0, 3.0]]]])");
 }
+
+/// `main` gives the function `f` a tensor of these elements, whose size `f` does not know.
+fn called_with(elements: &str, shape: &str, body: &str) -> String {
+    format!(
+        "@R.function(private=True)\ndef f(x: R.Tensor({shape}, 'float32')):\n    return {body}\n\n\
+        @R.function\ndef main():\n    return Module.f(R.const({elements}))"
+    )
+}
+
+#[test]
+fn a_pool_has_no_window_that_starts_after_the_image() {
+    let elements = "[[[1.0, 2.0, 3.0, 4.0, 5.0]]]";
+    for shape in ["(1, 1, 5)", "(1, 1, n)"] {
+        let pool = |call: &str| called_with(elements, shape, &format!("R.nn.{call}, ceil_mode=True)"));
+        assert_gives(&pool("max_pool1d(x, 2, 2, padding=1"), "R.const([[[1.0, 3.0, 5.0]]])");
+        assert_gives(&pool("avg_pool1d(x, 3, 3, padding=1, count_include_pad=True"), "R.const([[[1.0, 4.0]]])");
+        assert_gives(&pool("max_pool1d(x, 2, 2"), "R.const([[[2.0, 4.0, 5.0]]])");
+        assert_gives(&pool("max_pool1d(x, 1, 3"), "R.const([[[1.0, 4.0]]])");
+    }
+}
+
+#[test]
+fn an_image_is_resized_to_a_symbolic_size() {
+    let size = "T.Cast('int64', T.float32(2.0) * T.Cast('float32', n))";
+    let body = format!("R.image.resize2d(x, (1, {size}), method='nearest_neighbor')");
+    assert_gives(&called_with("[[[[1.0, 2.0]]]]", "(1, 1, 1, n)", &body), "R.const([[[[1.0, 1.0, 2.0, 2.0]]]])");
+}
+
+#[test]
+fn a_quoted_size_may_have_escaped_quotes() {
+    let text = |size: &str| {
+        module(&format!(
+            "@R.function\ndef main(x: R.Tensor((n,), 'int8'), y: R.Tensor(({size},), 'int8')):\n    return y"
+        ))
+    };
+    let [quoted, plain] =
+        [r#""T.Cast(\"int64\", T.Cast(\"int8\", n))""#, "T.Cast('int64', T.Cast('int8', n))"].map(text);
+    let folder = Folder::with(&[("a.relax", &quoted), ("b.relax", &plain)]);
+    let ran = folder.irc(&["diff", "a.relax", "b.relax"]);
+    assert_eq!(ran.status, 0, "{ran:?}");
+}
+
+#[test]
+fn a_result_that_a_kernel_does_not_give_stops_the_run() {
+    let functions = |length: usize| {
+        format!(
+            "
+@T.prim_func(private=True, s_tir=True)
+def copy(A: T.Buffer((n,), 'float32'), B: T.Buffer((n,), 'float32')):
+    for i in range(n):
+        B[i] = A[i]
+
+@R.function(private=True)
+def f(x: R.Tensor((n,), 'float32'), like: R.Tensor(('m',), 'float32')):
+    m = T.int64()
+    return R.call_tir(Module.copy, (x,), out_ty=R.Tensor((m,), 'float32'))
+
+@R.function
+def main():
+    return Module.f(R.const([1.0, 2.0]), R.zeros(({length},), 'float32'))"
+        )
+    };
+    assert_gives(&functions(2), "R.const([1.0, 2.0])");
+    let targets: &[&[&str]] = if cfg!(feature = "llvm") { &[&[], &["--target", "llvm"]] } else { &[&[]] };
+    targets.iter().for_each(|flags| assert_eq!(run(&module(&functions(3)), flags).status, 1, "{flags:?}"));
+}
+
+#[test]
+fn what_tvms_front_ends_write_runs() {
+    let expanded = "
+@R.function
+def main():
+    with R.dataflow():
+        shape = R.call_packed('vm.builtin.tensor_to_shape', R.const([2], 'int64'), ty_args=(R.Shape(ndim=1),))
+        y = R.broadcast_to(R.const([3.0]), shape)
+        R.output(y)
+    return y";
+    assert_gives(expanded, "R.const([3.0, 3.0])");
+    let with_effects =
+        module("@R.function\ndef main(x: R.Tensor((), 'int32'), _io: R.Object):\n    return (x + x, (_io,))");
+    assert_has(&run(&with_effects, &["--input", "x=21"]).out, "42");
+}
+
+/// Each stage takes twice the steps that the interpreter is allowed.
+#[test]
+#[cfg(feature = "llvm")]
+fn the_long_kernels_of_a_dump_are_compared_as_native_code() {
+    let stage = |loops: &str, term: &str| {
+        module(&format!(
+            "
+@T.prim_func(private=True, s_tir=True)
+def product(A: T.Buffer((440, 440), 'float32'), C: T.Buffer((440, 440), 'float32')):
+    for {loops} in T.grid(440, 440, 440):
+        with T.sblock('C'):
+            y, x, z = T.axis.remap('SSR', [i, j, k])
+            with T.init():
+                C[y, x] = 0.0
+            C[y, x] = C[y, x] + A[y, z] * {term}
+
+@R.function
+def main(a: R.Tensor((440, 440), 'float32')):
+    return R.call_tir(Module.product, (a,), out_ty=R.Tensor((440, 440), 'float32'))"
+        ))
+    };
+    let first = module("@R.function\ndef main(a: R.Tensor((440, 440), 'float32')):\n    return R.matmul(a, a)");
+    let (legal, reordered) = (stage("i, j, k", "A[z, x]"), stage("k, i, j", "A[z, x]"));
+    let folder =
+        Folder::with(&[("0_Import.relax", &first), ("1_Legalize.relax", &legal), ("2_Reorder.relax", &reordered)]);
+    assert_has(&folder.irc(&["bisect", "."]).out, "No pass is at fault. Of 3 stages, 2 were run");
+    for (wrong, verdict) in [("A[x, z]", "changed a result"), ("A[z, x + z // 439]", "out of bounds")] {
+        folder.write("3_Broken.relax", stage("i, j, k", wrong));
+        let ran = folder.irc(&["bisect", "."]);
+        assert!(ran.status == 1 && ran.out.starts_with("Broken") && ran.out.contains(verdict), "{ran:?}");
+    }
+}
+
+#[test]
+fn the_rarer_operators_of_imported_models() {
+    let cases = [
+        ("R.size(x)", "R.const(6, 'int64')"),
+        ("R.nonzero(x - R.const(2.0))", "R.const([[0, 0, 1, 1, 1], [0, 2, 0, 1, 2]], 'int64')"),
+        ("R.eye_like(x, 1, 'int32')", "R.const([[0, 1, 0], [0, 0, 1]])"),
+        ("R.outer(R.sum(x, 1), R.max(x, 0))", "R.const([[24.0, 30.0, 36.0], [60.0, 75.0, 90.0]])"),
+        ("R.meshgrid((R.sum(x, 1), R.max(x, 0)), 'xy')[1]", "R.const([[4.0, 4.0], [5.0, 5.0], [6.0, 6.0]])"),
+        (
+            "R.slice_scatter(x, R.const([[7.0, 8.0], [9.0, 0.0]]), 0, 9, 2, 1)",
+            "R.const([[7.0, 2.0, 8.0], [9.0, 5.0, 0.0]])",
+        ),
+        ("R.reverse_sequence(x, R.const([2, 3]))", "R.const([[2.0, 1.0, 3.0], [6.0, 5.0, 4.0]])"),
+        ("R.log_add_exp(R.max(x, 1) * R.const(50.0), R.const(150.0))", "R.const([150.69315, 300.0])"),
+        (
+            "R.nn.pixel_shuffle(R.reshape(R.take(x, R.const([0, 2]), 1), (4, 1, 1)), 2)",
+            "R.const([[[1.0, 3.0], [4.0, 6.0]]])",
+        ),
+    ];
+    for (call, expected) in cases {
+        assert_gives(&called_with("[[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]]", "(2, n)", call), expected);
+    }
+}

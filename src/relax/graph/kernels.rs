@@ -4,50 +4,19 @@
 use super::*;
 use crate::base::DType;
 use crate::base::names::NameSupply;
-use crate::relax::info::size;
+use crate::relax::info::{are_equal, size};
 use crate::relay::ops::AttrValue;
-use crate::tir::ir::{Access, Buffer, ExprKind, Param, Stmt, StmtKind, key};
-use crate::tir::rewrite::rewrite_function;
+use crate::tir::analysis::writes::Writes;
+use crate::tir::ir::{Access, Buffer, Param, key};
+use crate::tir::rewrite::{Rewrite, rewrite_function};
 use crate::tir::substitute::Substitution;
-use crate::tir::visit::{self, Visit, uses_var};
+use crate::tir::visit::uses_var;
 
 pub struct Kernels {
     own: FxHashMap<Name, Arc<tir::Function>>,
     names: NameSupply,
     /// The copies, each with the function that it is of and the order of that one's parameters.
     added: Vec<(Name, Vec<usize>, tir::Function)>,
-}
-
-/// The pointers of the buffers that a function may write.
-#[derive(Default)]
-struct Written(FxHashSet<tir::Var>);
-
-impl Visit for Written {
-    fn stmt(&mut self, stmt: &Stmt) {
-        visit::walk_stmt(self, stmt);
-        match &stmt.kind {
-            StmtKind::Store { access, .. } => _ = self.0.insert(access.buffer.data.clone()),
-            StmtKind::Block(block) => {
-                for view in &block.matches {
-                    if self.0.contains(&view.buffer.data) {
-                        self.0.insert(view.source.buffer.data.clone());
-                    }
-                }
-            }
-            _ => {}
-        }
-    }
-
-    fn expr(&mut self, expr: &Expr) {
-        // Whatever is given a pointer or an element's address may write through it.
-        match (&expr.kind, expr.as_call_to(crate::tir::builtins::Intrinsic::AddressOf)) {
-            (ExprKind::Var(var), _) => _ = self.0.insert(var.clone()),
-            (_, Some([element])) if let ExprKind::Load(access) = &element.kind => {
-                _ = self.0.insert(access.buffer.data.clone())
-            }
-            _ => visit::walk_expr(self, expr),
-        }
-    }
 }
 
 fn is_in_shapes(function: &tir::Function, var: &tir::Var) -> bool {
@@ -245,10 +214,9 @@ impl Translator<'_> {
         if function.returns.is_some() {
             return Err(Failure::unsupported("with a TIR function that returns a value"));
         }
-        let mut written = Written::default();
-        written.body(&function.body);
+        let writes = Writes::of(&function);
         let is_written =
-            |at: &usize| function.params[*at].buffer.as_ref().is_some_and(|buffer| written.0.contains(&buffer.data));
+            |at: &usize| function.params[*at].buffer.as_ref().is_some_and(|buffer| writes.has(&buffer.data));
         let outputs = Vec::from_iter((0..function.params.len()).filter(is_written));
         let is_allocated = |id: &Id| self.is_stateful && self.builder.graph[*id].as_tensor().is_none();
         if !outputs.iter().all(|&at| matches!(args.get(at), Some(Value::Node(id)) if is_allocated(id))) {
@@ -257,22 +225,39 @@ impl Translator<'_> {
         self.invoke(&function, &args, &outputs).map(|()| Value::Tuple(Vec::new()))
     }
 
+    /// Whether `function` takes only tensors, and the shapes of `args` are certain to give it those of `results`.
+    fn gives(&self, function: &tir::Function, args: &[Value], results: &[&Info]) -> bool {
+        let Some(buffers) = function.params.iter().map(|param| param.buffer.as_ref()).collect::<Option<Vec<_>>>()
+        else {
+            return false;
+        };
+        let (given, made) = buffers.split_at(args.len().min(buffers.len()));
+        let (mut bound, mut known) = (FxHashSet::default(), Substitution::default());
+        for (buffer, arg) in given.iter().zip(args) {
+            let dims = arg.as_node().and_then(|id| self.builder.dims(id)).unwrap_or_default();
+            for (var, dim) in buffer.shape.iter().zip(&dims).filter_map(|(size, dim)| Some((size.as_var()?, dim))) {
+                if let Some(size) = dim.size().filter(|_| bound.insert(var)) {
+                    known.insert(var.clone(), crate::tir::build::cast(size.wide(), var.dtype()));
+                }
+            }
+        }
+        let mut agrees = |(own, stated): (&Expr, &Expr)| {
+            !uses_var(own, |var| !bound.contains(var))
+                && (stated.as_int().is_some() || are_equal(&known.expr(own), stated) == Some(true))
+        };
+        made.iter().zip(results).all(|(buffer, info)| match info.dims().and_then(Dims::known) {
+            Some(stated) => buffer.shape.iter().zip(stated).all(&mut agrees),
+            None => false,
+        })
+    }
+
     pub(super) fn call_tir(&mut self, Operands { call, values }: Operands, info: &Info) -> Result<Value> {
         let (Value::Named(name), Value::Tuple(inputs)) = (&values[0], &values[1]) else {
             return Err(Failure::unsupported("with arguments that are not written out"));
         };
         let (function, results, mut args) = (self.kernel(name)?, info.leaves(), inputs.clone());
-        let shapes = |params: &[Param]| {
-            Vec::from_iter(params.iter().flat_map(|param| &param.buffer).flat_map(|buffer| buffer.shape.clone()))
-        };
-        let (given, made) = function.params.split_at(args.len().min(function.params.len()));
-        let bound = shapes(given);
-        let is_derived = |size: &Expr| !uses_var(size, |var| !bound.iter().any(|own| own.as_var() == Some(var)));
         let mut tensors = Vec::new();
-        if call.name == "call_tir"
-            && function.params.iter().all(|param| param.buffer.is_some())
-            && shapes(made).iter().all(is_derived)
-        {
+        if call.name == "call_tir" && self.gives(&function, &args, &results) {
             let inputs = args.iter().map(Value::as_node).collect::<Result<_>>()?;
             let parts = [
                 self.kernel_node(name.clone(), &function, &Vec::from_iter(0..function.params.len())),

@@ -24,11 +24,7 @@ impl Translator<'_> {
     }
 
     /// The caller of an entry has checked the sizes that are constants or plain symbols.
-    pub(super) fn param(&mut self, id: Id, param: &Var, is_entry: bool, checks: &mut Vec<Check>) -> Result<Value> {
-        self.param_part(id, &param.info, &param.name, is_entry, checks)
-    }
-
-    fn param_part(
+    pub(super) fn param(
         &mut self,
         id: Id,
         info: &Info,
@@ -38,7 +34,7 @@ impl Translator<'_> {
     ) -> Result<Value> {
         if let Info::Tuple(fields) = info {
             let each = |(at, info): (usize, &Info)| {
-                self.builder.field(id, at).and_then(|field| self.param_part(field, info, name, is_entry, checks))
+                self.builder.field(id, at).and_then(|field| self.param(field, info, name, is_entry, checks))
             };
             return fields.iter().enumerate().map(each).collect::<Result<_>>().map(Value::Tuple);
         }
@@ -59,15 +55,20 @@ impl Translator<'_> {
     }
 
     pub(super) fn require(&mut self, checks: Vec<Check>) -> Result<()> {
+        let nothing = self.builder.constants(crate::base::DType::BOOL, Vec::new(), [Scalar::Int(1)])?;
+        self.checked(nothing, checks).map(drop)
+    }
+
+    /// `value`, which nothing can use before the checks have passed.
+    fn checked(&mut self, mut value: Id, checks: Vec<Check>) -> Result<Id> {
         for Check { sizes: [a, b], span, message } in checks {
             if are_equal(&a, &b) != Some(true) {
                 self.builder.span = span;
-                let nothing = self.builder.constants(crate::base::DType::BOOL, Vec::new(), [Scalar::Int(1)])?;
-                let check = self.builder.require_equal(nothing, [&a, &b], &message)?;
-                self.bind("checked", check);
+                let check = self.builder.require_equal(value, [&a, &b], &message)?;
+                value = self.bind("checked", check);
             }
         }
-        Ok(())
+        Ok(value)
     }
 
     /// The sizes of a tensor or of a shape.
@@ -117,12 +118,14 @@ impl Translator<'_> {
                 );
             }
         }
-        self.require(checks)?;
         let dims = Vec::from_iter(wanted.iter().map(dim_of));
         Ok(match value {
-            Value::Node(id) if self.is_stateful => Value::Node(self.builder.view(id, &Value::Shape(dims, None))?),
-            Value::Node(id) => Value::Node(self.builder.refined(id, &dims)?),
-            _ => Value::Shape(dims, None),
+            Value::Node(id) if self.is_stateful => {
+                self.require(checks)?;
+                Value::Node(self.builder.view(id, &Value::Shape(dims, None))?)
+            }
+            Value::Node(id) => Value::Node(self.checked(id, checks).and_then(|id| self.builder.refined(id, &dims))?),
+            _ => self.require(checks).map(|()| Value::Shape(dims, None))?,
         })
     }
 }

@@ -137,8 +137,10 @@ impl<'k> Translator<'k> {
         self.builder.has_exact_symbols |= is_exact;
         let (mut params, mut names) = (Vec::new(), FxHashMap::<tir::Var, Dim>::default());
         for param in &function.params {
-            (self.builder.span, self.subject) = (param.span, format!("a parameter such as `{}`,", param.name));
-            let ty = type_of(&param.info)?;
+            (self.builder.span, self.subject) = (param.span, format!("the parameter `{}`", param.name));
+            // `nn.Module` passes this handle around to order its effects. It holds nothing.
+            let is_effect = matches!(param.info, Info::Any) && &*param.name == "_io";
+            let ty = if is_effect { Type::unit() } else { type_of(&param.info)? };
             let declared = ty.map_dims(&mut |dim| match dim {
                 Dim::Expr(size) if let Some(var) = size.as_var().filter(|_| is_entry) => {
                     let symbol = || {
@@ -162,7 +164,7 @@ impl<'k> Translator<'k> {
             let mut checks = Vec::new();
             for (param, &id) in function.params.iter().zip(&params) {
                 this.builder.span = param.span;
-                let value = this.param(id, param, is_entry, &mut checks)?;
+                let value = this.param(id, &param.info, &param.name, is_entry, &mut checks)?;
                 this.values.insert(param.clone(), value);
             }
             this.require(checks)?;

@@ -22,6 +22,7 @@ pub const ROWS: &[Row] = &[
     ("full_like", "x fill_value dtype:type=None", Graph(like)),
     ("arange", "start:prim end:prim=None step:prim=1 dtype:type=None", Graph(arange)),
     ("one_hot", "indices on_value:prim off_value:prim depth:int axis:int=-1", Graph(one_hot)),
+    ("eye_like", "x k:prim=0 dtype:type=None", Graph(eye_like)),
     ("tril", "x k:prim=0", Graph(triangle)),
     ("triu", "x k:prim=0", Graph(triangle)),
 ];
@@ -94,4 +95,16 @@ fn one_hot(b: &mut Builder, call: &Operands) -> Result<Id> {
 fn triangle(b: &mut Builder, call: &Operands) -> Result<Id> {
     let diagonal = b.scalar(call.prim(1)?, false)?;
     b.op("trilu", &[call.tensor(0)?, diagonal], &[("upper", AttrValue::Bool(call.call.name == "triu"))])
+}
+
+fn eye_like(b: &mut Builder, call: &Operands) -> Result<Id> {
+    let (x, diagonal) = (call.tensor(0)?, b.scalar(call.prim(1)?, false)?);
+    if b.rank(x)? != 2 {
+        return Err(Failure::mismatch("needs a matrix"));
+    }
+    let like = b.cast(x, call.dtype("dtype").map_or(b.dtype(x), Ok)?)?;
+    let ones = b.op("ones_like", &[like], &[])?;
+    [true, false]
+        .into_iter()
+        .try_fold(ones, |x, upper| b.op("trilu", &[x, diagonal], &[("upper", AttrValue::Bool(upper))]))
 }

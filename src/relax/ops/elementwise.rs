@@ -29,6 +29,7 @@ pub const ROWS: &[Row] = &[
     ("logical_and", "x1 x2", SAME), ("logical_or", "x1 x2", SAME), ("logical_xor", "x1 x2", SAME),
     ("bitwise_and", "x1 x2", SAME), ("bitwise_or", "x1 x2", SAME), ("bitwise_xor", "x1 x2", SAME),
     ("left_shift", "x1 x2", SAME), ("right_shift", "x1 x2", SAME),
+    ("log_add_exp", "x1 x2", Graph(log_add_exp)),
     ("where", "condition x1 x2", Graph(choose)),
     ("square", "x", Graph(|b, call| b.op("multiply", &[call.tensor(0)?; 2], &[]))),
     ("ewise_fma", "x1 x2 x3", Graph(fused_multiply_add)),
@@ -78,6 +79,22 @@ fn choose(b: &mut Builder, call: &Operands) -> Result<Id> {
     } else {
         Err(Failure::mismatch("needs `condition` to be of `bool`"))
     }
+}
+
+/// Only the smaller operand's distance from the larger is raised to a power, so nothing overflows.
+fn log_add_exp(b: &mut Builder, call: &Operands) -> Result<Id> {
+    let args = [call.tensor(0)?, call.tensor(1)?];
+    let (larger, smaller) = (b.op("maximum", &args, &[])?, b.op("minimum", &args, &[])?);
+    let are_equal = b.op("equal", &args, &[])?;
+    b.precisely(larger, |b, larger| {
+        let smaller = b.cast(smaller, b.dtype(larger)?)?;
+        // Two equal infinities have no difference.
+        let differences = [b.number(0.0, larger)?, b.op("subtract", &[smaller, larger], &[])?];
+        let difference = b.op("where", &[are_equal, differences[0], differences[1]], &[])?;
+        let sum = b.op("exp", &[difference], &[]).and_then(|power| b.with_number("add", power, 1.0))?;
+        let logarithm = b.op("log", &[sum], &[])?;
+        b.op("add", &[larger, logarithm], &[])
+    })
 }
 
 fn fused_multiply_add(b: &mut Builder, call: &Operands) -> Result<Id> {

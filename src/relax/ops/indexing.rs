@@ -18,6 +18,8 @@ pub const ROWS: &[Row] = &[
     ("gather_nd", "data indices batch_dims:int=0", Graph(gather_nd)),
     ("index_tensor", "data indices:tuple", Graph(index_tensor)),
     ("scatter_elements", "data indices updates axis:int=0 reduction:text=update", Graph(scatter_elements)),
+    ("slice_scatter", "input_tensor src start:prim end:prim step:prim axis:int=0", Graph(slice_scatter)),
+    ("nonzero", "x", Graph(nonzero)),
     ("scatter_nd", "data indices updates reduction:text=update", Graph(scatter_nd)),
 ];
 
@@ -152,10 +154,36 @@ fn index_tensor(b: &mut Builder, call: &Operands) -> Result<Id> {
 }
 
 fn scatter_elements(b: &mut Builder, call: &Operands) -> Result<Id> {
-    b.op("scatter_elements", &[call.tensor(0)?, call.tensor(1)?, call.tensor(2)?], &call.attrs("axis reduction"))
+    let args = [call.tensor(0)?, call.tensor(1)?, call.tensor(2)?];
+    if call.text("reduction") == Some("mean") {
+        let updated = b.op("scatter_elements", &args, &call.attrs("axis"))?;
+        return b.only_typed(b.tensor(updated)?, "with the reduction `mean`");
+    }
+    b.op("scatter_elements", &args, &call.attrs("axis reduction"))
 }
 
 fn scatter_nd(b: &mut Builder, call: &Operands) -> Result<Id> {
     let indices = coordinates_first(b, call.tensor(1)?)?;
     b.op("scatter_nd", &[call.tensor(0)?, indices, call.tensor(2)?], &[("mode", call.attr("reduction"))])
+}
+
+fn slice_scatter(b: &mut Builder, call: &Operands) -> Result<Id> {
+    let (x, updates) = (call.tensor(0)?, call.tensor(1)?);
+    let (rank, bounds) = (b.rank(x)?, [call.prim(2)?, call.prim(3)?, call.prim(4)?].map(Size::of_expr));
+    let axis = position(call.int("axis"), rank)?;
+    let all = b.op("irc.positions", &[x], &[("axis", super::int(axis))])?;
+    let picked = slice(b, all, &[(0, bounds)], false).and_then(|picked| b.expand(picked, 0, 1))?;
+    let order = Vec::from_iter(std::iter::once(axis).chain((0..rank).filter(|&other| other != axis)));
+    if b.rank(updates)? != rank {
+        return Err(Failure::mismatch("needs `src` to have as many dimensions as `input_tensor`"));
+    }
+    let args = [b.transpose(x, order.clone())?, picked, b.transpose(updates, order.clone())?];
+    let scattered = b.op("scatter_nd", &args, &[])?;
+    b.transpose(scattered, (0..rank).map(|own| order.iter().position(|&other| other == own).unwrap_or(own)))
+}
+
+fn nonzero(b: &mut Builder, call: &Operands) -> Result<Id> {
+    let x = b.expand(call.tensor(0)?, 0, usize::from(b.rank(call.tensor(0)?)? == 0))?;
+    let rows = b.op("argwhere", &[x], &[]).and_then(|rows| b.cast(rows, crate::base::DType::INT64))?;
+    b.transpose(rows, [1, 0])
 }

@@ -70,6 +70,7 @@ pub const ROWS: &[Row] = &[
         "x1 x2 out_dtype:type=None",
         Graph(|b, call| matmul(b, [call.tensor(0)?, call.tensor(1)?], call.dtype("out_dtype"))),
     ),
+    ("outer", "x1 x2", Graph(outer)),
     ("einsum", "operands:tuple subscripts:text", Graph(einsum)),
     ("nn.conv1d", conv!(1, "", "NCW", "OIW"), CONV),
     ("nn.conv2d", conv!(2, "", "NCHW", "OIHW"), CONV),
@@ -95,12 +96,49 @@ fn pool(b: &mut Builder, call: &Operands, names: &'static str) -> Result<Id> {
     let x = call.tensor(0)?;
     let is_identity = call.call.name.contains("adaptive") && call.attr("output_size") == AttrValue::None;
     let pooled = if is_identity { x } else { b.op(call.call.name, &[x], &call.attrs(names))? };
+    let pooled = if call.flag("ceil_mode") { without_windows_of_padding(b, call, x, pooled)? } else { pooled };
     let (from, to) = (call.attr("layout"), call.attr("out_layout"));
     if from == to {
         Ok(pooled)
     } else {
         b.op("layout_transform", &[pooled], &[("src_layout", from), ("dst_layout", to)])
     }
+}
+
+/// Unlike Relay's, a pool of Relax drops the window that `ceil_mode` adds if that starts after the image.
+fn without_windows_of_padding(b: &mut Builder, call: &Operands, x: Id, pooled: Id) -> Result<Id> {
+    let [taps, strides, dilations, padding] = ["pool_size", "strides", "dilation", "padding"]
+        .map(|name| Vec::from_iter(call.ints(name).into_iter().map(i128::from)));
+    let (sizes, mut dims, mut slices) = (b.shape_of(x)?, b.shape_of(pooled)?, Vec::new());
+    for (side, axis) in image_axes(call, &"DHW"[3 - taps.len()..]).enumerate() {
+        let (reach, stride, after) =
+            ((taps[side] - 1) * dilations[side] + 1, strides[side], padding[taps.len() + side]);
+        match sizes[axis].size().zip(dims[axis].size()) {
+            _ if after + stride <= reach => {}
+            Some((size, all)) => {
+                let kept = (size + padding[side]).ceil_div(stride).min(&all).max(&all - 1);
+                slices.extend((kept != all).then_some((axis, [0.into(), kept, 1.into()])));
+            }
+            None => dims[axis] = Dim::Any,
+        }
+    }
+    let pooled = b.sized(pooled, &dims)?;
+    if slices.is_empty() { Ok(pooled) } else { super::indexing::slice(b, pooled, &slices, true) }
+}
+
+/// The position of each of `letters` in the call's layout.
+fn image_axes(call: &Operands, letters: &str) -> impl Iterator<Item = usize> {
+    let layout = call.text("layout").unwrap_or_default().replace(|c: char| c.is_ascii_digit(), "");
+    letters.chars().filter_map(move |letter| layout.find(letter))
+}
+
+fn outer(b: &mut Builder, call: &Operands) -> Result<Id> {
+    let (x, y) = (call.tensor(0)?, call.tensor(1)?);
+    if (b.rank(x)?, b.rank(y)?) != (1, 1) {
+        return Err(Failure::mismatch("needs two vectors"));
+    }
+    let column = b.expand(x, 1, 1)?;
+    b.op("multiply", &[column, y], &[])
 }
 
 fn einsum(b: &mut Builder, call: &Operands) -> Result<Id> {
@@ -113,20 +151,16 @@ fn resize(b: &mut Builder, call: &Operands) -> Result<Id> {
         return Err(Failure::mismatch("needs a shape"));
     };
     let names = "roi layout method coordinate_transformation_mode rounding_method cubic_alpha cubic_exclude extrapolation_value out_dtype";
-    let mut attrs =
-        [&call.attrs(names)[..], &[("size", ints(size.iter().map(|dim| dim.known().unwrap_or(1))))]].concat();
+    let mut attrs = call.attrs(names);
     // TVM has sent a tie to the even position since Relay was removed.
     attrs.iter_mut().filter(|own| own.1 == super::text("round")).for_each(|own| own.1 = super::text("round_to_even"));
-    let resized = b.op("image.resize2d", &[x], &attrs)?;
-    if size.iter().all(|dim| dim.known().is_some()) {
-        return Ok(resized);
+    if let Some(known) = size.iter().map(Dim::known).collect::<Option<Vec<_>>>() {
+        attrs.push(("size", ints(known)));
+        return b.op("image.resize2d", &[x], &attrs);
     }
-    let (mut dims, layout) =
-        (b.dims(resized)?, call.text("layout").unwrap_or_default().replace(|c: char| c.is_ascii_digit(), ""));
-    for (letter, size) in ['H', 'W'].into_iter().zip(size) {
-        layout.find(letter).and_then(|axis| dims.get_mut(axis)).into_iter().for_each(|dim| *dim = size.clone());
-    }
-    b.only_typed(TensorType::new(dims, b.dtype(resized)?), "to a symbolic size")
+    let shape = Value::Shape([&[Dim::from(0)], &size[..]].concat(), None);
+    let sized = b.shaped("zeros", &[], &shape, Some(DType::BOOL))?;
+    b.op("irc.resize2d", &[x, sized], &attrs)
 }
 
 /// The dimensions that two lists of them broadcast to.

@@ -21,6 +21,16 @@ pub const ROWS: &[Row] = &[
     ("stack", "tensors:tuple axis:int=0", Graph(|b, call| join(b, call, "stack"))),
     ("split", "x indices_or_sections:sections axis:int=0", Graph(split)),
     ("flip", "data axis:int", Graph(|b, call| b.op("reverse", &[call.tensor(0)?], &call.attrs("axis")))),
+    ("meshgrid", "tensors:tuple indexing:text=ij", Graph(meshgrid)),
+    (
+        "reverse_sequence",
+        "data seq_lengths seq_axis:int=1 batch_axis:int=0",
+        Graph(|b, call| {
+            b.op("reverse_sequence", &[call.tensor(0)?, call.tensor(1)?], &call.attrs("seq_axis batch_axis"))
+        }),
+    ),
+    ("nn.pixel_shuffle", "data upscale_factor:int", Graph(pixel_shuffle)),
+    ("size", "expr", Graph(|b, call| b.op("ndarray_size", &[call.tensor(0)?], &[("dtype", text("int64"))]))),
     ("repeat", "data repeats:int axis:int=None", Graph(repeat)),
     ("tile", "data repeats:ints", Graph(|b, call| b.op("tile", &[call.tensor(0)?], &[("reps", call.attr("repeats"))]))),
     (
@@ -128,6 +138,24 @@ fn split(b: &mut Builder, call: &Operands) -> Result<Id> {
     };
     let parts = bounds.windows(2).enumerate().map(part).collect::<Result<_>>()?;
     Ok(b.tuple(parts))
+}
+
+fn meshgrid(b: &mut Builder, call: &Operands) -> Result<Id> {
+    let vectors = b.node(&call.values[0])?;
+    b.op("meshgrid", &[vectors], &call.attrs("indexing"))
+}
+
+fn pixel_shuffle(b: &mut Builder, call: &Operands) -> Result<Id> {
+    let (x, attrs) = (call.tensor(0)?, [("block_size", call.attr("upscale_factor")), ("mode", text("CRD"))]);
+    match b.rank(x)? {
+        ..3 => Err(Failure::mismatch("needs channels, a height and a width")),
+        3 => {
+            let shuffled = b.expand(x, 0, 1).and_then(|batch| b.op("nn.depth_to_space", &[batch], &attrs))?;
+            b.op("squeeze", &[shuffled], &[("axis", ints([0]))])
+        }
+        4 => b.op("nn.depth_to_space", &[x], &attrs),
+        _ => Err(Failure::unsupported("with more than one batch dimension")),
+    }
 }
 
 fn repeat(b: &mut Builder, call: &Operands) -> Result<Id> {

@@ -148,11 +148,11 @@ static ALL: LazyLock<Vec<Operator>> = LazyLock::new(|| {
 
 /// The operators of TVM 0.27 that irc lacks, so that none is taken for a misspelling.
 const LACKING: &str = "Else If SeqExpr Then arg atan2 bucketize builder call_inplace_packed call_py_func \
-    call_tir_with_grad ccl dist emit emit_match_cast emit_te emit_var_binding emit_with_ty emit_with_type eye eye_like \
+    call_tir_with_grad ccl dist emit emit_match_cast emit_te emit_var_binding emit_with_ty emit_with_type eye \
     func_name func_ret_ty func_ret_type func_ret_value grad hamming_window index_put invoke_closure invoke_pure_closure \
-    layout_transform log_add_exp macro make_closure median meshgrid multinomial_from_uniform nonzero outer parser \
-    reverse_sequence rewriter size slice_scatter unique vision wrap_param DTensor nn.attention_var_len \
-    nn.cross_entropy_with_logits nn.nll_loss nn.pixel_shuffle image.affine_grid image.grid_sample image.resize3d \
+    layout_transform macro make_closure median multinomial_from_uniform parser \
+    rewriter unique vision wrap_param DTensor nn.attention_var_len \
+    nn.cross_entropy_with_logits nn.nll_loss image.affine_grid image.grid_sample image.resize3d \
     memory.ensure_zero_offset memory.view vm.call_tir_dyn";
 
 pub fn is_lacking(name: &str) -> bool {

@@ -53,8 +53,14 @@ pub fn require_symbols<'e>(this: &mut Reader, sizes: impl IntoIterator<Item = &'
     ))
 }
 
+fn is_shape_conversion(callee: &Term) -> bool {
+    matches!(&callee.kind, Kind::Extern(name) | Kind::Str(name) if &**name == "vm.builtin.tensor_to_shape")
+}
+
 fn is_impure(value: &Term) -> bool {
     match &value.kind {
+        // TVM's ONNX importer puts this call in dataflow blocks, and it has no effect.
+        Kind::Op(call) if call.name == "call_packed" && call.args.first().is_some_and(is_shape_conversion) => false,
         Kind::Op(call) => matches!(call.name, "call_packed" | "print" | "assert_op"),
         Kind::MatchCast(inner) => is_impure(inner),
         Kind::Call(callee, _) => matches!(&callee.info, Info::Function(Some(signature)) if !signature.is_pure),

@@ -14,6 +14,8 @@ use std::ops::{Add, Div, Mul, Sub};
 pub enum Resize {
     ByScale,
     ToSize,
+    /// To the last sizes of the second argument.
+    ToShape,
 }
 
 impl Resize {
@@ -25,6 +27,7 @@ impl Resize {
             let (name, size) = (if index == 0 { "scale_h" } else { "scale_w" }, &shape[axis]);
             shape[axis] = match (self, call.attrs.float(name)) {
                 (Resize::ToSize, _) => dims::narrow(&call.per_axis("size", call.shape("size")?, count)?[index]),
+                (Resize::ToShape, _) => dims::narrow(&call.ranked(1, count + 1)?.shape[index + 1]),
                 (_, scale) if scale > 0.0 => dims::map(size, |size| size.scaled(scale))?,
                 (_, scale) => {
                     return Err(call.invalid(&[], format!("needs `{name}` to be positive, but is given {scale}")));
@@ -41,7 +44,7 @@ impl Resize {
 
     fn coordinate_mode<'a>(self, call: &Call<'a>) -> &'a str {
         match self {
-            Resize::ToSize => call.attrs.str("coordinate_transformation_mode"),
+            Resize::ToSize | Resize::ToShape => call.attrs.str("coordinate_transformation_mode"),
             Resize::ByScale if call.attrs.flag("align_corners") => "align_corners",
             Resize::ByScale => "asymmetric",
         }

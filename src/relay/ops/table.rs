@@ -252,6 +252,8 @@ pub static TABLE: &[Row] = table! {
         "image.resize2d"(data) RESIZE => Resize::ToSize, "Resamples each image to `size`.";
         "image.resize1d"(data) RESIZE1D => Resize::ToSize, "`image.resize2d` over one dimension.";
         "image.resize3d"(data) RESIZE3D => Resize::ToSize, "`image.resize2d` over three dimensions.";
+        "irc.resize2d"(data, sized) RESIZE.split_at(1).1 => Resize::ToShape,
+            "irc's own: `image.resize2d` to the last two of the three sizes of `sized`.";
     }
     Kind::Norm {
         "nn.softmax"(data) SOFTMAX => Norm::Softmax, "Exponentials, scaled to sum to 1 along `axis`.";

@@ -46,10 +46,14 @@ impl<'t> Reader<'t> {
     pub fn quoted_size(&mut self, arg: &Arg, text: &str) -> Outcome<Arg> {
         // Its names must be slices of the file, so it is read from there.
         let written = self.source.get(arg.span.range()).and_then(|all| all.get(1..all.len().checked_sub(1)?));
-        let Some(written) = written.filter(|written| *written == text && text.len() <= MAX_QUOTED) else {
+        let is_plain = |written: &&str| written.replace("\\\"", "\"") == text && text.len() <= MAX_QUOTED;
+        let Some(written) = written.filter(is_plain) else {
             return Err(self.unsupported(arg.span, "a quoted size that is not one short, plain string"));
         };
-        let (tree, errors) = py::parse(written);
+        // TVM escapes the quotes in `T.Cast("int64", n)`. A space for each backslash keeps every name in its place.
+        let piece = |(at, piece): (usize, &str)| if at % 2 == 0 { piece.to_owned() } else { format!(" \"{piece}\" ") };
+        let unescaped = String::from_iter(written.split("\\\"").enumerate().map(piece));
+        let (tree, errors) = py::parse(&unescaped);
         match tree.top_level().flattened() {
             [py::Stmt { kind: py::StmtKind::Expr(id), .. }] if errors.is_empty() => {
                 self.quoted_part(&tree, *id, arg.span.start + 1)
@@ -60,12 +64,12 @@ impl<'t> Reader<'t> {
         }
     }
 
-    fn quoted_part(&mut self, tree: &Tree<'t>, id: ExprId, offset: u32) -> Outcome<Arg> {
+    fn quoted_part(&mut self, tree: &Tree, id: ExprId, offset: u32) -> Outcome<Arg> {
         let range = tree[id].range;
         let span = Span { file: self.file, start: range.start + offset, end: range.end + offset };
         let part = |this: &mut Self, id: ExprId| crate::base::with_stack(|| this.quoted_part(tree, id, offset));
         let val = match tree[id].kind {
-            py::ExprKind::Name => self.quoted_name(Binding { name: tree.text(id), span })?,
+            py::ExprKind::Name => self.quoted_name(Binding { name: &self.source[span.range()], span })?,
             py::ExprKind::Int => py::literal::int(tree.text(id))
                 .map(Val::Int)
                 .ok_or_else(|| self.unsupported(span, "an integer as large as this"))?,

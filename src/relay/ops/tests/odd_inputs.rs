@@ -42,6 +42,7 @@ pub const PLAUSIBLE: &[(&str, &str)] = &[
     ("irc.topk", "a,d; bool:0,c"),
     ("irc.slice axis=1 sized_axis=1", "a,d; int32:; int32:; bool:0,c"),
     ("irc.stretch", "1,c; bool:0,a,b,c"),
+    ("irc.resize2d", "1,2,a,b; bool:0,c,3"),
     ("dyn.reshape", "2,2; int32:2"),
     ("dyn.strided_slice", "a,b,c; int64:2; int64:2; int64:2"),
     ("dyn.one_hot", "int32:a,b; ; ; int32:"),

@@ -96,7 +96,9 @@ fn read_desired(name: &str, layouts: &[String]) -> Result<(Op, (Layout, Option<L
         ops::Kind::Conv(Conv::Forward(spatial) | Conv::Transposed(spatial)) => {
             (2, format!("NC{spatial}"), format!("OI{spatial}"))
         }
-        ops::Kind::Pool(_) | ops::Kind::Resize(_) => (1, format!("NC{}", op.spatial_axes()), String::new()),
+        ops::Kind::Pool(_) | ops::Kind::Resize(_) if op.params().len() == 1 => {
+            (1, format!("NC{}", op.spatial_axes()), String::new())
+        }
         _ => return Err(format!("names `{name}`, which has no layout of its own")),
     };
     if !(1..=most).contains(&layouts.len()) {

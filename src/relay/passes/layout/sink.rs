@@ -105,7 +105,7 @@ impl Propagator<'_, '_> {
         let changes = match (call.op.kind(), call.name()) {
             (ops::Kind::Elementwise(Elementwise::StopFusion | Elementwise::CastLike), _) => return None,
             (ops::Kind::Elementwise(_), _) => Vec::new(),
-            (ops::Kind::Pool(_) | ops::Kind::Resize(_), _) => {
+            (ops::Kind::Pool(_) | ops::Kind::Resize(_), _) if call.op.params().len() == 1 => {
                 (call.attrs.str("layout") == moved.to.to_string()).then_some(())?;
                 let names = ["layout", "out_layout"].into_iter().filter(|name| !call.attrs.str(name).is_empty());
                 names.map(|name| (name, text(&moved.from))).collect()
