@@ -56,23 +56,17 @@ pub async fn execute(server: &Server, params: ExecuteCommandParams) -> Result<Va
         .and_then(|uri| Url::parse(uri).ok())
         .ok_or_else(|| Error::invalid_params("this command takes `{uri, passes}`"))?;
     server.require_step(&uri)?;
-    let (document, passes) = {
-        let state = server.shared.lock();
-        let document =
-            state.open.get(&uri).ok_or_else(|| refusal("that file is not open".to_owned()))?.document.clone();
-        let passes = argument["passes"]
-            .as_str()
-            .map(str::to_owned)
-            .or(state.passes(document.language).filter(|_| argument["emit"].is_null() && document.traced.is_none()));
-        (document, passes)
-    };
-    let (language, name) = (document.language, document.file.name.clone());
+    let document = server.shared.lock().open.get(&uri).map(|open| open.document.clone());
+    let document = document.ok_or_else(|| refusal("that file is not open".to_owned()))?;
     if params.command == "irc.listPasses" {
-        return Ok(Pass::all()
-            .filter(|pass| pass.language() == language)
-            .map(|pass| json!({"name": pass.name, "summary": pass.summary}))
-            .collect());
+        let list = move || {
+            let taken = Pass::all().filter(|pass| document.takes_passes(pass.language()));
+            taken.map(|pass| json!({"name": pass.name, "summary": pass.summary})).collect()
+        };
+        return guarded(list).await;
     }
+    let (name, shared, passes) =
+        (document.file.name.clone(), server.shared.clone(), argument["passes"].as_str().map(str::to_owned));
     let (entry, line) = (
         argument["entry"].as_str().map(str::to_owned),
         argument["line"].as_u64().map(|line| line.min(u32::MAX.into()) as usize),
@@ -83,14 +77,15 @@ pub async fn execute(server: &Server, params: ExecuteCommandParams) -> Result<Va
         CODE.into_iter().find(|(known, ..)| *known == name).ok_or_else(unknown)
     });
     let code = code.transpose()?;
-    let (emit, extension) =
-        (code.map(|(_, emit, _)| emit), code.map_or(language.extension(), |(.., extension)| extension));
+    let emit = code.map(|(_, emit, _)| emit);
     let run = move || {
         let entry = entry.or_else(|| Some(document.entry_at(line?)?.to_owned()));
-        let passes = passes.unwrap_or_else(|| if emit.is_some() { String::new() } else { document.usual_passes().0 });
+        let passes =
+            passes.unwrap_or_else(|| if emit.is_some() { String::new() } else { shared.lens_passes(&document).0 });
         document.view(&passes, emit, entry.as_deref(), line).map(|view| (view, entry))
     };
-    let (View { text, links }, entry) = guarded(run).await?.map_err(refusal)?;
+    let (View { text, language, links }, entry) = guarded(run).await?.map_err(refusal)?;
+    let extension = code.map_or(language.extension(), |(.., extension)| extension);
     if params.command == SHOW_PASSES {
         let stem = name.rsplit_once('.').map_or(&*name, |(stem, _)| stem);
         let path = server

@@ -133,11 +133,6 @@ impl State {
         all
     }
 
-    /// The passes that the settings name for the code lens.
-    pub fn passes(&self, language: Language) -> Option<String> {
-        self.passes[usize::from(language == Language::Relay)].clone()
-    }
-
     pub fn open(&mut self, item: TextDocumentItem) {
         let decoded = item.uri.to_file_path().ok().and_then(|path| Some(path.file_name()?.to_str()?.to_owned()));
         let name = decoded.as_deref().or(item.uri.path().rsplit('/').next()).unwrap_or_default();
@@ -218,6 +213,13 @@ impl State {
 impl Shared {
     pub fn lock(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// As [`Document::usual_passes`], unless the settings name others.
+    pub fn lens_passes(&self, document: &Document) -> (String, bool) {
+        let is_relay = document.lens_language() == Language::Relay;
+        let given = self.lock().passes[usize::from(is_relay)].clone().filter(|_| document.traced.is_none());
+        given.map_or_else(|| document.usual_passes(), |passes| (passes, false))
     }
 
     /// Publishes the diagnostics of the newest version. Versions that come and go meanwhile are

@@ -426,8 +426,7 @@ impl LanguageServer for Server {
     async fn code_lens(&self, params: CodeLensParams) -> Result<Option<Vec<CodeLens>>> {
         let shared = self.shared.clone();
         self.ask(params.text_document, move |document, lines, uri| {
-            let given = shared.lock().passes(document.language).filter(|_| document.traced.is_none());
-            let (passes, lowers) = given.map_or_else(|| document.usual_passes(), |passes| (passes, false));
+            let (passes, lowers) = shared.lens_passes(document);
             let title = if document.traced.is_some() {
                 "Show the scheduled program".to_owned()
             } else if lowers {

@@ -1,4 +1,4 @@
-//! Reads, checks, transforms and prints Apache TVM's TIR, Relax and Relay, without Python.
+//! Reads, checks, transforms and prints Apache TVM's TVMScript (TIR and Relax) and Relay, without Python.
 //!
 //! ```
 //! let source = r#"
@@ -38,7 +38,6 @@ mod interp;
 #[doc(hidden)]
 #[path = "../lsp/mod.rs"]
 pub mod lsp;
-
 mod reduce;
 mod relax;
 mod relay;

@@ -30,6 +30,15 @@
     (should (eq (irc-tvm-test--face "Buffer") 'font-lock-type-face))
     (should (eq (irc-tvm-test--face "evaluate") 'font-lock-builtin-face))))
 
+(ert-deftest irc-tvm-relax-is-coloured ()
+  (with-temp-buffer
+    (setq buffer-file-name "model.relax")
+    (set-auto-mode)
+    (setq buffer-file-name nil)
+    (insert "y: R.Tensor = R.nn.relu(x)")
+    (should (eq (irc-tvm-test--face "Tensor") 'font-lock-type-face))
+    (should (eq (irc-tvm-test--face "relu") 'font-lock-builtin-face))))
+
 (ert-deftest irc-tvm-relay-is-coloured-and-indented ()
   (with-temp-buffer
     (irc-tvm-relay-mode)

@@ -46,7 +46,11 @@
            (or "Buffer" "handle" "void" (regexp irc-tvm--data-type))
            symbol-end)
       . 'font-lock-type-face)
-     (,(rx (not "@") (group symbol-start (any "TI") (+ "." (+ (any word "_")))))
+     (,(rx symbol-start "R."
+           (or "Tensor" "Shape" "Tuple" "Callable" "Prim" "Any" "Object")
+           symbol-end)
+      . 'font-lock-type-face)
+     (,(rx (not "@") (group symbol-start (any "TIR") (+ "." (+ (any word "_")))))
       1 'font-lock-builtin-face))))
 
 (defvar irc-tvm-relay-mode-syntax-table
@@ -140,13 +144,14 @@
 (defun irc-tvm-run-passes (passes)
   "Show this buffer after PASSES, which are written as for irc run-pass."
   (interactive (list (irc-tvm--read-passes)))
-  (let ((result (irc-tvm--execute "irc.runPasses" :passes passes))
-        (mode major-mode))
+  (let ((result (irc-tvm--execute "irc.runPasses" :passes passes)))
     (with-current-buffer (get-buffer-create (format "*%s after passes*" (buffer-name)))
       (let ((inhibit-read-only t))
         (erase-buffer)
         (insert (plist-get result :text)))
-      (funcall mode)
+      (if (equal (plist-get result :language) "relay")
+          (irc-tvm-relay-mode)
+        (irc-tvm-tir-mode))
       (goto-char (point-min))
       (view-mode)
       (display-buffer (current-buffer)))))

@@ -43,4 +43,11 @@ impl<M> Index<M> {
         }
         self.occurrences.push((span, number));
     }
+
+    /// Gives the names of the symbol `later` to the symbol `earlier`, whose own must all have been added before them.
+    pub fn merge(&mut self, earlier: &str, later: &str) {
+        let (Some(&earlier), Some(&later)) = (self.keys.get(earlier), self.keys.get(later)) else { return };
+        let since = self.occurrences.iter_mut().rev().map(|(_, number)| number).take_while(|own| **own != earlier);
+        since.filter(|own| **own == later).for_each(|own| *own = earlier);
+    }
 }

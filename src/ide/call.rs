@@ -2,11 +2,12 @@
 
 use super::describe::{self, Description};
 use super::{Document, Names, is_word};
+use crate::base::Index;
 use crate::driver::Language;
 use crate::relay::ops::Op;
 use crate::relay::parse::{FORMS, Meaning as RelayMeaning};
 use crate::tir::builtins::{Builtin, Form};
-use crate::tir::parse::Meaning;
+use crate::tir::parse::{Meaning, Namespace};
 use std::ops::Range;
 
 /// How far back a call may start.
@@ -81,23 +82,30 @@ impl Document {
         Context { open, ..context }
     }
 
-    fn callee(&self, name: &str) -> Option<Description> {
+    /// What the name that is called at `offset` means in TVMScript.
+    fn script_callee(&self, index: &Index<Meaning>, name: &str, offset: usize) -> Option<Meaning> {
+        let parts = Vec::from_iter(name.split('.'));
+        let builtin = || Builtin::named(name.split_once('.').map_or(name, |(_, short)| short)).map(Meaning::Builtin);
+        match (self.last_meaning(index, parts[0], offset), &parts[1..]) {
+            (Some(root @ Meaning::Namespace(Namespace::Relax | Namespace::Module)), [path @ .., last]) => {
+                Some(self.members(index, root, path, offset).into_iter().find(|(own, _)| own == last)?.1)
+            }
+            (Some(function @ (Meaning::Function(..) | Meaning::Def { .. })), []) => Some(function.clone()),
+            _ if name == "range" => Some(Meaning::Builtin(Builtin::Form(Form::Serial))),
+            // The line may be the first to name the class, or a function that is defined further down.
+            _ => builtin().or_else(|| {
+                let functions = self.members(index, &Meaning::Namespace(Namespace::Module), &[], offset);
+                Some(functions.into_iter().find(|(own, _)| parts.last() == Some(&&**own))?.1)
+            }),
+        }
+    }
+
+    fn callee(&self, name: &str, offset: usize) -> Option<Description> {
         if self.traced.is_some() {
             return super::trace::primitive(name);
         }
         Some(match self.names() {
-            Names::Tir(module, _) => {
-                let short = name.split_once('.').map_or(name, |(_, short)| short);
-                let function = || {
-                    module
-                        .functions
-                        .iter()
-                        .find(|function| *function.name == *short)
-                        .map(|function| Meaning::Function(function.name.clone()))
-                };
-                let builtin = if name == "range" { Some(Builtin::Form(Form::Serial)) } else { Builtin::named(short) };
-                describe::tir(module, &builtin.map(Meaning::Builtin).or_else(function)?)
-            }
+            Names::Tir(module, index) => describe::tir(module, &self.script_callee(index, name, offset)?),
             Names::Relay(module, _) => {
                 let is_constructor =
                     module.types.iter().any(|data| data.constructors.iter().any(|(known, _)| **known == *name));
@@ -116,12 +124,7 @@ impl Document {
     fn shape(&self, open: usize, offset: usize) -> Option<Signature> {
         let (text, Names::Tir(_, index)) = (&self.file.text, self.names()) else { return None };
         let name = &text[text[..open].trim_end_matches(is_word).len()..open];
-        // The line may not parse yet, so the name means what it last meant.
-        let earlier =
-            index.occurrences.iter().filter(|(span, _)| span.end as usize <= open && text[span.range()] == *name);
-        let Meaning::Buffer(buffer) = &index.symbols[earlier.max_by_key(|(span, _)| span.start)?.1].meaning else {
-            return None;
-        };
+        let Meaning::Buffer(buffer) = self.last_meaning(index, name, open)? else { return None };
         let (mut label, mut params) = (format!("{name}["), Vec::new());
         for size in &buffer.shape {
             label += if params.is_empty() { "" } else { ", " };
@@ -143,7 +146,7 @@ impl Document {
             return Some(shape);
         }
         let (name, args) = call?;
-        let Description { detail: label, doc, .. } = self.callee(name)?;
+        let Description { detail: label, doc, .. } = self.callee(name, offset)?;
         let (open, close) = (
             label.find('(')? + 1,
             label.split(") -> ").next().filter(|head| head.len() < label.len()).map_or(label.len() - 1, str::len),

@@ -9,7 +9,7 @@ use crate::relay::ops::Op;
 use crate::relay::parse::{FORMS, Meaning as RelayMeaning};
 use crate::tir::builtins::{Builtin, Form};
 use crate::tir::ir::THREAD_TAGS;
-use crate::tir::parse::{Meaning, members};
+use crate::tir::parse::Meaning;
 use crate::tir::vocabulary::*;
 use std::ops::Range;
 
@@ -34,8 +34,8 @@ impl Completion {
     }
 }
 
-/// The strings that a parameter of this name takes.
-fn choices(param: &str, language: Language) -> Vec<&'static str> {
+/// The strings that a parameter of this name takes, in an operator of a graph or else in TIR.
+fn choices(param: &str, is_of_graph: bool) -> Vec<&'static str> {
     match param {
         // `T.thread_binding(n, "threadIdx.x")` gives the tag in the place of `stop`.
         "thread" | "thread_tag" | "thread_axis" | "stop" => {
@@ -44,7 +44,7 @@ fn choices(param: &str, language: Language) -> Vec<&'static str> {
         "dtype" | "out_dtype" => DType::COMMON_NAMES.to_vec(),
         "scope" | "storage_scope" => MEMORY_SCOPES.to_vec(),
         "kernel_layout" => vec!["OIHW", "HWIO", "HWOI", "OHWI", "IOHW", "OIW", "OIDHW"],
-        _ if param.ends_with("layout") && language == Language::Tir => vec!["row_major", "col_major"],
+        _ if param.ends_with("layout") && !is_of_graph => vec!["row_major", "col_major"],
         _ if param.ends_with("layout") => vec!["NCHW", "NHWC", "NCHW8c", "NCHW16c", "NCW", "NWC", "NCDHW", "NDHWC"],
         "target" | "host" => vec!["llvm", "c", "cuda", "opencl", "vulkan", "metal", "rocm"],
         _ if param.ends_with("virtual_device") => vec!["cpu", "cuda", "opencl"],
@@ -120,7 +120,9 @@ impl Document {
             {
                 return (start..offset, self.block_names(traced, offset));
             }
-            let known = self.keys(&context, start).unwrap_or_else(|| choices(param.unwrap_or_default(), self.language));
+            let is_of_graph =
+                self.language == Language::Relay || signature.as_ref().is_some_and(|own| own.label.starts_with("R."));
+            let known = self.keys(&context, start).unwrap_or_else(|| choices(param.unwrap_or_default(), is_of_graph));
             let is_newer = self.language == Language::Tir && self.file.dialect() == Dialect::Tirx;
             let spelled = |choice: &str| if is_newer { choice.replace("tir.", "tirx.") } else { choice.to_owned() };
             return (
@@ -141,24 +143,12 @@ impl Document {
 
         let mut found = match self.names_at(&replaced, &context) {
             Names::Tir(module, index) => {
-                let functions = index.symbols.iter().filter_map(|symbol| match &symbol.meaning {
-                    Meaning::Function(name) if !symbol.span.is_none() => Some(name),
-                    _ => None,
-                });
-                let is_relax = |root: &str| {
-                    index.visible.iter().any(|own| {
-                        own.0 == root && matches!(own.1, Meaning::Namespace(crate::tir::parse::Namespace::Relax))
-                    })
-                };
                 let known = match path.split('.').collect::<Vec<_>>()[..] {
-                    [root, .., last] if is_relax(root) => {
-                        crate::relax::read::members(&path[root.len() + 1..path.len() - last.len()])
-                    }
                     [root, ref inner @ .., _] => index
                         .visible
                         .iter()
                         .find(|(name, _)| name == root)
-                        .map_or(Vec::new(), |(_, root)| members(root, inner, functions)),
+                        .map_or(Vec::new(), |(_, root)| self.members(&index, root, inner, offset)),
                     _ => index.visible,
                 };
                 known
@@ -205,7 +195,10 @@ impl Document {
         if let Some((signature, args)) = signature.zip(args) {
             let positional = args[..args.len() - 1].iter().take_while(|arg| !arg.contains('=')).count();
             let takes_keyword = |&param: &usize| {
-                self.language == Language::Tir || signature.label[signature.params[param].clone()].contains('=')
+                // The functions of a module take their arguments by position.
+                self.language == Language::Tir && !signature.label.starts_with("def ")
+                    || self.language == Language::Relay
+                        && signature.label[signature.params[param].clone()].contains('=')
             };
             let keywords = (positional..signature.params.len())
                 .filter(takes_keyword)

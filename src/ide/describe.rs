@@ -4,7 +4,7 @@ use super::{Names, Sort};
 use crate::relay::ir::{Def, Id, Module as RelayModule};
 use crate::relay::parse::Meaning as RelayMeaning;
 use crate::relay::ty::Type as RelayType;
-use crate::tir::ir::{Buffer, Module, Type, Var};
+use crate::tir::ir::{Buffer, Function, Module, Param, Type, Var};
 use crate::tir::parse::Meaning;
 use crate::tir::print;
 
@@ -33,14 +33,12 @@ fn buffer_type(buffer: &Buffer) -> String {
 }
 
 /// The parameters of a function, each with its type.
-fn tir_params(module: &Module, name: &str) -> Vec<String> {
-    let params =
-        module.functions.iter().find(|function| *function.name == *name).map_or(&[][..], |function| &function.params);
-    let shown = |param: &crate::tir::ir::Param| match &param.buffer {
+fn tir_params(function: &Function) -> Vec<String> {
+    let shown = |param: &Param| match &param.buffer {
         Some(buffer) => format!("{}: {}", buffer.name, buffer_type(buffer)),
         None => format!("{}: {}", param.var.name, var_type(&param.var)),
     };
-    params.iter().map(shown).collect()
+    function.params.iter().map(shown).collect()
 }
 
 pub fn tir(module: &Module, meaning: &Meaning) -> Description {
@@ -53,12 +51,12 @@ pub fn tir(module: &Module, meaning: &Meaning) -> Description {
         Meaning::Thread(tag) => described(Sort::Variable, format!("T.env_thread(\"{tag}\")"), ""),
         Meaning::Value(ty) => described(Sort::Variable, ty, ""),
         Meaning::Operator(usage) => described(Sort::Builtin, usage, ""),
-        Meaning::Function(name) if module.functions.iter().all(|function| function.name != *name) => {
-            described(Sort::Function, format!("def {name}(...)"), "")
+        Meaning::Function(name, span) => {
+            let is_it = |own: &&Function| if span.is_none() { own.name == *name } else { own.span == *span };
+            let params = module.functions.iter().find(is_it).map_or("...".to_owned(), |own| tir_params(own).join(", "));
+            described(Sort::Function, format!("def {name}({params})"), "")
         }
-        Meaning::Function(name) => {
-            described(Sort::Function, format!("def {name}({})", tir_params(module, name).join(", ")), "")
-        }
+        Meaning::Def { header, .. } => described(Sort::Function, header, ""),
         Meaning::Builtin(builtin) => described(Sort::Builtin, builtin.signature().usage(), builtin.signature().doc),
         Meaning::DType(dtype) => described(
             Sort::Type,

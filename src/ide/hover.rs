@@ -1,6 +1,5 @@
-//! Hovers and inlay hints.
+//! Hovers.
 
-use super::describe::var_type;
 use super::{Document, Names, Sort};
 use crate::base::{Span, with_stack};
 use crate::relay::ir::{Module as RelayModule, Node};
@@ -130,49 +129,5 @@ impl Document {
             (!matches!(meaning, RelayMeaning::Node(..))).then(|| format!("This call gives `{}`.", graph[id].ty));
         let device = self.plan().map(|plan| format!("Planned device: **{}**.", plan.device(def, graph.unplaced(id))));
         result.into_iter().chain(device).collect()
-    }
-
-    /// The types that the text leaves out and the costs of wasteful accesses, each with the offset to show it at.
-    pub fn hints(&self, within: Bytes<usize>) -> Vec<(usize, String)> {
-        if let Some(traced) = &self.traced {
-            return self.trace_hints(traced, within);
-        }
-        let (names, text) = (self.names(), &self.file.text);
-        let defined = names.occurrences().iter().filter(|(span, symbol)| {
-            names.definition(*symbol) == *span && (within.start..=within.end).contains(&(span.end as usize))
-        });
-        let hint = |&(span, symbol): &(Span, usize)| {
-            let after = text[span.end as usize..].lines().next().unwrap_or_default().trim_start();
-            let ty = match names {
-                Names::Tir(_, index) => {
-                    match (&index.symbols[symbol].meaning, after.strip_prefix('=').map(str::trim_start)) {
-                        (Meaning::Var(var), Some(value))
-                            if !var.dtype().is_handle()
-                                && !value.starts_with(&var_type(var))
-                                && !value.contains(".axis.") =>
-                        {
-                            var_type(var)
-                        }
-                        (Meaning::Value(ty), Some(value)) if !value.contains(&**ty) => ty.clone(),
-                        _ => return None,
-                    }
-                }
-                Names::Relay(module, index) => match index.symbols[symbol].meaning {
-                    RelayMeaning::Node(def, id) if !after.starts_with([':', '{']) && !after.contains("/* ty=") => {
-                        Some(&module.defs[def].graph[id].ty).filter(|ty| ty.first_unknown().is_none())?.to_string()
-                    }
-                    _ => return None,
-                },
-            };
-            Some((span.end as usize, format!(": {ty}")))
-        };
-        // A macro's names are noted once for each call.
-        let mut hints: Vec<_> = defined.filter_map(hint).collect();
-        if let Names::Tir(module, _) = names {
-            hints.extend(self.cost_hints(module, &within));
-        }
-        hints.sort_by_key(|(offset, _)| *offset);
-        hints.dedup_by_key(|(offset, _)| *offset);
-        hints
     }
 }

@@ -4,7 +4,9 @@ mod call;
 mod completion;
 mod costs;
 mod describe;
+mod hints;
 mod hover;
+mod members;
 mod navigation;
 mod outline;
 mod python;
@@ -102,6 +104,15 @@ impl Names {
             Names::Tir(_, index) => index.symbols[symbol].span,
             Names::Relay(_, index) => index.symbols[symbol].span,
         }
+    }
+
+    /// The name in each definition, with its symbol.
+    fn definitions(&self) -> impl Iterator<Item = (Span, usize)> {
+        let count = match self {
+            Names::Tir(_, index) => index.symbols.len(),
+            Names::Relay(_, index) => index.symbols.len(),
+        };
+        (0..count).map(|symbol| (self.definition(symbol), symbol)).filter(|(span, _)| !span.is_none())
     }
 
     /// The name at `offset`, or just before it, with its symbol.

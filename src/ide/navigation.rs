@@ -1,4 +1,4 @@
-//! Definitions, references, renaming, and the sort of every name.
+//! Definitions, references, and the sort of every name.
 
 use super::{Document, Names, Sort};
 use crate::base::Span;
@@ -38,8 +38,13 @@ impl Document {
     pub fn highlights(&self) -> Vec<(Range<usize>, Sort)> {
         let names = self.names();
         let params: FxHashSet<Span> = match names {
-            Names::Tir(module, _) => {
-                module.functions.iter().flat_map(|function| &function.params).map(|param| param.var.span).collect()
+            Names::Tir(module, index) => {
+                let of_relax = index.symbols.iter().flat_map(|symbol| match &symbol.meaning {
+                    Meaning::Def { params, .. } => &params[..],
+                    _ => &[],
+                });
+                let of_tir = module.functions.iter().flat_map(|function| &function.params).map(|param| param.var.span);
+                of_tir.chain(of_relax.copied()).collect()
             }
             Names::Relay(module, _) => {
                 let graphs = module.defs.iter().map(|def| &def.graph);

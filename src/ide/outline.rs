@@ -89,6 +89,16 @@ impl Outliner<'_> {
     }
 }
 
+/// Adds `item` after the others, or inside the last if that has its text, down to `depth` levels.
+fn nest(item: Item, items: &mut Vec<Item>, depth: usize) {
+    match items.last_mut() {
+        Some(last) if depth > 0 && last.whole.start <= item.whole.start && item.whole.end <= last.whole.end => {
+            nest(item, &mut last.children, depth - 1)
+        }
+        _ => items.push(item),
+    }
+}
+
 impl Document {
     pub fn outline(&self) -> Vec<Item> {
         let outliner = Outliner { file: &self.file, folds: folds(&self.file) };
@@ -96,10 +106,10 @@ impl Document {
         let mut items = Vec::new();
         match self.names() {
             Names::Tir(module, index) => {
-                let defined = index
-                    .symbols
-                    .iter()
-                    .filter(|symbol| matches!(symbol.meaning, Meaning::Function(_)) && !symbol.span.is_none());
+                let mut defined = Vec::from_iter(index.symbols.iter().filter(|symbol| {
+                    matches!(symbol.meaning, Meaning::Function(..) | Meaning::Def { .. }) && !symbol.span.is_none()
+                }));
+                defined.sort_by_key(|symbol| symbol.span.start);
                 let functions =
                     std::collections::BTreeMap::from_iter(module.functions.iter().map(|own| (own.span, own)));
                 for symbol in defined {
@@ -108,7 +118,8 @@ impl Document {
                         .get(&symbol.span)
                         .into_iter()
                         .for_each(|own| outliner.blocks(&own.body, own.span, 0, &mut blocks));
-                    items.push(outliner.item(text(symbol.span), Sort::Function, symbol.span, blocks));
+                    let item = outliner.item(text(symbol.span), Sort::Function, symbol.span, blocks);
+                    nest(item, &mut items, if symbol.meaning.is_of_module() { 0 } else { MAX_DEPTH });
                 }
             }
             Names::Relay(_, index) => {

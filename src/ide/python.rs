@@ -11,6 +11,8 @@ use std::ops::Range;
 #[derive(Default)]
 pub struct Layout {
     places: Vec<Span>,
+    /// The whole of each function and module.
+    scripts: Vec<Span>,
     /// The title, the name and the whole of each function and module that has something to run passes on.
     programs: Vec<(String, Span, Span)>,
 }
@@ -52,7 +54,11 @@ impl Document {
                     });
                 programs.extend(wholes);
             }
-            Layout { places: scripts.places, programs }
+            Layout {
+                scripts: scripts.all.iter().map(|script| script.whole).collect(),
+                places: scripts.places,
+                programs,
+            }
         })
     }
 
@@ -68,6 +74,14 @@ impl Document {
             between.trim().is_empty()
                 && (!between.contains('\n') || indent_at(text, offset as u32) > indent_at(text, place.start))
         })
+    }
+
+    /// The text of the module that `offset` is in or just after, which is all of a file that is not Python.
+    pub(super) fn script_around(&self, offset: usize) -> Range<usize> {
+        let scripts = if self.file.is_python { &self.layout().scripts[..] } else { &[] };
+        let start = |script: &Span| script.start as usize;
+        let next = scripts.partition_point(|script| start(script) <= offset);
+        scripts[..next].last().map_or(0, start)..scripts.get(next).map_or(usize::MAX, start)
     }
 
     /// Where to offer to run passes. In a Python file each place has its `entry`.

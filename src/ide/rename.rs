@@ -4,7 +4,6 @@ use super::{Document, Item, Names, Sort};
 use crate::base::{Code, Span};
 use crate::driver::Language;
 use crate::tir::ir::ExprKind;
-use crate::tir::parse::Meaning;
 use crate::tir::visit::for_each_expr;
 use irc_grammar::{python, relay};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -84,8 +83,7 @@ impl Document {
         };
         let known: FxHashSet<usize> = names.occurrences().iter().map(|(span, _)| span.start as usize).collect();
         let sigil = &written[..written.len() - self.without_sigil(span.range()).len()];
-        let is_member =
-            matches!(names, Names::Tir(_, index) if matches!(index.symbols[symbol].meaning, Meaning::Function(_)));
+        let is_member = matches!(names, Names::Tir(_, index) if index.symbols[symbol].meaning.is_of_module());
         for wanted in [written, &format!("{sigil}{new}")] {
             if let Some(at) =
                 self.mentions(wanted, is_member).into_iter().find(|at| !known.contains(at) && !is_elsewhere(*at))

@@ -47,7 +47,13 @@ pub fn editing(name: &str, text: &str) -> Editor {
 /// Opens `text`, and makes a request at the `|` in `marked`, which is a part of it with that added.
 pub fn ask(editor: &mut Editor, text: &str, marked: &str, method: &str, mut params: Value) -> Value {
     let offset = text.find(&marked.replace('|', "")).unwrap() + marked.find('|').unwrap();
-    editor.open(if text.contains("prim_func") { "a.tir" } else { "a.relay" }, text);
+    let name = match () {
+        () if text.starts_with("import") => "a.py",
+        () if text.contains("R.function") => "a.relax",
+        () if text.contains("prim_func") => "a.tir",
+        () => "a.relay",
+    };
+    editor.open(name, text);
     let line_start = text[..offset].rfind('\n').map_or(0, |at| at + 1);
     params["textDocument"] = json!({"uri": editor.uri});
     params["position"] = json!({"line": text[..offset].matches('\n').count(), "character": offset - line_start});
@@ -63,7 +69,7 @@ pub fn ask_whole(editor: &mut Editor, method: &str) -> Value {
 }
 
 /// The value at `pointer` in each item.
-fn each(items: &Value, pointer: &str) -> Value {
+pub fn each(items: &Value, pointer: &str) -> Value {
     items.as_array().unwrap().iter().map(|item| item.pointer(pointer).unwrap().clone()).collect()
 }
 
@@ -377,7 +383,11 @@ fn bad_messages_and_faults_do_not_end_the_server() {
 #[test]
 fn no_place_in_a_half_typed_file_makes_a_request_fail() {
     let mut editor = editor();
-    for (name, text) in [("a.tir", TIR.replace("half", "größe")), ("a.relay", RELAY.to_owned())] {
+    for (name, text) in [
+        ("a.tir", TIR.replace("half", "größe")),
+        ("a.relay", RELAY.to_owned()),
+        ("a.relax", crate::lsp_relax::RELAX.to_owned()),
+    ] {
         for (end, _) in text.char_indices() {
             editor.open(name, &text[..end]);
             let position = json!({"line": text[..end].matches('\n').count(), "character": 999});

@@ -30,6 +30,7 @@ mod lowering;
 mod lsp;
 mod lsp_client;
 mod lsp_edits;
+mod lsp_relax;
 mod lsp_views;
 mod nests;
 mod networks;

@@ -4,8 +4,9 @@ endif
 
 runtime! syntax/python.vim
 
-syntax match tirBuiltin /\v<[TI](\.\w+)+/
+syntax match tirBuiltin /\v<[TIR](\.\w+)+/
 syntax match tirType /\v<T\.(Buffer|handle|void|(u?int\d+|b?float\d+|bool)(x\d+)?)>/
+syntax match tirType /\v<R\.(Tensor|Shape|Tuple|Callable|Prim|Any|Object)>/
 
 highlight default link tirBuiltin Function
 highlight default link tirType Type

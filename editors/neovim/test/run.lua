@@ -48,6 +48,15 @@ local function unbound_access()
   end)
 end
 
+local function shows_relax_as_relay()
+  open("mlp.relax", vim.fn.readfile("examples/mlp.relax"))
+  assert(syntax_at("R.linear") == "tirBuiltin" and syntax_at("R.Tensor") == "tirType", "Relax is coloured")
+  vim.cmd("IrcPasses FuseOps")
+  expect("a graph pass shows Relay", function()
+    return view_has("// After FuseOps") and vim.bo[vim.fn.winbufnr(2)].filetype == "tvm-relay"
+  end)
+end
+
 local function fixes_the_unbound_example()
   open("conv2d_relu.tir", vim.fn.readfile("examples/conv2d_relu.tir"))
   assert(syntax_at("T.grid") == "tirBuiltin" and syntax_at("T.Buffer") == "tirType", "TIR is coloured")

@@ -510,6 +510,7 @@ impl<'w, 't> Writer<'w, 't> {
             self.this.names.insert(other.name, Val::Poison);
             return Err(self.this.report(error.label(name.span, "both must bind the same name")));
         }
+        self.this.note_same(name.span, other.span);
         let is_one =
             |dims: &Dims| dims.known().into_iter().flatten().all(|size| size.as_int().is_none_or(|size| size == 1));
         let fits = match &condition.info {
@@ -554,6 +555,9 @@ impl<'w, 't> Writer<'w, 't> {
             return Err(Reported);
         }
         let info = values::limited(self.this, Info::Function(Some(function.signature())), name.span)?;
-        self.name(name, Term::new(Kind::Function(Arc::new(function)), info, name.span))
+        let function = Arc::new(function);
+        self.name(name, Term::new(Kind::Function(function.clone()), info, name.span))?;
+        self.this.note_def(name, || functions::meaning(&function));
+        Ok(())
     }
 }

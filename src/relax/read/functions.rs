@@ -56,11 +56,24 @@ pub fn read<'t>(
         if function.is_whole {
             declare(this, definition.name, Some(function.signature()));
         }
+        this.note_def(definition.name, || meaning(&function));
         functions.push(Arc::new(function));
     }
     functions.sort_by_key(|function| function.span.start);
     let is_lone_function = !has_class && functions.len() == 1 && module.functions.is_empty();
     Module { functions, devices: std::mem::take(&mut state(this).devices), is_lone_function, ..Module::default() }
+}
+
+/// What an editor is told of a function.
+pub fn meaning(function: &Function) -> Meaning {
+    let params = Vec::from_iter(function.params.iter().map(|param| format!("{}: {}", param.name, param.info)));
+    let is_result_known = function.is_whole || !matches!(function.result, Info::Any);
+    let result = if is_result_known { format!(" -> {}", function.result) } else { String::new() };
+    Meaning::Def {
+        header: format!("def {}({}){result}", function.name, params.join(", ")),
+        params: function.params.iter().map(|param| param.span).collect(),
+        is_local: function.own.is_some(),
+    }
 }
 
 struct Header {

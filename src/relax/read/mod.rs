@@ -61,12 +61,14 @@ enum Item {
     Outputs(Vec<Arg>),
 }
 
-/// What may follow `R.` and then `outer`, which is empty or ends with a dot.
+/// What may follow `outer`, such as `R.`, `R.nn.` or `I.`.
 pub fn members(outer: &str) -> Vec<(String, Meaning)> {
-    let own = names()
-        .filter(|path| !path.starts_with("I."))
-        .filter_map(|path| Some((path.strip_prefix(outer).filter(|name| !name.contains('.'))?, path)));
-    own.map(|(name, path)| (name.to_owned(), guest::Item::meaning(&Item::Path(path.to_owned())))).collect()
+    let outer = outer.replacen("R.op.", "R.", 1);
+    let member = |path: &str| {
+        let name = spelled(path).strip_prefix(&outer).filter(|name| !name.contains('.'))?.to_owned();
+        Some((name, guest::Item::meaning(&Item::Path(path.to_owned()))))
+    };
+    names().filter_map(member).collect()
 }
 
 impl guest::Item for Item {
@@ -80,6 +82,7 @@ impl guest::Item for Item {
                 Meaning::Operator(forms::usage(form))
             }
             Item::Path(_) => Meaning::Namespace(Namespace::Foreign),
+            Item::Method(name, _) => Item::Path((*name).to_owned()).meaning(),
             _ => Meaning::Other(self.describe()),
         }
     }

@@ -297,12 +297,13 @@ impl<'t> Reader<'t> {
             )),
             _ => {
                 let binding = self.binding(target)?;
+                self.bind(binding, value.val.clone());
                 if self.language.function.depth == 0
                     && matches!(&value.val, Val::Object(Object::Expr(expr)) if expr.as_var().is_some())
                 {
                     self.language.type_vars.insert(binding.name);
+                    self.note_type_var(binding, value.span);
                 }
-                self.bind(binding, value.val.clone());
                 Ok(())
             }
         }

@@ -14,7 +14,15 @@ pub enum Meaning {
     Buffer(Buffer),
     /// A thread variable that `T.env_thread` made, with its tag.
     Thread(Name),
-    Function(Name),
+    /// A function of the module, with the place of its definition if that is known.
+    Function(Name, Span),
+    /// A function of Relax, which may be a local one.
+    Def {
+        /// Such as `def main(x: R.Tensor) -> R.Tensor`.
+        header: String,
+        params: Vec<Span>,
+        is_local: bool,
+    },
     Builtin(Builtin),
     DType(DType),
     Namespace(Namespace),
@@ -26,6 +34,13 @@ pub enum Meaning {
     Other(String),
 }
 
+impl Meaning {
+    /// Whether it is written as `cls.name` or `Module.name`.
+    pub fn is_of_module(&self) -> bool {
+        matches!(self, Meaning::Function(..) | Meaning::Def { is_local: false, .. })
+    }
+}
+
 fn meaning(val: &Val) -> Meaning {
     match val {
         Val::Object(Object::Expr(expr)) => {
@@ -33,7 +48,7 @@ fn meaning(val: &Val) -> Meaning {
         }
         Val::Object(Object::Buffer(buffer)) => Meaning::Buffer(buffer.clone()),
         Val::Object(Object::Thread(thread)) => Meaning::Thread(thread.tag.clone()),
-        Val::Object(Object::Function(name)) => Meaning::Function(name.clone()),
+        Val::Object(Object::Function(name)) => Meaning::Function(name.clone(), Span::NONE),
         Val::Object(Object::Builtin(builtin)) => Meaning::Builtin(*builtin),
         Val::Object(Object::DType(dtype)) => Meaning::DType(*dtype),
         Val::Object(Object::Namespace(namespace)) => Meaning::Namespace(*namespace),
@@ -43,15 +58,12 @@ fn meaning(val: &Val) -> Meaning {
     }
 }
 
-/// What may follow a dot after `path`, whose first name means `root`. `functions` are the module's.
-pub fn members<'n>(root: &Meaning, path: &[&str], functions: impl Iterator<Item = &'n Name>) -> Vec<(String, Meaning)> {
+/// What may follow a dot after `path`, whose first name means `root`. It leaves out the module's functions and the guest's names.
+pub fn members(root: &Meaning, path: &[&str]) -> Vec<(String, Meaning)> {
     let step = |outer: Meaning, name: &&str| {
         if let Meaning::Namespace(namespace) = outer { namespace.member(name).as_ref().map(meaning) } else { None }
     };
     match path.iter().try_fold(root.clone(), step) {
-        Some(Meaning::Namespace(Namespace::Module)) => {
-            functions.map(|name| (name.to_string(), Meaning::Function(name.clone()))).collect()
-        }
         Some(Meaning::Namespace(namespace)) => {
             let builtins = Builtin::all().filter_map(|builtin| builtin.signature().name.rsplit('.').next());
             let names: std::collections::BTreeSet<&str> =
@@ -89,11 +101,47 @@ impl<'t> Reader<'t> {
         }
     }
 
+    /// The modules of one Python file often have functions of the same names.
+    fn function_key(&self, name: &str) -> String {
+        format!("{}.{name}", self.language.script.as_ref().map_or(0, |current| current.script.whole.start))
+    }
+
     pub(super) fn note_function(&mut self, name: &str, span: Span, defines: bool) {
-        self.language
-            .index
-            .iter_mut()
-            .for_each(|index| index.add_keyed(name.to_owned(), span, Meaning::Function(name.into()), defines));
+        if self.language.index.is_some() {
+            let meaning = Meaning::Function(name.into(), if defines { span } else { Span::NONE });
+            self.note_keyed(self.function_key(name), span, meaning, defines);
+        }
+    }
+
+    /// Says what a function of the guest is, once it has been read and `name` has been bound to it.
+    pub fn note_def(&mut self, name: Binding, meaning: impl FnOnce() -> Meaning) {
+        let Some(meaning) = self.language.index.is_some().then(meaning) else { return };
+        let key = if meaning.is_of_module() { self.function_key(name.name) } else { name.span.start.to_string() };
+        self.note_keyed(key, name.span, meaning, true);
+    }
+
+    /// Notes that the definitions at `earlier` and at `later` are of one variable, as those that end two branches are.
+    pub fn note_same(&mut self, earlier: Span, later: Span) {
+        if let Some(index) = &mut self.language.index {
+            index.merge(&earlier.start.to_string(), &later.start.to_string());
+        }
+    }
+
+    fn note_keyed(&mut self, key: String, span: Span, meaning: Meaning, defines: bool) {
+        if let Some(index) = &mut self.language.index {
+            index.add_keyed(key, span, meaning, defines);
+        }
+    }
+
+    /// Notes the string in `n = TypeVar("n")` as a use of `n`, since the two must be renamed together.
+    pub(super) fn note_type_var(&mut self, binding: Binding<'t>, call: Span) {
+        let quoted = self.written(call).split(['"', '\'']).collect::<Vec<_>>();
+        if let [before, name, _] = quoted[..]
+            && name == binding.name
+        {
+            let start = call.start + before.len() as u32 + 1;
+            self.note_use(binding.name, Span { start, end: start + name.len() as u32, ..call });
+        }
     }
 
     pub(super) fn note_member(&mut self, span: Span, val: &Val) {
