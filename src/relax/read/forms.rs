@@ -1,9 +1,10 @@
 //! What follows `R.` and is no operator: types, literals, and the parts of a function or a module.
 
-use super::operands::{self, Slots};
+use super::operands;
 use super::values::{self, dims, dtype, info, limited, size, term};
 use super::*;
 use crate::base::DType;
+use crate::tir::parse::declared;
 
 /// A name, and the parameters. One that may be left out ends in `?`, and `*` takes any number of arguments.
 type Form = (&'static str, &'static str);
@@ -26,18 +27,18 @@ pub fn usage(&(name, params): &Form) -> String {
 
 pub fn call(this: &mut Reader, form @ &(name, params): &Form, given: Given) -> Outcome<Val> {
     let span = given.span;
-    let declared = params.split_whitespace().map(|param| (param.trim_end_matches('?'), !param.ends_with(['?', '*'])));
-    let slots = Slots::fill(this, &Vec::from_iter(declared), given, &|| usage(form))?;
-    let (at, first) = (|index: usize| slots.optional(index), slots.optional(0).cloned().unwrap_or(Val::None.at(span)));
+    let params = Vec::from_iter(params.split_whitespace().map(declared));
+    let args = this.match_params(params.into_iter(), given, &|| usage(form))?;
+    let (at, first) = (|index: usize| args.optional(index), args.optional(0).cloned().unwrap_or(Val::None.at(span)));
     let leaf = |kind: Kind, info: Info| Item::Term(Term::new(kind, info, span));
     let number = |this: &mut Reader, index: usize| at(index).map_or(Ok(0), |arg| this.known_int(arg));
     Ok(Val::from(match name {
         "function" => Item::Decorator { is_private: this.flag(at(2))?, is_pure: at(1).is_none() || this.flag(at(1))? },
         "dataflow" => Item::Dataflow,
-        "output" => Item::Outputs(slots.rest.clone()),
+        "output" => Item::Outputs(args.rest().to_vec()),
         "func_attr" => Item::Attrs(first),
         "match_cast" => {
-            let (value, wanted) = (term(this, &first), info(this, slots.required(1)));
+            let (value, wanted) = (term(this, &first), info(this, &args[1]));
             let (value, wanted) = (value?, wanted?);
             if wanted.conflicts(&value.info) {
                 let message = format!("`{}` can never match `{wanted}`", value.info);
@@ -54,7 +55,7 @@ pub fn call(this: &mut Reader, form @ &(name, params): &Form, given: Given) -> O
         }
         "Shape" => Item::Info(Info::Shape(dims(this, at(0), at(1))?)),
         "Tuple" => {
-            let fields = this.each(if let [only] = &slots.rest[..] { only.items() } else { &slots.rest }, info)?;
+            let fields = this.each(if let [only] = args.rest() { only.items() } else { args.rest() }, info)?;
             Item::Info(limited(this, Info::Tuple(fields), span)?)
         }
         "Callable" if at(0).is_none() => Item::Info(Info::Function(None)),
@@ -78,7 +79,7 @@ pub fn call(this: &mut Reader, form @ &(name, params): &Form, given: Given) -> O
         "prim_value" => Item::Term(term(this, &first)?),
         "str" => leaf(Kind::Str(this.string(&first)?), Info::Str),
         "dtype" => leaf(Kind::DType(dtype(this, &first)?.unwrap_or(DType::VOID)), Info::Any),
-        "tuple" => Item::Term(this.each(&slots.rest, term).and_then(|fields| values::tuple(this, fields, span))?),
+        "tuple" => Item::Term(this.each(args.rest(), term).and_then(|fields| values::tuple(this, fields, span))?),
         "TupleGetItem" => {
             let (tuple, position) = (term(this, &first)?, number(this, 1)?);
             Item::Term(calls::field(this, tuple, position, span)?)
@@ -90,7 +91,7 @@ pub fn call(this: &mut Reader, form @ &(name, params): &Form, given: Given) -> O
             let apply = |this: &mut Reader, name: &str, args: Vec<Arg>| {
                 Ok(Val::from(operands::positional(this, name, args, span)?).at(span))
             };
-            let weight = apply(this, "permute_dims", vec![slots.required(1).clone()])?;
+            let weight = apply(this, "permute_dims", vec![args[1].clone()])?;
             let product = apply(this, "matmul", [first, weight].into_iter().chain(at(3).cloned()).collect())?;
             return Ok(
                 if let Some(bias) = at(2) { apply(this, "add", vec![product, bias.clone()])? } else { product }.val

@@ -184,6 +184,15 @@ impl Guest for Relax {
         if let Some(unknown) = given.all().find_map(|arg| arg.val.unknown()).cloned() {
             return Err(this.not_known(&unknown, given.span));
         }
+        // TVM said struct info where it now says type.
+        for keyword in &mut given.keywords {
+            keyword.name = match &*keyword.name {
+                "out_sinfo" => "out_ty".into(),
+                "sinfo_args" => "ty_args".into(),
+                "struct_info" => "ty".into(),
+                _ => continue,
+            };
+        }
         match item(callee) {
             Some(Item::Path(path)) if let Some(form) = forms::FORMS.iter().find(|form| form.0 == path) => {
                 forms::call(this, form, given)

@@ -9,74 +9,6 @@ use crate::relax::ops::{Form, Operator, Param};
 use crate::relay::ops::AttrValue;
 use crate::relay::ty::Size;
 
-/// The arguments of a call, in the order of the parameters.
-pub struct Slots {
-    named: Vec<Option<Arg>>,
-    pub rest: Vec<Arg>,
-}
-
-impl Slots {
-    /// Each of `params` comes with whether it must be given. The one called `*` takes all further positional arguments.
-    pub fn fill(
-        this: &mut Reader,
-        params: &[(&str, bool)],
-        given: Given,
-        usage: &dyn Fn() -> String,
-    ) -> Outcome<Slots> {
-        let Given { mut positional, keywords, callee, span } = given;
-        let name = this.written(callee);
-        let wrong = |span: Span, message: String| {
-            Diagnostic::error(Code::BadArgument, span, message).note(format!("it is called as `{}`", usage()))
-        };
-        let rest =
-            params.iter().position(|param| param.0 == "*").map(|at| positional.split_off(at.min(positional.len())));
-        if let Some(extra) = positional.get(params.len()) {
-            let message = format!(
-                "`{name}` takes at most {}, but is given {}",
-                count(params.len(), "argument"),
-                positional.len()
-            );
-            return Err(this.report_certain(wrong(extra.span, message)));
-        }
-        let mut named = Vec::from_iter(positional.into_iter().map(Some));
-        named.resize(params.len(), None);
-        for keyword in keywords {
-            // TVM said struct info where it now says type.
-            let own = match &*keyword.name {
-                "out_sinfo" => "out_ty",
-                "sinfo_args" => "ty_args",
-                "struct_info" => "ty",
-                own => own,
-            };
-            let Some(index) = params.iter().position(|param| param.0 == own) else {
-                let error = wrong(keyword.span, format!("`{name}` has no parameter `{own}`"));
-                return Err(
-                    this.report_certain(error.suggest(keyword.span, nearest(own, params.iter().map(|param| param.0))))
-                );
-            };
-            if let Some(first) = named[index].replace(keyword.arg) {
-                return Err(this.report_certain(
-                    wrong(keyword.span, format!("`{own}` is given twice")).label(first.span, "first given here"),
-                ));
-            }
-        }
-        match params.iter().zip(&named).find(|(param, arg)| param.1 && arg.is_none()) {
-            Some((param, _)) => {
-                Err(this.report_certain(wrong(span, format!("`{name}` needs the argument `{}`", param.0))))
-            }
-            None => Ok(Slots { named, rest: rest.unwrap_or_default() }),
-        }
-    }
-
-    pub fn optional(&self, index: usize) -> Option<&Arg> {
-        self.named.get(index)?.as_ref().filter(|arg| !matches!(arg.val, Val::None))
-    }
-
-    pub fn required(&self, index: usize) -> &Arg {
-        self.named[index].as_ref().expect("`fill` has checked it")
-    }
-}
-
 fn default_of(param: &Param) -> Val {
     match param.default.unwrap_or("None") {
         "None" => Val::None,
@@ -164,18 +96,19 @@ pub fn positional(this: &mut Reader, name: &str, positional: Vec<Arg>, span: Spa
 pub fn operator(this: &mut Reader, name: &str, given: Given) -> Outcome<Term> {
     let (operator, span) = (Operator::named(name).expect("only operators are called"), given.span);
     let declared =
-        |param: &Param| if param.form == Form::Rest { ("*", false) } else { (param.name, param.default.is_none()) };
-    let slots = Slots::fill(this, &Vec::from_iter(operator.params.iter().map(declared)), given, &|| operator.usage())?;
+        |param: &Param| if param.form == Form::Rest { ("*", true) } else { (param.name, param.default.is_some()) };
+    let args = this.match_params(operator.params.iter().map(declared), given, &|| operator.usage())?;
     let mut call = Call { name: operator.name, args: Vec::new(), attrs: Vec::new(), infos: Vec::new() };
     let mut outcome = Ok(());
-    for (param, arg) in operator.params.iter().zip(&slots.named) {
-        let arg = arg
-            .clone()
+    for (index, param) in operator.params.iter().enumerate() {
+        let arg = args
+            .given(index)
+            .cloned()
             .filter(|arg| !matches!(arg.val, Val::None) || param.default.is_none() || param.form > Form::Rest);
         let arg = arg.unwrap_or_else(|| default_of(param).at(span));
         let is_left_out = matches!(arg.val, Val::None) && param.default.is_some();
         outcome = outcome.and(match param.form {
-            Form::Rest => this.each(&slots.rest, term).map(|rest| call.args.extend(rest)),
+            Form::Rest => this.each(args.rest(), term).map(|rest| call.args.extend(rest)),
             // `R.arange(n)` starts at 0.
             Form::Prim if is_left_out && name == "arange" => {
                 call.args.insert(0, values::prim(crate::relax::info::size(0), span));

@@ -1,4 +1,4 @@
-//! Matches the arguments of a call with the parameters of a builtin.
+//! Matches the arguments of a call with the parameters of a builtin, or of one of the guest's operators.
 
 use super::val::{Arg, Object, Val};
 use super::{Outcome, Reader};
@@ -22,6 +22,11 @@ impl Args {
         self.values.get(index).filter(|arg| !matches!(arg.val, Val::None))
     }
 
+    /// As [`Args::optional`], but a `None` that is written counts too.
+    pub fn given(&self, index: usize) -> Option<&Arg> {
+        self.values[..self.named].get(index).filter(|arg| !arg.span.is_none())
+    }
+
     pub fn rest(&self) -> &[Arg] {
         &self.values[self.named..]
     }
@@ -38,26 +43,42 @@ impl std::ops::Index<usize> for Args {
     }
 }
 
+/// The name of a parameter that a table writes as `x`, `x?` or `*xs`, and whether it may be left out.
+pub fn declared(param: &str) -> (&str, bool) {
+    param.strip_suffix('?').map_or((param, param.starts_with('*')), |name| (name, true))
+}
+
 impl Reader<'_> {
     pub(super) fn match_arguments(&mut self, signature: &Signature, given: Given) -> Outcome<Args> {
+        self.match_params(signature.params.iter().map(|param| declared(param)), given, &|| signature.usage())
+    }
+
+    /// Each of `params` comes with whether it may be left out. One that starts with `*` takes all further positional
+    /// arguments, so those after it can only be given by keyword.
+    pub fn match_params<'p>(
+        &mut self,
+        params: impl ExactSizeIterator<Item = (&'p str, bool)> + Clone,
+        given: Given,
+        usage: &dyn Fn() -> String,
+    ) -> Outcome<Args> {
         let Given { positional: mut values, keywords, callee, span } = given;
-        let variadic = signature.params.last().is_some_and(|param| param.starts_with('*'));
-        let params = &signature.params[..signature.params.len() - usize::from(variadic)];
-        let name = self.written(callee);
+        let star = params.clone().position(|(param, _)| param.starts_with('*'));
+        let named = params.len() - usize::from(star.is_some_and(|at| at + 1 == params.len()));
+        let (params, name) = (params.take(named), self.written(callee));
         let wrong = |span: Span, message: String| {
-            Diagnostic::error(Code::BadArgument, span, message).note(format!("it is called as `{}`", signature.usage()))
+            Diagnostic::error(Code::BadArgument, span, message).note(format!("it is called as `{}`", usage()))
         };
 
-        if let Some(extra) = values.get(params.len()).filter(|_| !variadic) {
-            let most = if params.iter().any(|param| param.ends_with('?')) { "at most " } else { "" };
-            let message =
-                format!("`{name}` takes {most}{}, but is given {}", count(params.len(), "argument"), values.len());
+        if let Some(extra) = values.get(named).filter(|_| star.is_none()) {
+            let most = if params.clone().any(|(_, is_optional)| is_optional) { "at most " } else { "" };
+            let message = format!("`{name}` takes {most}{}, but is given {}", count(named, "argument"), values.len());
             return Err(self.report_certain(wrong(extra.span, message)));
         }
-        if values.len() < params.len() {
-            values.resize_with(params.len(), || Arg { val: Val::None, span: Span::NONE });
-        }
-        let names = params.iter().map(|param| param.strip_suffix('?').unwrap_or(param));
+        let placed = values.len().min(star.unwrap_or(named));
+        let rest = if placed < named { values.drain(placed..).collect() } else { Vec::new() };
+        values.resize_with(values.len().max(named), || Arg { val: Val::None, span: Span::NONE });
+        values.extend(rest);
+        let names = params.clone().map(|(param, _)| param);
         for keyword in keywords {
             let Some(index) = names.clone().position(|param| param == keyword.name) else {
                 let error = wrong(keyword.span, format!("`{name}` has no parameter `{}`", keyword.name));
@@ -69,10 +90,11 @@ impl Reader<'_> {
             }
             values[index] = keyword.arg;
         }
-        let missing = params.iter().zip(&values).find(|(param, arg)| arg.span.is_none() && !param.ends_with('?'));
-        match missing {
-            Some((param, _)) => Err(self.report_certain(wrong(span, format!("`{name}` needs the argument `{param}`")))),
-            None => Ok(Args { values, named: params.len(), span }),
+        match params.zip(&values).find(|((_, is_optional), arg)| arg.span.is_none() && !is_optional) {
+            Some(((param, _), _)) => {
+                Err(self.report_certain(wrong(span, format!("`{name}` needs the argument `{param}`"))))
+            }
+            None => Ok(Args { values, named, span }),
         }
     }
 }

@@ -39,7 +39,7 @@ mod val;
 use crate::base::{Code, Diagnostic, Dialect, Index, ScopedMap, SourceFile, Span, diagnostic};
 use crate::script::{Evaluator, Outcome, Reported, Texts};
 use crate::tir::ir::{Module, Type};
-pub use arguments::Given;
+pub use arguments::{Given, declared};
 use guest::{Functions, Guest};
 use irc_grammar::python::{self};
 pub use names::Binding;
