@@ -3,7 +3,6 @@
 use super::Places;
 use super::relay::Way;
 use crate::relax::ir::*;
-use rustc_hash::FxHashSet;
 use std::sync::Arc;
 
 pub fn shrink(module: &Module, way: Way, places: &mut Places) -> Module {
@@ -52,10 +51,7 @@ fn shrink_function(function: &mut Function, way: Way, places: &mut Places) {
     }
     function.body.result = result;
     if way == Way::Parts {
-        let mut used = FxHashSet::default();
-        function
-            .body
-            .for_each(&mut |term| used.extend(if let Kind::Var(var) = &term.kind { Some(var.clone()) } else { None }));
+        let used = function.body.used_vars();
         function
             .body
             .blocks

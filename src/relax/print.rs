@@ -37,6 +37,7 @@ struct Printer {
     is_taken: FxHashSet<Name>,
     /// For each hint, the first number that may be free. It is emptied when a name is freed.
     suffixes: FxHashMap<String, usize>,
+    /// In the order of the functions that first need them, and by name for each function.
     type_vars: Vec<Name>,
     /// The symbols of the parameters that have been printed.
     numbers: FxHashSet<tir::Var>,
@@ -117,7 +118,6 @@ pub fn module(relax: &Module, kernels: &tir::Module, style: Style) -> String {
         text += if is_needed { lines } else { "" };
     }
     text += "\n";
-    printer.type_vars.sort();
     printer.type_vars.iter().for_each(|name| _ = writeln!(text, "{name} = TypeVar(\"{name}\")"));
     text + body + "\n"
 }
@@ -406,7 +406,7 @@ impl Printer {
             Span::NONE,
         );
         let (outer, symbols) = (std::mem::take(&mut self.declarations), self.symbols.clone());
-        let count = self.taken.len();
+        let (count, known_type_vars) = (self.taken.len(), self.type_vars.len());
         self.is_in_signature = true;
         let names = Vec::from_iter(function.params.iter().map(|param| self.define(param)));
         self.symbols.extend(
@@ -428,10 +428,7 @@ impl Printer {
         if attrs.peek().is_some() {
             self.line(&format!("R.func_attr({})", embedded::attrs(attrs)), Span::NONE);
         }
-        let (start, mut used) = (self.out.len(), FxHashSet::default());
-        function
-            .body
-            .for_each(&mut |term| used.extend(if let Kind::Var(var) = &term.kind { Some(var.clone()) } else { None }));
+        let (start, used) = (self.out.len(), function.body.used_vars());
         with_stack(|| self.blocks(&function.body, &used));
         let result = self.whole(&function.body.result, false);
         self.line(&format!("return {result}"), function.body.result.span);
@@ -440,6 +437,7 @@ impl Printer {
         self.out += &rest;
         self.indent -= 1;
         self.symbols = symbols;
+        self.type_vars[known_type_vars..].sort();
         self.suffixes.clear();
         self.taken.split_off(count).iter().for_each(|name| _ = self.is_taken.remove(name));
     }

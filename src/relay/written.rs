@@ -5,6 +5,7 @@ use super::ops::AttrValue;
 use super::ty::Name;
 use crate::base::{DType, Diagnostic, Span, Target, Tensor};
 use crate::tir::ir::{self as tir, Expr};
+use rustc_hash::FxHashSet;
 use std::sync::Arc;
 
 #[derive(Clone, Default)]
@@ -237,6 +238,17 @@ impl Body {
 
     pub fn for_each(&self, visit: &mut dyn FnMut(&Term)) {
         self.bindings().map(|(_, value)| value).chain([&self.result]).for_each(|term| term.for_each(visit));
+    }
+
+    /// The variables that its terms name, at any depth.
+    pub fn used_vars(&self) -> FxHashSet<Var> {
+        let mut used = FxHashSet::default();
+        self.for_each(&mut |term| {
+            if let Kind::Var(var) = &term.kind {
+                used.insert(var.clone());
+            }
+        });
+        used
     }
 }
 

@@ -179,7 +179,11 @@ impl Printer {
         self.put(&format!("{margin}@T.prim_func{options}\n{margin}def {}(", function.name));
         self.mark(function.span);
         self.frames.push(Frame::new(indent + 1, u32::MAX));
+        let earlier = std::mem::take(&mut self.tirx.type_vars);
         let matched = self.params(&function.params);
+        self.tirx.type_vars.sort();
+        let own = std::mem::replace(&mut self.tirx.type_vars, earlier);
+        self.tirx.type_vars.extend(own);
         self.put(")");
         if let Some(ty) = &function.returns {
             self.put(" -> ");

@@ -7,10 +7,10 @@ use crate::base::{DType, Dialect, Span, Target};
 use crate::tir::builtins::Intrinsic;
 use crate::tir::ir::*;
 use crate::tir::visit::{Visit, walk_expr, walk_function, walk_stmt};
+use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 use serde_json::Value as Json;
 use std::borrow::Cow;
-use std::collections::BTreeSet;
 use std::fmt::Write;
 
 #[derive(Default)]
@@ -20,7 +20,8 @@ pub struct State {
     /// Whether the module's sizes are `int64` type variables. Their names are global, and would
     /// capture a quoted `int32` size, so a module has only one of the two kinds.
     pub has_wide_sizes: bool,
-    pub type_vars: BTreeSet<Name>,
+    /// In the order of the functions that first need them, and by name for each function.
+    pub type_vars: IndexSet<Name>,
     /// The buffer after which each pointer is named.
     pub owners: FxHashMap<Var, Buffer>,
     /// The last buffer that was declared over each of those pointers, after which a launch names it.
