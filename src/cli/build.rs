@@ -1,6 +1,6 @@
 //! `irc build`.
 
-use super::pass_args::{NetworkArgs, PassArgs};
+use super::pass_args::{NetworkArgs, PassArgs, Work};
 use super::watcher::Watch;
 use super::{Console, Failure, Outcome, Verdict};
 use crate::base::{Sources, Target};
@@ -39,7 +39,8 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
     let (choices, mut sources) = (args.options.choices()?, Sources::default());
     let first = args.options.named(&args.passes, &choices, false, console)?;
     let loaded = console.load_to_call(&args.file, args.entry.as_deref(), Purpose::Transform, &mut sources)?;
-    let job = Job { first, target: args.target, ..args.options.job(&loaded, choices, &mut sources, console)? };
+    let job =
+        Job { first, target: args.target, ..args.options.job(&loaded, (choices, Work::Lower), &mut sources, console)? };
     let mut job = args.network.added_to(job, &loaded.module, &mut sources, console)?;
     let (emit, watch) = (job.choose(args.emit, &loaded.module)?, Watch::new(&args.options));
     let path = args.output.as_deref().filter(|path| !files::is_stdin(path));

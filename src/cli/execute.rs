@@ -1,6 +1,6 @@
 //! The flags that say where a program runs and on what, for `irc run`, `irc diff --values` and `irc bisect`.
 
-use super::pass_args::{NetworkArgs, PassArgs};
+use super::pass_args::{NetworkArgs, PassArgs, Work};
 use super::{Console, Failure, Outcome};
 use crate::base::scalar::Scalar;
 use crate::base::{Sources, Target};
@@ -145,8 +145,9 @@ impl ExecuteArgs {
         let inputs = self.inputs(console)?;
         let mut loaded = console.load_to_call(path, entry, Purpose::Transform, sources)?;
         model.into_iter().try_for_each(|model| model.lend_names(&mut loaded.module, loaded.entry.as_deref()))?;
-        let job =
-            Job { first, target, device: self.device.unwrap_or(0), ..options.job(&loaded, choices, sources, console)? };
+        let work = if target.is_some() { Work::Lower } else { Work::Transform };
+        let job = options.job(&loaded, (choices, work), sources, console)?;
+        let job = Job { first, target, device: self.device.unwrap_or(0), ..job };
         let mut job = self.network.added_to(job, &loaded.module, sources, console)?;
         job.settle_parameters(&mut loaded.module);
         let bound = job.params.as_ref().filter(|_| options.validate);

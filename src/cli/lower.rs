@@ -1,7 +1,7 @@
 //! `irc lower`.
 
 use super::console::Entry;
-use super::pass_args::{NetworkArgs, PassArgs};
+use super::pass_args::{NetworkArgs, PassArgs, Work};
 use super::watcher::Watch;
 use super::{Console, Outcome};
 use crate::base::{Sources, Target};
@@ -29,7 +29,7 @@ pub struct Args {
 pub fn run(args: Args, console: &mut Console) -> Outcome {
     let (choices, mut sources) = (args.options.choices()?, Sources::default());
     let loaded = console.load(&args.file, &args.entry, Purpose::Transform, &mut sources)?;
-    let job = Job { target: args.target, ..args.options.job(&loaded, choices, &mut sources, console)? };
+    let job = Job { target: args.target, ..args.options.job(&loaded, (choices, Work::Lower), &mut sources, console)? };
     let job = args.network.added_to(job, &loaded.module, &mut sources, console)?;
     let lowered =
         Watch::new(&args.options).run(&sources, console, |runner| job.lower(loaded.module, Goal::Listing, runner))?;

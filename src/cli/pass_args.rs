@@ -105,6 +105,14 @@ pub struct PassArgs {
     pub no_verify: bool,
 }
 
+/// How far a command takes a program. Tuning records are read only if irc's rules will schedule some of it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Work {
+    Transform,
+    Lower,
+    Tune,
+}
+
 impl PassArgs {
     /// It also checks the names of the passes to print.
     pub fn choices(&self) -> Result<Choices, Failure> {
@@ -161,31 +169,23 @@ impl PassArgs {
     pub fn job(
         &self,
         loaded: &Loaded,
-        choices: Choices,
+        (choices, work): (Choices, Work),
         sources: &mut Sources,
         console: &mut Console,
     ) -> Result<Job, Failure> {
-        if let Some(path) = self.records.as_ref().filter(|path| !console.resolve(path).exists()) {
+        if let Some(path) = self.records.as_ref().filter(|path| work != Work::Tune && !console.resolve(path).exists()) {
             return Err(
                 Failure::usage(format!("there is no file `{}`", path.display())).with_help("`irc tune` writes it")
             );
         }
-        self.job_to_tune(loaded, choices, sources, console)
-    }
-
-    /// As [`PassArgs::job`], but the records need not be there yet.
-    pub fn job_to_tune(
-        &self,
-        loaded: &Loaded,
-        choices: Choices,
-        sources: &mut Sources,
-        console: &mut Console,
-    ) -> Result<Job, Failure> {
         let trace = self.trace.as_ref().map(|path| files::read(&console.resolve(path), sources)).transpose()?;
         console.require(sources, trace.as_ref().map_or(&[], |input| input.refusal.as_slice()))?;
         let params = (!self.params.is_empty()).then(|| console.tensors(&self.params)).transpose()?;
-        let path = self.records_path(loaded).map(|path| console.resolve(&path)).filter(|path| path.exists());
-        let records = path.map(|path| files::read_records(&path)).transpose()?.unwrap_or_default();
+        let has_graph = loaded.module.has_graph() || loaded.module.relax.is_some();
+        let needs_records = self.auto || work == Work::Tune || work == Work::Lower && has_graph;
+        let path = self.records_path(loaded).filter(|_| needs_records).map(|path| console.resolve(&path));
+        let records =
+            path.filter(|path| path.exists()).map(|path| files::read_records(&path)).transpose()?.unwrap_or_default();
         Ok(Job {
             tuning: Tuning::new(records).into(),
             entry: loaded.entry.clone(),

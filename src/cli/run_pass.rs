@@ -1,7 +1,7 @@
 //! `irc run-pass`.
 
 use super::console::Entry;
-use super::pass_args::PassArgs;
+use super::pass_args::{PassArgs, Work};
 use super::watcher::Watch;
 use super::{Console, Outcome};
 use crate::base::Sources;
@@ -28,7 +28,7 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
     let (choices, mut sources) = (args.options.choices()?, Sources::default());
     let first = args.options.named(&args.passes, &choices, true, console)?;
     let mut loaded = console.load(&args.file, &args.entry, Purpose::Transform, &mut sources)?;
-    let job = Job { first, ..args.options.job(&loaded, choices, &mut sources, console)? };
+    let job = Job { first, ..args.options.job(&loaded, (choices, Work::Transform), &mut sources, console)? };
     Watch::new(&args.options).run(&sources, console, |runner| job.transform(&mut loaded.module, runner))?;
     console.program(loaded.module, args.output.as_deref())
 }

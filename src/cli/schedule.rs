@@ -1,6 +1,6 @@
 //! `irc schedule`.
 
-use super::pass_args::PassArgs;
+use super::pass_args::{PassArgs, Work};
 use super::watcher::Watch;
 use super::{Console, Failure, Outcome};
 use crate::base::{Sources, Target};
@@ -35,7 +35,8 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
     let (choices, mut sources) = (args.options.choices()?, Sources::default());
     let mut loaded = console.load_to_call(&args.file, args.entry.as_deref(), Purpose::Transform, &mut sources)?;
     loaded.entry.iter().try_for_each(|entry| entry_name(&loaded.module, Some(entry)).map(drop))?;
-    let job = Job { target: args.target, ..args.options.job(&loaded, choices, &mut sources, console)? };
+    let job =
+        Job { target: args.target, ..args.options.job(&loaded, (choices, Work::Transform), &mut sources, console)? };
     if args.print_trace && !loaded.module.tir.functions.is_empty() {
         return console.result(&job.chosen_trace(&loaded.module, Goal::Listing), args.output.as_deref());
     }

@@ -1,6 +1,6 @@
 //! `irc tune`.
 
-use super::pass_args::{NetworkArgs, PassArgs};
+use super::pass_args::{NetworkArgs, PassArgs, Work};
 use super::watcher::Watch;
 use super::{Console, Failure, Outcome};
 use crate::base::{Sources, Target};
@@ -41,7 +41,7 @@ pub fn run(args: Args, console: &mut Console) -> Outcome {
     let job = Job {
         target: args.target,
         device: args.device,
-        ..args.options.job_to_tune(&loaded, choices, &mut sources, console)?
+        ..args.options.job(&loaded, (choices, Work::Tune), &mut sources, console)?
     };
     let job = args.network.added_to(job, &loaded.module, &mut sources, console)?;
     let cases = Watch::new(&args.options).run(&sources, console, |runner| job.cases(loaded.module, runner))?;

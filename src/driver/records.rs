@@ -22,12 +22,9 @@ pub struct Records(IndexMap<String, (Vec<String>, String)>);
 impl Records {
     /// The error is a sentence about the file.
     pub fn read(text: &str) -> Result<Records, String> {
-        let mut lines = text
-            .trim_start_matches('\u{feff}')
-            .lines()
-            .map(str::trim)
-            .zip(1..)
-            .filter(|(line, _): &(_, usize)| !line.is_empty());
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let mut lines =
+            text.split(['\n', '\r']).map(str::trim).zip(1..).filter(|(line, _): &(_, usize)| !line.is_empty());
         match lines.next().map(|(first, _)| first.strip_prefix(HEADER).map(str::parse::<u32>)) {
             None | Some(Some(Ok(VERSION))) => {}
             Some(Some(Ok(other))) => {

@@ -88,15 +88,34 @@ fn records_of_version_1_are_read_and_any_other_file_is_refused_by_name() {
     let stored =
         std::fs::read_to_string(format!("{}/tests/programs/version_1/model.tuning", crate::support::ROOT)).unwrap();
     good(lower(&stored));
+    good(lower(&stored.replace('\n', "\r")));
     for (records, why) in [
         (&*stored.replace("version 1", "version 2"), "is of version 2, and this irc reads version 1"),
         ("my notes\n", "does not start with"),
         (&stored[..stored.rfind("sch.").unwrap()], "has no step"),
-        (&format!("{stored}import os\n"), "is neither a comment nor the step"),
+        (&format!("{stored}import os\n"), "line 10 is neither a comment nor the step"),
+        (&format!("{stored}import os\n").replace('\n', "\r"), "line 10 is neither a comment nor the step"),
     ] {
         let ran = lower(records);
         assert_eq!(ran.status, 2);
         ["main.tuning", why].into_iter().for_each(|part| assert_has(&ran.err, part));
     }
     assert_has(&folder.irc(&["lower", "main.relay", "--records", "none"]).err, "there is no file `none`");
+}
+
+#[test]
+fn records_are_read_only_where_the_rules_choose_a_schedule() {
+    let folder = network("float32");
+    folder.write("main.tir", crate::support::example("plain_matmul.tir"));
+    folder.write("main.tuning", "my notes\n");
+    for (command, status) in [
+        ("run main.relay --random-inputs=small", 0),
+        ("run-pass main.relay --pass FuseOps", 0),
+        ("lower main.tir", 0),
+        ("lower main.relay", 2),
+        ("run-pass main.tir --pass Simplify --auto", 2),
+    ] {
+        let ran = folder.irc(&Vec::from_iter(command.split(' ')));
+        assert_eq!((ran.status, ran.err.contains("main.tuning")), (status, status != 0), "{command}");
+    }
 }
