@@ -62,6 +62,30 @@ fn a_trace_may_be_typed_in_many_ways() {
 }
 
 #[test]
+fn loops_of_two_widths_can_be_fused_and_bound() {
+    let copy = |extents: &str, row: &str| {
+        format!(
+            "@T.prim_func\ndef main(A: T.Buffer(({extents}), 'int32'), B: T.Buffer(({extents}), 'int32')):\n    \
+             for i, j in T.grid({extents}):\n        with T.block('B'):\n            \
+             vi, vj = T.axis.remap('SS', [i, j])\n            B[{row}, vj] = A[vi, vj] * 2\n"
+        )
+    };
+    let fused = "f = sch.fuse(*sch.get_loops('B'))\n";
+    for extents in ["T.int64(6), 10", "6, T.int64(10)"] {
+        scheduled(&copy(extents, "vi"), &format!("{fused}sch.bind(f, 'threadIdx.x')"));
+        let steps = "a, b = sch.split(f, [None, 32])\nsch.bind(a, 'blockIdx.x')\nsch.bind(b, 'threadIdx.x')";
+        // The digit is taken in the wide type, in which the fused loop counts.
+        assert_has(
+            &scheduled(&copy(extents, "vi"), &format!("{fused}{steps}")),
+            "T.Cast(\"int32\", (i_j_fused_0 * T.int64(32)",
+        );
+    }
+    // Here the cast does wrap around, so every row is the first.
+    let wrapping = copy("T.int64(6), 10", "T.Cast('int32', vi * T.int64(4294967296))");
+    assert_refused(&wrapping, &format!("{fused}sch.bind(f, 'threadIdx.x')"), "invalid-schedule", "one element of `B`");
+}
+
+#[test]
 fn mistakes_in_a_trace_are_named_at_their_line() {
     for (step, code, said) in [
         ("sch.spilt(i, [2, 3])", "invalid-schedule", "no `spilt`"),

@@ -80,7 +80,10 @@ impl Solution {
         loop {
             let is_next = |(term, _): &&(Term, _)| term.lower == lower && term.source == *source;
             let (term, digit) = self.digits.iter().find(is_next)?;
-            let part = digit.clone().map(|digit| digit.clone() * lower.to_expr(digit.dtype));
+            let part = digit.clone().map(|digit| {
+                let dtype = source.widened(digit.dtype);
+                build::cast(digit, dtype) * lower.to_expr(dtype)
+            });
             let sum = value.map_or(part.clone(), |below| part.zip(below).map(|(part, below)| part + below));
             match term.modulus.as_ref().map(|modulus| lower.times(modulus)) {
                 Some(next) if next == lower => return None,

@@ -76,6 +76,10 @@ impl Space {
                 None => Some(Sum::fixed(Linear::atom(expr))),
             },
             ExprKind::Cast(inner) if widens(inner, expr) => self.sum(inner),
+            // Fusing loops of two widths leaves such a cast. Like the arithmetic, it is taken not to wrap around.
+            ExprKind::Cast(inner) if is_exact && inner.dtype.class == Class::Int && !self.is_fixed(expr) => {
+                expr.descend(|| self.sum(inner)).filter(|sum| !sum.outgrows(expr.dtype))
+            }
             ExprKind::Binary(op, a, b) if is_exact && expr.size <= MAX_SIZE => {
                 let (a, b) = expr.descend(|| self.sum(a).and_then(|a| Some((a, self.sum(b)?))))?;
                 let fixed = |sum: &Sum| sum.terms.is_empty().then(|| sum.offset.to_expr(expr.dtype));

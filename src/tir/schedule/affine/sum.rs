@@ -63,6 +63,15 @@ impl Source {
         }
     }
 
+    /// The type to compute it in, which is `dtype` unless one of its variables is wider.
+    pub fn widened(&self, dtype: DType) -> DType {
+        match self {
+            Source::Var(var, _) if var.dtype().bits > dtype.bits => var.dtype(),
+            Source::Var(..) => dtype,
+            Source::Sum(sum, _) => sum.terms.iter().fold(dtype, |dtype, term| term.source.widened(dtype)),
+        }
+    }
+
     fn to_expr(&self, dtype: DType) -> Expr {
         match self {
             Source::Var(var, _) => build::cast(Expr::var(var, Span::NONE), dtype),
@@ -149,6 +158,16 @@ impl Sum {
         reach(&self.terms).filter(|_| counts_up)
     }
 
+    /// Whether its constants show that some of its values may not fit in `dtype`.
+    pub fn outgrows(&self, dtype: DType) -> bool {
+        let farthest = |term: &Term| {
+            let steps = term.extent().and_then(|extent| extent.as_int()).map_or(1, |extent| extent - 1);
+            term.scale.constant.saturating_abs().saturating_mul(steps)
+        };
+        let reach = self.terms.iter().map(farthest).fold(self.offset.constant.saturating_abs(), i128::saturating_add);
+        !dtype.int_range().contains(&reach)
+    }
+
     pub fn plus(mut self, other: Sum) -> Option<Sum> {
         if other.offset.as_constant() != Some(0) {
             self.offset = self.offset.plus(&other.offset, 1)?;
@@ -233,7 +252,8 @@ impl Sum {
     }
 
     pub fn to_expr(&self, dtype: DType) -> Expr {
-        let scaled = |term: &Term| term.digit(term.source.to_expr(dtype)) * term.scale.abs().to_expr(dtype);
+        let digit = |term: &Term| build::cast(term.digit(term.source.to_expr(term.source.widened(dtype))), dtype);
+        let scaled = |term: &Term| digit(term) * term.scale.abs().to_expr(dtype);
         let (added, taken): (Vec<&Term>, Vec<&Term>) = self.terms.iter().partition(|term| term.scale.constant > 0);
         let fixed = Linear { constant: 0, ..self.offset.clone() }.to_expr(dtype);
         let sum = added.into_iter().fold(fixed, |sum, term| sum + scaled(term)) + self.offset.constant.max(0);
