@@ -88,6 +88,13 @@ pub fn write_quoted(out: &mut String, text: &str) {
     out.push('"');
 }
 
+/// As [`write_quoted`], as a new string.
+pub fn quoted(text: &str) -> String {
+    let mut out = String::new();
+    write_quoted(&mut out, text);
+    out
+}
+
 /// Writes a finite number as C's `%.{digits}g` would.
 pub fn write_general(out: &mut String, value: f64, digits: usize) {
     let scientific = format!("{value:.*e}", digits - 1);

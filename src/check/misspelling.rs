@@ -56,7 +56,7 @@ impl Speller<'_> {
 pub fn check(function: &Function, file: &SourceFile) -> Vec<Diagnostic> {
     let mut speller = Speller { file, found: Vec::new() };
     speller.keys(&function.attrs, FUNCTION_KEYS, function.span);
-    function.params.iter().flat_map(|param| &param.buffer).for_each(|buffer| speller.scope(&buffer.data));
+    function.buffers().for_each(|buffer| speller.scope(&buffer.data));
     function.body.for_each(|stmt| match &stmt.kind {
         StmtKind::Allocate(node) => speller.scope(&node.var),
         StmtKind::For(node) => speller.keys(&node.annotations, ANNOTATION_KEYS, stmt.span),

@@ -3,7 +3,7 @@
 use super::ir::*;
 use super::ops::{Form, Operator};
 use crate::base::scalar::Scalar;
-use crate::base::text::write_quoted;
+use crate::base::text::quoted;
 use crate::base::{DType, Dialect, Span, Tensor, links, with_stack};
 use crate::relay::ops::AttrValue;
 use crate::relay::ty::Name;
@@ -49,12 +49,6 @@ struct Printer {
     /// Whether there is no function around what is printed, so that all goes by its own name.
     is_alone: bool,
     is_in_class: bool,
-}
-
-fn quoted(text: &str) -> String {
-    let mut out = String::new();
-    write_quoted(&mut out, text);
-    out
 }
 
 fn bracketed(items: Vec<String>) -> String {

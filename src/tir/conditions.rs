@@ -38,6 +38,19 @@ pub fn all(clauses: impl IntoIterator<Item = Expr>) -> Option<Expr> {
     Some(build::all(clauses)).filter(|all| all.as_int() != Some(1))
 }
 
+/// A comparison of integers as `less + gap <= greater`, if it is an inequality.
+pub fn as_inequality(comparison: &Expr) -> Option<(&Expr, i128, &Expr)> {
+    match &comparison.kind {
+        ExprKind::Binary(BinOp::Le, a, b) | ExprKind::Binary(BinOp::Ge, b, a) if a.dtype.is_integer() => {
+            Some((a, 0, b))
+        }
+        ExprKind::Binary(BinOp::Lt, a, b) | ExprKind::Binary(BinOp::Gt, b, a) if a.dtype.is_integer() => {
+            Some((a, 1, b))
+        }
+        _ => None,
+    }
+}
+
 pub fn is_first(var: &Var, range: &Range, span: Span) -> Expr {
     build::binary(BinOp::Eq, Expr::var(var, span), range.min.clone())
 }

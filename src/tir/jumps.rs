@@ -65,7 +65,7 @@ impl Visit for Places {
             _ if self.count == MAX_JUMPS + 1 => {
                 (Code::LimitExceeded, format!("this function has more than {MAX_JUMPS} of `break` and `continue`"))
             }
-            Some(For(node)) if state == BREAKS && !matches!(node.kind, ForKind::Serial | ForKind::Unrolled) => {
+            Some(For(node)) if state == BREAKS && !node.kind.is_sequential() => {
                 (Code::Misplaced, "`break` needs a loop whose iterations run in order".to_owned())
             }
             Some(For(_) | While { .. }) => return,

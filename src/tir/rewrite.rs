@@ -82,7 +82,7 @@ pub fn rewrite_function(r: &mut impl Rewrite, function: &mut Function) {
     for param in &mut function.params {
         param.var = step.define(&param.var);
     }
-    function.params.iter().flat_map(|param| &param.buffer).for_each(|buffer| step.match_vars(buffer));
+    function.buffers().for_each(|buffer| step.match_vars(buffer));
     for buffer in function.params.iter_mut().flat_map(|param| &mut param.buffer) {
         *buffer = step.buffer(buffer);
     }

@@ -87,7 +87,7 @@ pub fn walk_function(v: &mut impl Visit, function: &Function) {
     enter(v);
     learn(v, Fact::Arguments(&function.params));
     function.params.iter().for_each(|param| v.define_var(&param.var));
-    walk_matched(v, function.params.iter().filter_map(|param| param.buffer.as_ref()));
+    walk_matched(v, function.buffers());
     function.attrs.values().for_each(|value| v.value(value, function.span));
     v.body(&function.body);
     leave(v);

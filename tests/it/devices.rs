@@ -2,7 +2,7 @@
 
 use crate::cuda::{irc_with, simulator};
 use crate::opencl::lacks;
-use crate::support::{Folder, Ran, assert_has, example, irc};
+use crate::support::{Folder, Ran, assert_fails, assert_has, example, irc};
 
 /// Runs `source` on the simulator. It also gives the driver's trace, with commas between its lines.
 fn simulate(source: &str, variables: &[(&str, &str)], flags: &[&str]) -> Option<(Ran, String)> {
@@ -29,12 +29,6 @@ fn on_each(source: &str, flags: &[&str]) -> Vec<Ran> {
         runs.push(Folder::with(&[("main.tir", source)]).irc(&args));
     }
     runs
-}
-
-#[track_caller]
-fn assert_fails(ran: &Ran, status: i32, parts: &[&str]) {
-    assert_eq!((ran.status, &*ran.out), (status, ""), "{}", ran.err);
-    parts.iter().for_each(|part| assert_has(&ran.err, part));
 }
 
 /// Every size of its launch is an argument.

@@ -3,7 +3,7 @@
 use crate::cuda::{irc_with, simulator};
 use crate::opencl::lacks_device;
 use crate::relay_results::targets;
-use crate::support::{Folder, ROOT, Ran, assert_has};
+use crate::support::{Folder, ROOT, Ran, assert_fails, assert_has};
 #[cfg(feature = "llvm")]
 use crate::{relay_results::network, support::example};
 use safetensors::{Dtype, tensor::TensorView};
@@ -23,12 +23,6 @@ fn sample(name: &str, input: &str) -> Folder {
 #[track_caller]
 fn assert_gives(ran: &Ran, expected: &str) {
     assert_eq!((ran.status, &*ran.out, &*ran.err), (0, expected, ""));
-}
-
-#[track_caller]
-fn assert_fails(ran: &Ran, status: i32, parts: &[&str]) {
-    assert_eq!((ran.status, &*ran.out), (status, ""), "{}", ran.err);
-    parts.iter().for_each(|part| assert_has(&ran.err, part));
 }
 
 /// The two files are as users have stored them. Never build them again: a later format needs a migration.

@@ -87,6 +87,12 @@ pub fn assert_has(text: &str, part: &str) {
     assert!(text.contains(part), "`{part}` is not in:\n{text}");
 }
 
+#[track_caller]
+pub fn assert_fails(ran: &Ran, status: i32, parts: &[&str]) {
+    assert_eq!((ran.status, &*ran.out), (status, ""), "{}", ran.err);
+    parts.iter().for_each(|part| assert_has(&ran.err, part));
+}
+
 /// Unlike `eprintln!`, this is shown for a test that passes.
 pub fn say_skipped(needs: &str) {
     let test = std::thread::current();

@@ -196,9 +196,9 @@ fn trial<'m>(function: &'m Function, start: impl Fn(Sizes) -> Probe<'m>) -> Opti
 /// Whether the function has anything of which the other checks cannot judge.
 fn is_worthwhile(function: &Function) -> bool {
     let is_open = |size: &Expr| size.as_int().is_none();
-    function.params.iter().flat_map(|param| &param.buffer).any(|buffer| buffer.shape.iter().any(is_open))
+    function.buffers().any(|buffer| buffer.shape.iter().any(is_open))
         || function.body.contains(&mut |stmt| match &stmt.kind {
-            StmtKind::For(node) => !matches!(node.kind, ForKind::Serial | ForKind::Unrolled),
+            StmtKind::For(node) => !node.kind.is_sequential(),
             StmtKind::Block(block) => !block.allocs.is_empty(),
             kind => matches!(kind, StmtKind::Launch(_) | StmtKind::Allocate(_) | StmtKind::Evaluate(_)),
         })

@@ -27,7 +27,7 @@ pub struct Sizes {
 
 fn size_vars(function: &Function) -> Vec<Var> {
     let mut vars = indexmap::IndexSet::new();
-    let sizes = function.params.iter().flat_map(|param| &param.buffer).flat_map(|buffer| &buffer.shape);
+    let sizes = function.buffers().flat_map(|buffer| &buffer.shape);
     sizes.for_each(|size| for_each_var(size, |var| _ = vars.insert(var.clone())));
     vars.into_iter().collect()
 }
@@ -85,7 +85,7 @@ impl Sizes {
             }
         });
         let open = |buffer: &Buffer| buffer.shape.iter().filter(|size| size.as_int().is_none()).count();
-        let rank = function.params.iter().flat_map(|param| &param.buffer).map(open).max()?;
+        let rank = function.buffers().map(open).max()?;
         // The last element is then between 2³¹ and 2³², where it wraps to a negative index.
         has_cast.then(|| Sizes { are_huge: true, ..Sizes::new(vars, 3.2e9_f64.powf(1.0 / rank as f64).round() as i64) })
     }

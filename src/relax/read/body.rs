@@ -543,8 +543,7 @@ impl<'w, 't> Writer<'w, 't> {
                 "this decorator is not directly above a `def`",
             ));
         };
-        let (name, body) =
-            (Binding { name: name.of(tree.source), span: self.this.at(name) }, rest.next().expect("it was seen").1);
+        let (name, body) = (self.this.binding_at(name), rest.next().expect("it was seen").1);
         self.this.names.insert(name.name, Val::Poison);
         if !matches!(item(&decorator), Some(Item::Decorator { .. } | Item::Path(_))) {
             return Err(self.this.expected("`R.function`", &decorator));

@@ -97,25 +97,11 @@ fn param(this: &mut Reader, id: ExprId, earlier: &[Var]) -> Outcome<(Var, Option
     let ExprKind::Param { name, annotation, default: None } = this.tree[id].kind else {
         return Err(this.unsupported(this.span(id), "this kind of parameter"));
     };
-    let binding = Binding { name: name.of(this.tree.source), span: this.at(name) };
-    this.enter_annotation(annotation);
-    let annotation = annotation.map(|annotation| this.eval(annotation));
-    this.enter_annotation(None);
-    let info = match annotation {
-        _ if earlier.iter().any(|own| *own.name == *binding.name) => Err(this.error(
-            Code::DuplicateName,
-            binding.span,
-            format!("there are two parameters named `{}`", binding.name),
-        )),
+    let binding = this.binding_at(name);
+    let info = match annotation.map(|annotation| this.eval_annotation(annotation)) {
+        _ if earlier.iter().any(|own| *own.name == *binding.name) => Err(this.repeated_param(binding)),
         Some(annotation) => values::info(this, &annotation),
-        None => {
-            let error = Diagnostic::error(
-                Code::TypeMismatch,
-                binding.span,
-                format!("the parameter `{}` needs a type", binding.name),
-            );
-            Err(this.report(error.help("add one such as `: R.Tensor((2, 3), \"float32\")`")))
-        }
+        None => Err(this.untyped_param(binding, "`: R.Tensor((2, 3), \"float32\")`")),
     };
     let var = Var::new(binding.name, info.inspect_err(|_| this.bind(binding, Val::Poison))?, binding.span);
     let Info::Prim(dtype) = var.info else {

@@ -3,7 +3,7 @@
 use super::Shared;
 use crate::base::dtype::Class;
 use crate::base::scalar::{self, Scalar};
-use crate::base::text::{write_general, write_quoted};
+use crate::base::text::{quoted, write_general};
 use crate::base::{DType, Tensor};
 use crate::relay::device::Device;
 use crate::relay::ir::*;
@@ -178,10 +178,4 @@ fn as_entry(value: &AttrValue) -> Option<Entry> {
         AttrValue::List(items) => Some(Entry::List(items.iter().filter_map(as_entry).collect())),
         _ => value.int().map(Entry::Int),
     }
-}
-
-fn quoted(text: &str) -> String {
-    let mut out = String::new();
-    write_quoted(&mut out, text);
-    out
 }

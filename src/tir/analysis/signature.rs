@@ -47,7 +47,7 @@ pub fn signature(function: &Function) -> Function {
 pub fn passed_values(function: &Function) -> Vec<Var> {
     let direct = function.params.iter().map(|param| param.buffer.as_ref().map_or(&param.var, |buffer| &buffer.data));
     let mut params: Vec<Var> = direct.cloned().collect();
-    let layouts = function.params.iter().flat_map(|param| &param.buffer).flat_map(|buffer| buffer.layout());
+    let layouts = function.buffers().flat_map(|buffer| buffer.layout());
     let open: IndexSet<Var> = layouts.filter_map(Expr::as_var).filter(|var| !params.contains(var)).cloned().collect();
     params.extend(open);
     params

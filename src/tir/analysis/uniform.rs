@@ -127,10 +127,6 @@ impl Uniformity {
 /// that has been rewritten is not among them, and counts as reading what the memory holds at any time.
 type Loads = FxHashMap<usize, (Expr, Var)>;
 
-fn address(load: &Expr) -> usize {
-    std::ptr::from_ref::<ExprNode>(load) as usize
-}
-
 /// What the value of an expression is computed from.
 struct Sources<'l> {
     loads: &'l Loads,
@@ -148,8 +144,8 @@ impl Visit for Sources<'_> {
                 walk_expr(self, expr)
             }
             ExprKind::Call { .. } => self.is_unknown = true,
-            ExprKind::Load(access) if self.loads.contains_key(&address(expr)) => {
-                self.vars.push(self.loads[&address(expr)].1.clone());
+            ExprKind::Load(access) if self.loads.contains_key(&expr.address()) => {
+                self.vars.push(self.loads[&expr.address()].1.clone());
                 expr.descend(|| expr.kind.operands().chain(access.buffer.layout()).for_each(|part| self.expr(part)));
             }
             _ => walk_expr(self, expr),
@@ -344,7 +340,7 @@ impl Visit for DivergenceGraph<'_> {
             ExprKind::Var(var) => self.escape(var),
             ExprKind::Let { var, value, .. } => self.derive(var, value),
             ExprKind::Load(Access { buffer, .. }) if self.allocated.contains_key(&buffer.data) => {
-                let own = self.loads.entry(address(expr)).or_insert_with(|| (expr.clone(), node())).1.clone();
+                let own = self.loads.entry(expr.address()).or_insert_with(|| (expr.clone(), node())).1.clone();
                 let contents = self.current(&buffer.data);
                 self.link(contents, &own);
             }

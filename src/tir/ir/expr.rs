@@ -125,6 +125,11 @@ impl Expr {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
+    /// A key for this very node, which an equal one elsewhere does not share.
+    pub fn address(&self) -> usize {
+        std::ptr::from_ref::<ExprNode>(self).addr()
+    }
+
     pub fn as_int(&self) -> Option<i128> {
         if let ExprKind::Int(value) = self.kind { Some(value) } else { None }
     }

@@ -67,6 +67,11 @@ impl Function {
         Function { name: name.into(), params, returns: None, attrs, body, without_s_tir: false, span }
     }
 
+    /// The buffers of its parameters.
+    pub fn buffers(&self) -> impl Iterator<Item = &Buffer> + Clone {
+        self.params.iter().flat_map(|param| &param.buffer)
+    }
+
     pub fn target(&self) -> Option<&Target> {
         self.attrs.get(key::TARGET)?.as_target()
     }

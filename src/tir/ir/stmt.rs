@@ -72,6 +72,13 @@ pub enum ForKind {
     Thread(Name),
 }
 
+impl ForKind {
+    /// Whether each iteration ends before the next one starts.
+    pub fn is_sequential(&self) -> bool {
+        matches!(self, ForKind::Serial | ForKind::Unrolled)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Launch {
     pub var: Var,

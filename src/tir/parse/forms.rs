@@ -190,9 +190,7 @@ impl<'t> Reader<'t> {
             let mut vars = Vec::new();
             for (&param, start) in params.iter().zip(identity.iter().cycle()) {
                 let binding = match this.tree[param].kind {
-                    python::ExprKind::Param { name, .. } => {
-                        Binding { name: name.of(this.tree.source), span: this.at(name) }
-                    }
+                    python::ExprKind::Param { name, .. } => this.binding_at(name),
                     _ => this.binding(param)?,
                 };
                 let var = Var::new(binding.name, Type::Prim(start.dtype), binding.span);

@@ -7,7 +7,7 @@ use super::names::Binding;
 use super::pending::Pending;
 use super::stand_in::StandIns;
 use super::val::{Arg, Object, Val};
-use super::{Outcome, Reader};
+use super::{Outcome, Reader, Reported};
 use crate::base::names::identifier;
 use crate::base::{Code, DType, Diagnostic, ScopedMap, Span};
 use crate::tir::builtins::Form;
@@ -161,32 +161,20 @@ impl<'t> Reader<'t> {
         let py::ExprKind::Param { name, annotation, default } = self.tree[id].kind else {
             return Err(self.unsupported(self.span(id), "this kind of parameter"));
         };
-        let binding = Binding { name: name.of(self.tree.source), span: self.at(name) };
-        self.language.function.annotation = annotation.map(|annotation| self.span(annotation).start);
-        let annotation = annotation.map(|annotation| self.eval(annotation));
+        let binding = self.binding_at(name);
+        let annotation = annotation.map(|annotation| self.eval_annotation(annotation));
         self.doubt = None;
-        self.language.function.annotation = None;
         let repeats =
             self.names.is_innermost(&binding.name) && !self.language.function.quoted.contains_key(binding.name);
         self.bind(binding, Val::Poison);
         if repeats {
-            return Err(self.error(
-                Code::DuplicateName,
-                binding.span,
-                format!("there are two parameters named `{}`", binding.name),
-            ));
+            return Err(self.repeated_param(binding));
         }
         if let Some(default) = default {
             return Err(self.unsupported(self.span(default), "a default value"));
         }
         let Some(annotation) = annotation else {
-            let error = Diagnostic::error(
-                Code::TypeMismatch,
-                binding.span,
-                format!("the parameter `{}` needs a type", binding.name),
-            );
-            return Err(self
-                .report(error.help("add one such as `: T.Buffer((16,), \"float32\")`, `: T.handle` or `: T.int32`")));
+            return Err(self.untyped_param(binding, "`: T.Buffer((16,), \"float32\")`, `: T.handle` or `: T.int32`"));
         };
         let param = if let Val::Object(Object::Pending(pending)) = &annotation.val
             && let Pending::Buffer(spec) = &**pending
@@ -209,6 +197,23 @@ impl<'t> Reader<'t> {
         };
         self.language.function.params.push(param);
         Ok(())
+    }
+
+    /// The annotation of a parameter, in which a name that has been quoted may also be used without quotes.
+    pub fn eval_annotation(&mut self, annotation: ExprId) -> Arg {
+        self.language.function.annotation = Some(self.span(annotation).start);
+        let value = self.eval(annotation);
+        self.language.function.annotation = None;
+        value
+    }
+
+    pub fn repeated_param(&mut self, Binding { name, span }: Binding) -> Reported {
+        self.error(Code::DuplicateName, span, format!("there are two parameters named `{name}`"))
+    }
+
+    pub fn untyped_param(&mut self, Binding { name, span }: Binding, examples: &str) -> Reported {
+        let error = Diagnostic::error(Code::TypeMismatch, span, format!("the parameter `{name}` needs a type"));
+        self.report(error.help(format!("add one such as {examples}")))
     }
 
     pub(super) fn result_type(&mut self, annotation: &Arg) -> Outcome<Option<Type>> {

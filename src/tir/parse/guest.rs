@@ -77,11 +77,6 @@ impl<'t> Reader<'t> {
         result
     }
 
-    /// Says which annotation of a parameter is being read, whose quoted names may also be used without quotes.
-    pub fn enter_annotation(&mut self, annotation: Option<ExprId>) {
-        self.language.function.annotation = annotation.map(|annotation| self.span(annotation).start);
-    }
-
     /// Gives a name of an inner scope to this one too. Its uses still lead an editor to its definition.
     pub fn carry_out(&mut self, binding: Binding<'t>, val: Val) {
         self.names.insert(binding.name, val);

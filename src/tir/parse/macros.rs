@@ -88,7 +88,7 @@ impl<'t> Reader<'t> {
     ) -> Option<(Binding<'t>, Val)> {
         let py::StmtKind::Def { name, params, .. } = rest.peek()?.kind else { return None };
         let (stmt, body) = self.is_form(decorator, Form::Macro).then(|| rest.next())??;
-        let name = Binding { name: name.of(self.tree.source), span: self.at(name) };
+        let name = self.binding_at(name);
         if let Val::Poison = self.eval(decorator).val {
             return Some((name, Val::Poison));
         }
@@ -243,7 +243,7 @@ impl<'t> Reader<'t> {
         let mut bound: Vec<(Binding, Arg)> = Vec::new();
         for (position, &param) in called.params.iter().enumerate() {
             let ExprKind::Param { name, default, .. } = self.tree[param].kind else { continue };
-            let binding = Binding { name: name.of(self.tree.source), span: self.at(name) };
+            let binding = self.binding_at(name);
             let arg = given.positional.get(position).cloned().or_else(|| given.take(binding.name));
             let Some(arg) = arg.or_else(|| Some(self.eval(default?))) else {
                 return Err(self.report(wrong(given.span, format!("`{title}` needs the argument `{}`", binding.name))));

@@ -137,7 +137,7 @@ impl<'t> Reader<'t> {
                     (decorator, is_unverified) = (Some(self.eval(id)), self.turns_off(id, "check_well_formed"))
                 }
                 py::StmtKind::Def { name, sizes, params, returns } => {
-                    let name = Binding { name: name.of(self.tree.source), span: self.at(name) };
+                    let name = self.binding_at(name);
                     if self.definition(name, above, [sizes, params], returns, body, found).is_err() {
                         self.names.insert(name.name, Val::Poison);
                         self.language.functions.entry(name.name).or_default();

@@ -112,6 +112,11 @@ impl<'t> Reader<'t> {
         var
     }
 
+    /// The name of a definition or a parameter.
+    pub fn binding_at(&self, name: irc_grammar::Range) -> Binding<'t> {
+        Binding { name: name.of(self.tree.source), span: self.at(name) }
+    }
+
     pub fn binding(&mut self, target: ExprId) -> Outcome<Binding<'t>> {
         match self.tree[target].kind {
             ExprKind::Name => Ok(Binding { name: self.tree.text(target), span: self.span(target) }),

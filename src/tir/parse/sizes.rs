@@ -33,7 +33,7 @@ impl<'t> Reader<'t> {
                 py::ExprKind::Param { name, annotation, default: None }
                     if annotation.is_none_or(|bound| self.tree.text(bound) == "int") =>
                 {
-                    let binding = Binding { name: name.of(self.tree.source), span: self.at(name) };
+                    let binding = self.binding_at(name);
                     self.define(binding, Type::Prim(DType::INT64));
                 }
                 _ => return Err(self.unsupported(span, "a type parameter that is not a plain size")),

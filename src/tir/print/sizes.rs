@@ -21,7 +21,7 @@ pub fn params_of(params: &[Param]) -> Params<'_> {
 /// Whether a parameter's shape gives its value to an `int64` variable.
 pub fn has_wide_size(function: &Function) -> bool {
     let params = params_of(&function.params);
-    let sizes = function.params.iter().flat_map(|param| &param.buffer).flat_map(|buffer| &buffer.shape);
+    let sizes = function.buffers().flat_map(|buffer| &buffer.shape);
     sizes.filter_map(Expr::as_var).any(|var| var.dtype() == DType::INT64 && !params.contains(var))
 }
 

@@ -41,6 +41,12 @@ impl Schedule {
         self.stages(level).filter_map(user).collect()
     }
 
+    /// The first of `users` that keeps the block `id` from alone giving their buffer its values: another writer, or an
+    /// earlier reader.
+    pub(super) fn rival<'u>(&self, id: Id, users: &'u [User]) -> Option<&'u User> {
+        users.iter().find(|user| user.id != id && (user.writes || self.precedes(user.id, id)))
+    }
+
     pub(super) fn written_inside(&self, level: Id) -> Vec<Buffer> {
         buffers(self.stages(level).flat_map(|id| &self.block(id).writes))
     }
@@ -234,7 +240,7 @@ impl Schedule {
             for writer in self.users(scope, buffer).iter().filter(|user| user.writes) {
                 for level in self.get_loops(writer.id) {
                     let kind = &self.header(level).kind;
-                    if !matches!(kind, ForKind::Serial | ForKind::Unrolled) {
+                    if !kind.is_sequential() {
                         self.require_independent(level, kind, buffer, true).map_err(|mut error| {
                             error.message = format!("after this step, {}", error.message);
                             error

@@ -33,8 +33,7 @@ impl Schedule {
         let users = self.users(self.scope(id)?, buffer);
         self.require_untangled(buffer, &users)?;
         let (block, name) = (self.name(id), &buffer.name);
-        let is_obstacle = |user: &&User| user.id != id && (user.writes || self.precedes(user.id, id));
-        if let Some(other) = users.iter().find(is_obstacle) {
+        if let Some(other) = self.rival(id, &users) {
             let what = if other.writes {
                 "is not the only one that writes"
             } else {

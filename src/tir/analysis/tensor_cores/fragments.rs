@@ -102,7 +102,7 @@ impl Fragments {
         if calls.is_empty() {
             return Fragments::default();
         }
-        let given = function.params.iter().flat_map(|param| &param.buffer).map(|buffer| buffer.data.clone()).collect();
+        let given = function.buffers().map(|buffer| buffer.data.clone()).collect();
         let mut found = Fragments { origins: Origins::of(function), uses: FxHashMap::default(), given };
         for call in &calls {
             use Intrinsic::{FillFragment, LoadMatrixSync, StoreMatrixSync};

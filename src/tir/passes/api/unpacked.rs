@@ -48,7 +48,7 @@ fn lost_size(function: &Function) -> Option<Diagnostic> {
         .flat_map(|buffer| buffer.layout())
         .for_each(|part| for_each_var(part, |var| _ = vars.insert(var.clone())));
     function.params.iter().for_each(|param| _ = vars.swap_remove(&param.var));
-    function.params.iter().flat_map(|param| &param.buffer).find_map(|buffer| {
+    function.buffers().find_map(|buffer| {
         let size = buffer.layout().filter_map(Expr::as_var).find(|var| vars.contains(*var))?;
         let message = format!("a plain pointer to `{}` cannot say what `{}` is", buffer.name, size.name);
         let error = Diagnostic::error(Code::Unsupported, buffer.span, message);

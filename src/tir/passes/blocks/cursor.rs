@@ -29,7 +29,7 @@ pub struct Cursor {
 impl Cursor {
     pub fn new(function: &Function) -> Cursor {
         let mut known: FxHashSet<Var> = function.params.iter().map(|param| param.var.clone()).collect();
-        for buffer in function.params.iter().flat_map(|param| &param.buffer) {
+        for buffer in function.buffers() {
             known.insert(buffer.data.clone());
             buffer.layout().for_each(|part| for_each_var(part, |var| _ = known.insert(var.clone())));
         }

@@ -52,8 +52,7 @@ pub fn run(function: &mut Function, diagnostics: &mut Vec<Diagnostic>) {
     let usual = if target.device() == DeviceKind::Cuda { 1024 } else { 256 };
     let max_threads =
         target.number("max_num_threads").filter(|&most| most > 0).map_or(usual, |most| most.min(1 << 16).into());
-    let sizes =
-        function.params.iter().flat_map(|param| &param.buffer).flat_map(|buffer| buffer.shape.clone()).collect();
+    let sizes = function.buffers().flat_map(|buffer| buffer.shape.clone()).collect();
     let (independence, analyzer) = (Independence::new(function), Analyzer::on_entry(&function.params));
     let mut scheduler = Scheduler { independence, analyzer, sizes, max_threads, diagnostics };
     function.body = scheduler.body(&function.body);

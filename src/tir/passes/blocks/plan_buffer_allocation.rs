@@ -45,7 +45,7 @@ pub fn run(function: &mut Function) {
         }
     }
     let mut buffers = ScopedMap::default();
-    for buffer in function.params.iter().flat_map(|param| &param.buffer) {
+    for buffer in function.buffers() {
         buffers.insert(buffer.data.clone(), buffer.clone());
     }
     let allocs = scopes.sites().map(|site| homes.remove(&site).unwrap_or_default()).collect::<Vec<_>>().into_iter();

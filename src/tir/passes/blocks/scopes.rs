@@ -1,6 +1,7 @@
 //! The loops, blocks and conditions of a function, as a tree in which its accesses have places.
 
 use crate::tir::arith::{Analyzer, Domains, Extent, Linear, relax_given};
+use crate::tir::conditions::as_inequality;
 use crate::tir::context::{Context, Fact};
 use crate::tir::ir::*;
 use crate::tir::visit::uses_var;
@@ -62,12 +63,8 @@ impl std::ops::Index<ScopeId> for Scopes {
 
 /// A sum that is not negative exactly when `clause` holds.
 pub fn inequality(clause: &Expr) -> Option<Linear> {
-    let (less, greater, gap) = match &clause.kind {
-        ExprKind::Binary(BinOp::Le, a, b) | ExprKind::Binary(BinOp::Ge, b, a) => (a, b, 0),
-        ExprKind::Binary(BinOp::Lt, a, b) | ExprKind::Binary(BinOp::Gt, b, a) => (a, b, 1),
-        _ => return None,
-    };
-    Linear::of(greater).plus(&Linear::of(less), -1)?.shifted(-gap).filter(|_| less.dtype.is_integer())
+    let (less, gap, greater) = as_inequality(clause)?;
+    Linear::of(greater).plus(&Linear::of(less), -1)?.shifted(-gap)
 }
 
 impl Scopes {

@@ -28,7 +28,7 @@ pub fn run(function: &mut Function, pointers: &Pointers) -> bool {
         lane: None,
     };
     rewrite_function(&mut inserter, function);
-    let buffers = function.params.iter().flat_map(|param| &param.buffer).filter(|_| inserter.kernel.is_none());
+    let buffers = function.buffers().filter(|_| inserter.kernel.is_none());
     let entry: Vec<Stmt> = buffers.filter_map(|buffer| size_check(&buffer.name, &buffer.shape, buffer.span)).collect();
     if !entry.is_empty() {
         function.body = entry.into_iter().chain(function.body.iter().cloned()).collect();

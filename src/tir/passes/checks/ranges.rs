@@ -7,7 +7,7 @@ use super::{long, wide};
 use crate::base::{DType, with_stack};
 use crate::tir::arith::{Analyzer, Interval, Linear};
 use crate::tir::build;
-use crate::tir::conditions::clauses;
+use crate::tir::conditions::{as_inequality, clauses};
 use crate::tir::context::{Context, Fact};
 use crate::tir::effects::can_move;
 use crate::tir::ir::*;
@@ -91,12 +91,7 @@ impl<'a> Ranges<'a> {
 
     /// A sum that is not negative exactly when `comparison` holds.
     fn margin(&mut self, comparison: &Expr) -> Option<Linear> {
-        let (less, greater, gap) = match &comparison.kind {
-            ExprKind::Binary(BinOp::Le, a, b) | ExprKind::Binary(BinOp::Ge, b, a) => (a, b, 0),
-            ExprKind::Binary(BinOp::Lt, a, b) | ExprKind::Binary(BinOp::Gt, b, a) => (a, b, 1),
-            _ => return None,
-        };
-        (less.dtype.is_integer() && less.dtype.is_scalar()).then_some(())?;
+        let (less, gap, greater) = as_inequality(comparison).filter(|(less, ..)| less.dtype.is_scalar())?;
         self.sum(greater).plus(&self.sum(less), -1)?.shifted(-gap)
     }
 

@@ -186,7 +186,7 @@ impl Propagator {
     /// A statement whose bodies may run any number of times, or at once. Only a serial loop leaves anything new.
     fn repeated(&mut self, stmt: &Stmt) -> Stmt {
         let in_order = match &stmt.kind {
-            StmtKind::For(node) if matches!(node.kind, ForKind::Serial | ForKind::Unrolled) => Some(node),
+            StmtKind::For(node) if node.kind.is_sequential() => Some(node),
             _ => None,
         };
         let has_threads = in_order.is_none() && matches!(stmt.kind, StmtKind::For(_) | StmtKind::Launch(_));

@@ -227,7 +227,7 @@ impl Finder {
         let (here, around) = (Home { site: Some(site(stmt)), defined: self.defined.len() }, &mut self.around);
         let is_concurrent = match &stmt.kind {
             _ if threads(stmt).is_some() => false,
-            StmtKind::For(node) => !matches!(node.kind, ForKind::Serial | ForKind::Unrolled),
+            StmtKind::For(node) => !node.kind.is_sequential(),
             kind => matches!(kind, StmtKind::Launch(_)),
         };
         if is_concurrent || around.kernel.is_none() && (enters_device(stmt) || marked_target(stmt).is_some()) {

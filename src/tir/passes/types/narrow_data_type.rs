@@ -58,10 +58,6 @@ fn narrow(function: &mut Function, bits: u8) {
     function.body = Narrower { target, vars, wide_nodes }.body(&function.body);
 }
 
-fn address(expr: &Expr) -> usize {
-    std::ptr::from_ref::<ExprNode>(expr) as usize
-}
-
 /// Whether `expr` passes the values of its integer operands on.
 fn is_arithmetic(expr: &Expr) -> bool {
     expr.dtype.class == Class::Int
@@ -133,7 +129,7 @@ impl Visit for Survey {
         if is_wider(expr.dtype, self.target) && !(outer && self.is_small(expr)) {
             // A constant may be shared with a place where it is harmless, and fits or not by itself.
             if outer || expr.as_int().is_none() {
-                self.found.wide_nodes.insert(address(expr));
+                self.found.wide_nodes.insert(expr.address());
             }
             self.found.wide_vars.extend(expr.as_var().cloned());
             self.fits = false;
@@ -183,7 +179,7 @@ impl Narrower {
         if expr.dtype.class != Class::Int {
             return self.expr(expr);
         }
-        let is_wide = self.wide_nodes.contains(&address(expr));
+        let is_wide = self.wide_nodes.contains(&expr.address());
         let is_index = is_index && !is_wide;
         let is_narrowed = is_index && is_wider(expr.dtype, self.target);
         let wanted = if is_narrowed { self.target.with_lanes(expr.dtype.lanes) } else { expr.dtype };

@@ -1,15 +1,9 @@
 //! A trace that is being written, and the schedule that it gives so far.
 
 use crate::base::SourceFile;
-use crate::base::text::write_quoted;
+use crate::base::text::quoted;
 use crate::tir::schedule::{Id, Schedule, trace};
 use std::ops::ControlFlow;
-
-pub fn quoted(text: &str) -> String {
-    let mut out = String::new();
-    write_quoted(&mut out, text);
-    out
-}
 
 #[derive(Clone)]
 pub struct Draft {

@@ -8,11 +8,12 @@ mod irregular;
 
 use super::{Id, Schedule};
 use crate::base::Target;
+use crate::base::text::quoted;
 use crate::tir::ir::{Buffer, Function, Module};
 use crate::tir::rules::{Chooser, Form, Hardware, Run, Site, fuse};
 use crate::tir::stage::versions::Version;
 use crate::tir::stage::{Producer, Stage};
-use draft::{Draft, quoted};
+use draft::Draft;
 
 /// The trace for the functions of `module`, each for the target that `target_of` gives.
 ///

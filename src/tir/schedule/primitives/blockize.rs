@@ -1,5 +1,6 @@
 //! `blockize`: a loop and the block inside it become the body of a new block, which computes one tile.
 
+use super::decompose_reduction::reads_of_update;
 use crate::tir::arith::Linear;
 use crate::tir::build;
 use crate::tir::conditions::all;
@@ -111,8 +112,7 @@ impl Schedule {
     fn take_first_step(&mut self, id: Id, loops: &[Id]) -> Result<Option<Body>> {
         let Some(body) = self.block_mut(id).init.take() else { return Ok(None) };
         let (block, span) = (self.block(id).clone(), self.span(id));
-        let unread = block.writes.iter().filter(|written| regions_of(&block.reads, &written.buffer).next().is_none());
-        self.block_mut(id).reads = unread.chain(&block.reads).cloned().collect();
+        self.block_mut(id).reads = reads_of_update(&block);
 
         let kept: Vec<Id> =
             loops.iter().copied().filter(|&each| feeds(&block, &self.header(each).var, AxisKind::Spatial)).collect();

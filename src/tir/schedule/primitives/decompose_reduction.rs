@@ -7,6 +7,12 @@ use crate::tir::schedule::regions::{inferred, regions_of};
 use crate::tir::schedule::{Id, Result, Schedule};
 use crate::tir::substitute::Substitution;
 
+/// What a reduction reads once its `T.init` has been taken out, which includes its own results.
+pub(super) fn reads_of_update(block: &Block) -> Vec<Region> {
+    let unread = block.writes.iter().filter(|written| regions_of(&block.reads, &written.buffer).next().is_none());
+    unread.chain(&block.reads).cloned().collect()
+}
+
 impl Schedule {
     /// The block that initialises. `id` goes on to mean the update.
     pub fn decompose_reduction(&mut self, id: Id, level: Id) -> Result<Id> {
@@ -80,8 +86,7 @@ impl Schedule {
 
         let update = self.block_mut(id);
         (update.name, update.init) = (format!("{}_update", block.name).into(), None);
-        let unread = block.writes.iter().filter(|written| regions_of(&block.reads, &written.buffer).next().is_none());
-        update.reads = unread.chain(&block.reads).cloned().collect();
+        update.reads = reads_of_update(&block);
         self.require_still_independent(scope, &crate::tir::schedule::dependence::buffers(&block.writes))?;
         Ok(new)
     }
@@ -111,10 +116,7 @@ impl Schedule {
         for region in &block.writes {
             let users = self.users(level, &region.buffer);
             self.require_untangled(&region.buffer, &users)?;
-            let other = users
-                .iter()
-                .find(|user| user.id != id && (user.writes || self.precedes(user.id, id)))
-                .map(|user| user.id);
+            let other = self.rival(id, &users).map(|user| user.id);
             if other.is_some() || !self.writes_apart(id, region) {
                 let message = format!(
                     "`{}` is used inside {} before the reduction starts on it",

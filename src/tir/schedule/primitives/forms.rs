@@ -13,8 +13,7 @@ impl Schedule {
     /// Refuses unless the block gives its whole buffer its only values, as one that is merged with others must.
     pub(crate) fn require_only_writer(&self, id: Id, stage: &Stage) -> Result<()> {
         let users = self.users(self.scope(id)?, &stage.buffer);
-        let other = users.iter().find(|user| user.id != id && (user.writes || self.precedes(user.id, id)));
-        if let Some(other) = other {
+        if let Some(other) = self.rival(id, &users) {
             let message = format!(
                 "{} is not alone in giving `{}` its values, so it must be scheduled alone",
                 self.name(id),

@@ -16,7 +16,7 @@ impl Schedule {
                 .map_or_else(|| format!("write {}", listed(tags(), "or")), |near| format!("did you mean `{near}`?"));
             return Err(self.refuse(format!("there is no thread axis `{tag}`")).help(help));
         }
-        if !matches!(kind, ForKind::Serial | ForKind::Unrolled) {
+        if !kind.is_sequential() {
             self.require_no_effects(id)?;
             self.written_inside(id).iter().try_for_each(|buffer| self.require_independent(id, &kind, buffer, false))?;
         }

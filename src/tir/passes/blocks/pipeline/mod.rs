@@ -51,7 +51,7 @@ fn run(function: &mut Function, diagnostics: &mut Vec<Diagnostic>) {
     if !function.body.contains(&mut is_annotated) {
         return;
     }
-    let arguments = || function.params.iter().flat_map(|param| &param.buffer);
+    let arguments = || function.buffers();
     let mut around = Surroundings {
         analyzer: Analyzer::default(),
         buffers: ScopedMap::default(),

@@ -64,7 +64,7 @@ impl Schedule {
             }
         };
         let (stages, orders, async_stages): (Vec<i128>, _, _) = (list(STAGE)?, list(ORDER)?, list(ASYNC_STAGES)?);
-        if !matches!(node.kind, ForKind::Serial | ForKind::Unrolled) {
+        if !node.kind.is_sequential() {
             return Err(bad("only a loop whose iterations run in order can be pipelined".to_owned()));
         }
         if stages.len() != orders.len() {
