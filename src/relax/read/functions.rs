@@ -1,35 +1,9 @@
-//! Functions: their signatures, and the order in which a module's are read.
+//! The functions of a module, and their signatures.
 
 use super::body::{Open, Writer};
 use super::*;
 use crate::tir::parse::Binding;
 use irc_grammar::python::ExprKind;
-
-/// A callee is read before its callers, since its body may say more about its result than its signature does.
-fn order(this: &Reader, definitions: &[Definition]) -> Vec<usize> {
-    let positions: FxHashMap<&str, usize> =
-        definitions.iter().enumerate().map(|(at, own)| (own.name.name, at)).collect();
-    let callees = |at: usize| {
-        let lines = definitions[at]
-            .body
-            .flattened()
-            .iter()
-            .filter(|_| definitions.len() > 1)
-            .map(|stmt| stmt.range.of(this.tree.source));
-        Vec::from_iter(lines.flat_map(crate::script::mentioned).filter_map(|name| positions.get(name).copied()))
-    };
-    let (mut order, mut seen) = (Vec::new(), vec![false; definitions.len()]);
-    let mut pending = Vec::from_iter((0..definitions.len()).rev().map(|at| (at, false)));
-    while let Some((at, is_done)) = pending.pop() {
-        if is_done {
-            order.push(at);
-        } else if !std::mem::replace(&mut seen[at], true) {
-            pending.push((at, true));
-            pending.extend(callees(at).into_iter().map(|callee| (callee, false)));
-        }
-    }
-    order
-}
 
 pub fn read<'t>(
     this: &mut Reader<'t>,
@@ -50,7 +24,8 @@ pub fn read<'t>(
         declare(this, definition.name, header.signature().filter(|_| is_whole));
     }
     let mut functions = Vec::new();
-    for definition in order(this, definitions).into_iter().map(|at| &definitions[at]) {
+    // As in TVM, a call knows what the body of an earlier function returns, and only the signature of a later one.
+    for definition in definitions {
         let (function, is_whole) = this.guest_function(definition, |this| function(this, definition, false));
         let function = Function { is_whole: function.is_whole && is_whole, ..function };
         if function.is_whole {
@@ -59,7 +34,6 @@ pub fn read<'t>(
         this.note_def(definition.name, || meaning(&function));
         functions.push(Arc::new(function));
     }
-    functions.sort_by_key(|function| function.span.start);
     let is_lone_function = !has_class && functions.len() == 1 && module.functions.is_empty();
     Module { functions, devices: std::mem::take(&mut state(this).devices), is_lone_function, ..Module::default() }
 }
