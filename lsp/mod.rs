@@ -1,6 +1,7 @@
 //! The language server: the protocol, over what `ide` answers.
 
 mod abilities;
+mod capabilities;
 mod commands;
 mod convert;
 mod documents;

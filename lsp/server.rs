@@ -1,8 +1,9 @@
 //! The handler of each message.
 
 use super::abilities::Abilities;
+use super::capabilities::capabilities;
 use super::commands::{self, Results, SHOW_PASSES};
-use super::convert::{Lines, TOKEN_TYPES, completion_kind, workspace_edit};
+use super::convert::{Lines, completion_kind, workspace_edit};
 use super::documents::{OUT_OF_STEP, Shared, guarded};
 use super::symbols;
 use crate::ide::{self, Document};
@@ -131,60 +132,6 @@ impl Server {
                 server.reload(true).await;
             }
         });
-    }
-}
-
-fn capabilities(Abilities { in_bytes, prepares_renames, .. }: Abilities) -> ServerCapabilities {
-    let characters = |all: &str| Some(all.chars().map(String::from).collect());
-    let legend = SemanticTokensLegend {
-        token_types: TOKEN_TYPES.into(),
-        token_modifiers: vec![SemanticTokenModifier::DEFAULT_LIBRARY],
-    };
-    ServerCapabilities {
-        position_encoding: Some(if in_bytes { PositionEncodingKind::UTF8 } else { PositionEncodingKind::UTF16 }),
-        text_document_sync: Some(
-            TextDocumentSyncOptions {
-                open_close: Some(true),
-                change: Some(TextDocumentSyncKind::INCREMENTAL),
-                save: Some(SaveOptions { include_text: Some(true) }.into()),
-                ..Default::default()
-            }
-            .into(),
-        ),
-        hover_provider: Some(true.into()),
-        completion_provider: Some(CompletionOptions { trigger_characters: characters(".%@\"'"), ..Default::default() }),
-        signature_help_provider: Some(SignatureHelpOptions {
-            trigger_characters: characters("([,="),
-            ..Default::default()
-        }),
-        definition_provider: Some(OneOf::Left(true)),
-        references_provider: Some(OneOf::Left(true)),
-        document_highlight_provider: Some(OneOf::Left(true)),
-        rename_provider: Some(match prepares_renames {
-            true => OneOf::Right(RenameOptions {
-                prepare_provider: Some(true),
-                work_done_progress_options: Default::default(),
-            }),
-            false => OneOf::Left(true),
-        }),
-        workspace_symbol_provider: Some(OneOf::Left(true)),
-        document_symbol_provider: Some(OneOf::Left(true)),
-        folding_range_provider: Some(true.into()),
-        semantic_tokens_provider: Some(
-            SemanticTokensOptions { legend, full: Some(SemanticTokensFullOptions::Bool(true)), ..Default::default() }
-                .into(),
-        ),
-        inlay_hint_provider: Some(OneOf::Left(true)),
-        code_action_provider: Some(
-            CodeActionOptions { code_action_kinds: Some(vec![CodeActionKind::QUICKFIX]), ..Default::default() }.into(),
-        ),
-        code_lens_provider: Some(CodeLensOptions { resolve_provider: None }),
-        execute_command_provider: Some(ExecuteCommandOptions {
-            commands: commands::ALL.map(String::from).into(),
-            ..Default::default()
-        }),
-        document_formatting_provider: Some(OneOf::Left(true)),
-        ..Default::default()
     }
 }
 

@@ -2,13 +2,13 @@
 
 use super::execute::ExecuteArgs;
 use super::pass_args::PassArgs;
-use super::supervise::{self, Journal};
 use super::watcher::Watch;
 use super::{Console, Failure, Outcome, Verdict};
 use crate::base::Sources;
 use crate::driver::bisect::{self, Finding};
 use crate::driver::{Goal, Runner, bisect_dump};
 use crate::files::{self, dump};
+use crate::harness::supervise::{self, Journal};
 use crate::runtime::random::Spread;
 use std::path::PathBuf;
 
@@ -29,7 +29,11 @@ pub struct Args {
 pub fn run(args: Args, console: &mut Console) -> Outcome {
     let mut journal = Journal::inherited();
     if args.execute.target().is_some() && !journal.is_kept() && !console.is_test() {
-        return supervise::run_again(files::is_stdin(&args.file), console);
+        // The other process shows the progress, and writes the only SARIF document.
+        console.progress = Default::default();
+        console.document();
+        let status = supervise::run_again(files::is_stdin(&args.file))?;
+        return if status == 0 { Ok(Verdict::Good) } else { Err(Failure::Relayed(status)) };
     }
     let mut sources = Sources::default();
     sources.dialect = console.style.dialect;

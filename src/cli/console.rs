@@ -1,23 +1,17 @@
 //! Where a command's results and diagnostics go: to the user, or to a snapshot test.
 
 use super::progress::Progress;
+use super::style::{Format, Style};
 use super::{Failure, Outcome, Verdict};
-use crate::base::source::Project;
 use crate::base::text::count;
-use crate::base::{Diagnostic, Dialect, Severity, SourceFile, Sources, annotations, diagnostic, render};
-use crate::check::Config;
-use crate::driver::entry::{self, Picked};
-use crate::driver::execute::Saved;
-use crate::driver::{Inputs, Language, Module, Purpose};
-use crate::files::settings::Settings;
-use crate::files::{self, Input};
+use crate::base::{Diagnostic, Severity, Sources, annotations, diagnostic, render};
+use crate::driver::Module;
+use crate::files;
 use crate::harness::snapshot::Capture;
-use clap::{ColorChoice, ValueEnum};
+use clap::ColorChoice;
 use rayon::prelude::*;
-use rustc_hash::{FxHashMap, FxHashSet};
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 /// More than this many diagnostics for one file would only bury the first.
 pub const MAX_SHOWN: usize = 100;
@@ -25,110 +19,6 @@ pub const MAX_SHOWN: usize = 100;
 const MAX_SHOWN_IN_ALL: usize = 300;
 /// The most files of which a command says that they cannot be read or written.
 const MAX_FAILURES: usize = 20;
-
-#[derive(clap::Args, Clone, Default)]
-#[command(next_help_heading = "Everywhere")]
-pub struct Style {
-    /// How diagnostics look
-    #[arg(long, global = true, value_enum, default_value_t)]
-    pub format: Format,
-    /// Fail on these too, as on errors
-    #[arg(long, global = true, value_enum, value_name = "WHAT")]
-    deny: Option<Denied>,
-    /// When to use colour
-    #[arg(long, global = true, value_name = "WHEN", default_value_t)]
-    color: ColorChoice,
-    /// The language of the input, whatever its name
-    #[arg(long, global = true, value_enum)]
-    lang: Option<Lang>,
-    /// The dialect of TVMScript that the input is in, 0.19 or 0.27, whatever it looks like
-    #[arg(long, global = true, value_name = "VERSION", value_parser = Dialect::of_version)]
-    pub dialect: Option<Dialect>,
-    /// Give a name in the Python around a script this value, such as n=128 or dtype=float16
-    #[arg(long, short = 'D', global = true, value_name = "NAME=VALUE", value_parser = Project::define)]
-    define: Vec<(String, String)>,
-    /// Print Relay's devices and small constants in place, which TVM cannot read
-    #[arg(long, global = true)]
-    pub inline_constants: bool,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
-pub enum Format {
-    /// With the source lines
-    #[default]
-    Human,
-    /// One line each
-    Short,
-    /// One JSON object a line
-    Json,
-    /// One SARIF 2.1.0 document, for code scanning
-    Sarif,
-    /// Annotations for GitHub Actions
-    Github,
-}
-
-impl Format {
-    /// Whether it is for programs, which get every diagnostic.
-    pub fn is_for_tools(self) -> bool {
-        !matches!(self, Format::Human | Format::Short)
-    }
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Denied {
-    Warnings,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Lang {
-    Tir,
-    Relay,
-    /// Any Python, with TVMScript in it
-    Python,
-}
-
-impl Style {
-    pub fn asks_for_relay(&self) -> bool {
-        matches!(self.lang, Some(Lang::Relay))
-    }
-
-    pub fn asks_for_python(&self) -> bool {
-        matches!(self.lang, Some(Lang::Python))
-    }
-
-    /// Has `sources` take the files that are added to it as the flags say.
-    pub fn apply_to(&self, sources: &mut Sources) {
-        (sources.dialect, sources.project.defines) = (self.dialect, self.define.clone());
-        sources.is_python = self.lang.map(|_| self.asks_for_python());
-    }
-
-    pub fn language(&self, input: &Input) -> Language {
-        match self.lang {
-            Some(Lang::Tir | Lang::Python) => Language::Tir,
-            Some(Lang::Relay) => Language::Relay,
-            None => Language::of(&input.file),
-        }
-    }
-}
-
-/// Which program of a file a command is about.
-#[derive(clap::Args, Default)]
-pub struct Entry {
-    /// The function or module to take, with those that it calls, such as kernel, Module.main or make.kernel
-    #[arg(long, value_name = "NAME")]
-    pub entry: Option<String>,
-}
-
-pub struct Loaded {
-    pub module: Module,
-    pub file: Arc<SourceFile>,
-    /// The file as it was named, unless it is standard input.
-    pub path: Option<PathBuf>,
-    /// The function to call, if one was named.
-    pub entry: Option<String>,
-    /// From the settings file.
-    pub config: Config,
-}
 
 pub struct Console {
     pub style: Style,
@@ -162,39 +52,6 @@ impl Console {
     /// The SARIF document of all that has been rendered, if that is the format. It is given once.
     pub fn document(&mut self) -> String {
         self.sarif.take().map(annotations::sarif_log).unwrap_or_default()
-    }
-
-    /// The settings for the program at `path`. A settings file with a mistake is shown, and ends the command.
-    pub fn settings(&mut self, path: &Path) -> Result<Settings, Failure> {
-        Settings::of(path).map_err(|broken| {
-            self.report(&broken.sources, std::slice::from_ref(&broken.error));
-            Failure::usage(format!("the settings in `{}` cannot be used", broken.path.display()))
-        })
-    }
-
-    /// The programs at `paths`, each with its settings. What those exclude is left out of folders, and with `is_forced`
-    /// out of the files that are named too.
-    pub fn programs(
-        &mut self,
-        paths: &[PathBuf],
-        with_python: bool,
-        is_forced: bool,
-    ) -> Result<Vec<(PathBuf, Arc<Settings>)>, Failure> {
-        let named = Vec::from_iter(paths.iter().map(|path| self.resolve(path)));
-        let (mut programs, mut of_folders) = (Vec::new(), FxHashMap::default());
-        let is_named: FxHashSet<&PathBuf> = named.iter().filter(|_| !is_forced).collect();
-        for path in files::expand(&named, with_python)? {
-            let folder = path.parent().map(Path::to_owned);
-            if !of_folders.contains_key(&folder) {
-                of_folders.insert(folder.clone(), Arc::new(self.settings(&path)?));
-            }
-            let settings = of_folders[&folder].clone();
-            programs.extend((is_named.contains(&path) || !settings.excludes(&path)).then_some((path, settings)));
-        }
-        if programs.is_empty() {
-            self.remark("note: the settings exclude every file, so none was read");
-        }
-        Ok(programs)
     }
 
     /// Whether the command is a part of a snapshot test.
@@ -370,75 +227,5 @@ impl Console {
     /// Shows diagnostics, and fails if there is an error among them.
     pub fn require(&mut self, sources: &Sources, diagnostics: &[Diagnostic]) -> Result<(), Failure> {
         if self.report(sources, diagnostics) == Verdict::Good { Ok(()) } else { Err(Failure::Rejected) }
-    }
-
-    /// Reads a program and reports its problems. It fails if that is not well formed.
-    pub fn load(
-        &mut self,
-        path: &Path,
-        Entry { entry }: &Entry,
-        purpose: Purpose,
-        sources: &mut Sources,
-    ) -> Result<Loaded, Failure> {
-        self.read(path, entry.as_deref(), true, purpose, sources)
-    }
-
-    /// As [`Self::load`], but the other functions of a module stay, and `entry` only says which to call.
-    pub fn load_to_call(
-        &mut self,
-        path: &Path,
-        entry: Option<&str>,
-        purpose: Purpose,
-        sources: &mut Sources,
-    ) -> Result<Loaded, Failure> {
-        let loaded = self.read(path, entry, false, purpose, sources)?;
-        self.require(sources, entry::refusal(&loaded.module, loaded.entry.as_deref()).as_slice()).map(|()| loaded)
-    }
-
-    fn read(
-        &mut self,
-        path: &Path,
-        entry: Option<&str>,
-        is_alone: bool,
-        purpose: Purpose,
-        sources: &mut Sources,
-    ) -> Result<Loaded, Failure> {
-        self.progress.say(|| format!("reading {}", path.display()));
-        self.style.apply_to(sources);
-        let input = files::read(&self.resolve(path), sources)?;
-        // `--lang` is not about the files that are read after this one.
-        sources.is_python = None;
-        self.require(sources, input.refusal.as_slice())?;
-        let (language, expected) =
-            (self.style.language(&input), self.capture.as_ref().and_then(|own| own.expected.as_deref()));
-        let picked = entry.filter(|_| is_alone || entry::has_scripts(&input.file, language, entry));
-        let Picked { module, function, diagnostics } =
-            entry::read(&input.file, language, purpose, picked, expected.filter(|_| entry.is_none()))
-                .map_err(|failure| Failure::usage(failure.message).with_help(failure.help))?;
-        let entry = if picked.is_some() { function.as_deref() } else { entry }.map(str::to_owned);
-        let config = self.settings(&self.resolve(path))?.config;
-        self.require(sources, &config.gather(&input.file, diagnostics, Vec::new()))?;
-        Ok(Loaded { module, file: input.file, path: (!files::is_stdin(path)).then(|| path.into()), entry, config })
-    }
-
-    /// The executable at `path`, unless that is a program's text.
-    pub fn load_saved(&self, path: &Path, sources: &mut Sources) -> Result<Option<Saved>, Failure> {
-        let resolved = self.resolve(path);
-        let read = || Ok(Saved::read(&path.display().to_string(), &files::map(&resolved)?, sources)?);
-        files::is_executable(&resolved).then(read).transpose()
-    }
-
-    /// The named tensors of some files.
-    pub fn tensors(&self, paths: &[PathBuf]) -> Result<Inputs, Failure> {
-        let mut inputs = Inputs::default();
-        for path in paths {
-            let (format, tensors) = files::read_tensors(&self.resolve(path))?;
-            if format == crate::runtime::tensor_file::Format::Npy {
-                return Err(Failure::usage(format!("`{}` holds one tensor with no name", path.display()))
-                    .with_help(format!("write `--input NAME={}`", path.display())));
-            }
-            inputs.add_tensors(tensors);
-        }
-        Ok(inputs)
     }
 }

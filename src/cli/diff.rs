@@ -1,7 +1,7 @@
 //! `irc diff`.
 
-use super::console::Entry;
 use super::execute::ExecuteArgs;
+use super::load::Entry;
 use super::pass_args::PassArgs;
 use super::{Console, Failure, Outcome};
 use crate::base::text::count;

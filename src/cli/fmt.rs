@@ -1,6 +1,6 @@
 //! `irc fmt`.
 
-use super::console::Style;
+use super::style::Style;
 use super::{Console, Failure, Outcome, Verdict};
 use crate::base::text::count;
 use crate::base::{Diagnostic, SourceFile, Sources};

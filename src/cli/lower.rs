@@ -1,6 +1,6 @@
 //! `irc lower`.
 
-use super::console::Entry;
+use super::load::Entry;
 use super::pass_args::{NetworkArgs, PassArgs, Work};
 use super::watcher::Watch;
 use super::{Console, Outcome};

@@ -8,6 +8,7 @@ mod diff;
 mod execute;
 mod failure;
 mod fmt;
+mod load;
 mod lower;
 mod pass_args;
 mod pipeline;
@@ -17,7 +18,7 @@ mod reduce;
 mod run;
 mod run_pass;
 mod schedule;
-mod supervise;
+mod style;
 mod test;
 mod tune;
 mod watcher;
@@ -25,11 +26,12 @@ mod watcher;
 use crate::driver::{devices, reference};
 use crate::files::{self, guard};
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
-use console::{Console, Style};
+use console::Console;
 use failure::Failure;
 pub use failure::{ALLOCATOR, Allocator};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use style::Style;
 
 /// Reads, checks, transforms, prints and runs Apache TVM's TIR, Relax and Relay, without Python.
 #[derive(Parser)]

@@ -1,6 +1,6 @@
 //! The flags of every command that runs passes.
 
-use super::console::Loaded;
+use super::load::Loaded;
 use super::{Console, Failure};
 use crate::base::text::nearest;
 use crate::base::{Sources, Target};

@@ -1,6 +1,6 @@
 //! `irc print`.
 
-use super::console::Entry;
+use super::load::Entry;
 use super::{Console, Failure, Outcome};
 use crate::base::{Dialect, Sources};
 use crate::driver::Purpose;

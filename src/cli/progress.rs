@@ -29,7 +29,9 @@ impl Progress {
     }
 
     pub fn say(&self, message: impl FnOnce() -> String) {
-        self.0.iter().zip([message]).for_each(|((bar, _), message)| bar.set_message(message()));
+        if let Some((bar, _)) = &self.0 {
+            bar.set_message(message());
+        }
     }
 
     /// Runs `write` with the progress line out of its way.

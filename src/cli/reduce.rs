@@ -1,6 +1,6 @@
 //! `irc reduce`.
 
-use super::console::{Entry, Loaded};
+use super::load::{Entry, Loaded};
 use super::{Console, Failure, Outcome, Verdict};
 use crate::base::Sources;
 use crate::base::text::count;

@@ -1,6 +1,6 @@
 //! `irc run-pass`.
 
-use super::console::Entry;
+use super::load::Entry;
 use super::pass_args::{PassArgs, Work};
 use super::watcher::Watch;
 use super::{Console, Outcome};

@@ -1,6 +1,6 @@
 //! `irc test`: snapshot tests, as docs/testing.md describes them.
 
-use super::console::Format;
+use super::style::Format;
 use super::{Cli, Command, Console, Failure, Outcome, Verdict};
 use crate::files;
 use crate::harness::reports;

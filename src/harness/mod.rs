@@ -1,4 +1,4 @@
-//! Runs commands on programs and judges what they give, for `irc test` and `irc reduce`.
+//! Runs commands on programs and judges what they give, for `irc test`, `irc reduce` and `irc bisect`.
 
 mod directives;
 mod expectations;
@@ -7,4 +7,5 @@ pub mod judge;
 mod process;
 pub mod reports;
 pub mod snapshot;
+pub mod supervise;
 mod tool;

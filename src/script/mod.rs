@@ -7,6 +7,7 @@
 mod builtins;
 mod call;
 mod collections;
+mod entries;
 mod expression;
 mod fate;
 mod find;

@@ -3,8 +3,7 @@
 //! That process writes down each trial before it runs it. After a crash the search starts again, and knows how that
 //! trial ends. This costs nothing when no trial crashes, where a process for each would read the program each time.
 
-use super::{Console, Failure, Outcome, Verdict};
-use crate::driver::bisect;
+use crate::driver::{Error, Result, bisect};
 use crate::files::{failed, no_scratch};
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -41,8 +40,8 @@ impl bisect::Journal for Journal {
     }
 }
 
-/// Runs this process's command line until it ends without a crash.
-pub fn run_again(reads_stdin: bool, console: &mut Console) -> Outcome {
+/// Runs this process's command line until it ends without a crash, and gives its exit status.
+pub fn run_again(reads_stdin: bool) -> Result<u8> {
     let folder = tempfile::tempdir().map_err(no_scratch)?;
     let (input, running) = (folder.path().join("input"), folder.path().join(RUNNING));
     if reads_stdin {
@@ -51,9 +50,6 @@ pub fn run_again(reads_stdin: bool, console: &mut Console) -> Outcome {
             .map_err(no_scratch)?;
     }
     let cannot_run = |error| failed("run", Path::new("irc"), &error);
-    // The other process shows the progress, and writes the only SARIF document.
-    console.progress = Default::default();
-    console.document();
     loop {
         let mut command = Command::new(std::env::current_exe().map_err(cannot_run)?);
         command.args(std::env::args_os().skip(1)).env(VARIABLE, folder.path());
@@ -62,9 +58,8 @@ pub fn run_again(reads_stdin: bool, console: &mut Console) -> Outcome {
         }
         let status = command.status().map_err(cannot_run)?;
         match (status.code(), std::fs::read_to_string(&running)) {
-            (Some(0), _) => return Ok(Verdict::Good),
-            (Some(code), _) => return Err(Failure::Relayed(code as u8)),
-            (None, Err(_)) => return Err(Failure::fault(format!("irc crashed outside any trial ({status})"))),
+            (Some(code), _) => return Ok(code as u8),
+            (None, Err(_)) => return Err(Error::Fault(format!("irc crashed outside any trial ({status})"))),
             (None, Ok(trial)) => std::fs::write(folder.path().join(trial), status.to_string())
                 .and_then(|()| std::fs::remove_file(&running))
                 .map_err(no_scratch)?,
