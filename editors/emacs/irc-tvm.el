@@ -1,4 +1,4 @@
-;;; irc-tvm.el --- Modes for Apache TVM's TIR and Relay  -*- lexical-binding: t; -*-
+;;; irc-tvm.el --- Modes for Apache TVM's TIR, Relax and Relay  -*- lexical-binding: t; -*-
 
 ;; Version: 0.1.0
 ;; Package-Requires: ((emacs "29.1"))
@@ -7,7 +7,7 @@
 
 ;;; Commentary:
 
-;; Major modes for TVMScript TIR and Relay, and Eglot's set-up for their
+;; Major modes for TVMScript and Relay, and Eglot's set-up for their
 ;; language server, irc-lsp.  Start it with `eglot', or add `eglot-ensure'
 ;; to the modes' hooks.
 ;;

@@ -31,7 +31,7 @@ class Module:
         return told
 
     @R.function(private=True)
-    def twice(v: R.Tensor(("n", 8), "float32")):
+    def twice(v: R.Tensor(("n", 8), "float32")) -> R.Tensor(("n", 8), "float32"):
         @R.function
         def plus(w: R.Tensor((n, 8), "float32")):
             return R.add(w, v)
