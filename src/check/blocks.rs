@@ -3,11 +3,12 @@
 //! These are warnings, since the program runs as it is written. It goes wrong once a schedule trusts the declaration.
 
 use super::reached::{ALLOWANCE, Walker, lanes};
-use super::witness::{PathEntry, Reach, Trial, loops_behind, show};
+use super::witness::{PathEntry, Reach, Trial, loops_behind};
 use crate::base::{Code, Diagnostic, Span};
 use crate::tir::build;
 use crate::tir::effects::can_move;
 use crate::tir::ir::*;
+use crate::tir::print;
 use crate::tir::visit::uses_var;
 use std::rc::Rc;
 
@@ -96,7 +97,7 @@ impl Walker<'_> {
             }
             let Some(mut trial) = self.shows(&is_outside(value, domain)) else { continue };
             let [found, first, end] =
-                [value, &domain.min, &domain.end()].map(|own| show(&trial.analyzer.simplify(own)));
+                [value, &domain.min, &domain.end()].map(|own| print::plain(&trial.analyzer.simplify(own)));
             let message = format!("`{}` is {found}, which is outside its domain, {first}:{end}", var.name);
             let error = Diagnostic::error(Code::InvalidBlock, value.span.or(var.span), message);
             let error = error.here(trial.when(&loops_behind(&self.path, [value])));
@@ -140,7 +141,7 @@ impl Walker<'_> {
         };
         let fault = regions.iter().map(outside).fold(Expr::bool(true), |all, own| build::binary(BinOp::And, all, own));
         let Some(mut trial) = self.shows(&fault) else { return };
-        let indices = Vec::from_iter(access.indices.iter().map(|index| show(&trial.analyzer.simplify(index))));
+        let indices = Vec::from_iter(access.indices.iter().map(|index| print::plain(&trial.analyzer.simplify(index))));
         let (verb, list) = if is_write { ("writes", "`T.writes`") } else { ("reads", "`T.reads`") };
         let message =
             format!("the block {verb} `{}[{}]`, which is outside its {list}", access.buffer.name, indices.join(", "));

@@ -1,10 +1,11 @@
 //! `out-of-bounds`: an access that is certainly outside its buffer.
 
 use super::reached::{Walker, lanes};
-use super::witness::{loops_behind, show};
+use super::witness::loops_behind;
 use crate::base::{Code, Diagnostic, Span};
 use crate::tir::build;
 use crate::tir::ir::*;
+use crate::tir::print;
 
 impl Walker<'_> {
     /// The sizes that the indices of `buffer` must be under, and the buffer that says so.
@@ -43,13 +44,13 @@ impl Walker<'_> {
                 let Some(mut trial) = found else { continue };
                 let lane = start.map_or(lane.clone(), |start| lane + start.clone());
                 let mut shown = |(at, index): (usize, &Expr)| {
-                    show(&trial.analyzer.simplify(if at == axis { &lane } else { index }))
+                    print::plain(&trial.analyzer.simplify(if at == axis { &lane } else { index }))
                 };
                 let indices: Vec<String> = access.indices.iter().enumerate().map(&mut shown).collect();
-                let sizes: Vec<String> = sizes.iter().map(show).collect();
+                let sizes: Vec<String> = sizes.iter().map(print::plain).collect();
                 let limit = match &realized {
                     Some(region) => {
-                        let mut value = |end: Expr| show(&trial.analyzer.simplify(&end));
+                        let mut value = |end: Expr| print::plain(&trial.analyzer.simplify(&end));
                         let slice = |range: &Range| format!("{}:{}", value(range.min.clone()), value(range.end()));
                         format!("only [{}] is realized", Vec::from_iter(region.ranges.iter().map(slice)).join(", "))
                     }

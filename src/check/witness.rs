@@ -109,18 +109,13 @@ impl Trial {
     /// Describes the values of the loops in `vars`, as in `when i = 3 and j = n - 1`. It is empty if there are none.
     pub fn when(&self, vars: &[Var]) -> String {
         let shown = self.values.iter().filter(|(var, _)| vars.contains(var));
-        let shown: Vec<String> = shown.map(|(var, value)| format!("{} = {}", var.name, show(value))).collect();
+        let shown: Vec<String> = shown.map(|(var, value)| format!("{} = {}", var.name, print::plain(value))).collect();
         match shown.split_last() {
             None => String::new(),
             Some((last, [])) => format!("when {last}"),
             Some((last, rest)) => format!("when {} and {last}", rest.join(", ")),
         }
     }
-}
-
-/// A value as a person would write it: a number needs no type.
-pub fn show(value: &Expr) -> String {
-    value.as_int().map_or_else(|| print::expr(value), |number| number.to_string())
 }
 
 /// The loops of `path` that the values of `exprs` depend on, outermost first.

@@ -129,7 +129,7 @@ impl Document {
         for size in &buffer.shape {
             label += if params.is_empty() { "" } else { ", " };
             let start = label.len();
-            label += &size.as_int().map_or_else(|| crate::tir::print::expr(size), |size| size.to_string());
+            label += &crate::tir::print::plain(size);
             params.push(start..label.len());
         }
         let active = Some(split_list(&text[open + 1..offset]).len() - 1).filter(|active| *active < params.len());

@@ -4,16 +4,12 @@ use super::describe::Description;
 use super::{Completion, Document, Sort, is_word};
 use crate::base::{Diagnostic, Span};
 use crate::driver::traced::{Heading, Traced};
-use crate::tir::ir::{AxisKind, Expr, ForKind, Region};
+use crate::tir::ir::{AxisKind, ForKind, Region};
 use crate::tir::print;
 use crate::tir::schedule::trace::{Event, PRIMITIVES, Primitive, Value};
 use crate::tir::schedule::{Id, Schedule};
 use crate::tir::visit::uses_var;
 use std::ops::{ControlFlow, Range};
-
-fn size(extent: &Expr) -> String {
-    extent.as_int().map_or_else(|| print::expr(extent), |count| count.to_string())
-}
 
 fn described(primitive: &Primitive) -> Description {
     Description { sort: Sort::Builtin, detail: primitive.signature(), doc: primitive.summary.to_owned() }
@@ -28,7 +24,7 @@ pub(super) fn primitive(callee: &str) -> Option<Description> {
 fn summary(value: &Value, schedule: &Schedule) -> Option<String> {
     Some(match value {
         Value::Int(number) => number.to_string(),
-        Value::Loop(id) => size(&schedule.as_loop(*id)?.range.extent),
+        Value::Loop(id) => print::plain(&schedule.as_loop(*id)?.range.extent),
         Value::Block(id) => format!("{:?}", schedule.block(*id).name),
         Value::List(items) if items.len() <= 16 => {
             format!("[{}]", items.iter().map(|item| summary(item, schedule)).collect::<Option<Vec<_>>>()?.join(", "))
@@ -39,7 +35,7 @@ fn summary(value: &Value, schedule: &Schedule) -> Option<String> {
 
 fn about_loop(id: Id, schedule: &Schedule) -> Option<String> {
     let node = schedule.as_loop(id)?;
-    let extent = size(&node.range.extent);
+    let extent = print::plain(&node.range.extent);
     let range = match &node.kind {
         ForKind::Serial => format!("range({extent})"),
         ForKind::Parallel => format!("T.parallel({extent})"),
@@ -71,8 +67,10 @@ fn about_block(id: Id, schedule: &Schedule) -> String {
             .join(", ")
     };
     let loops = schedule.get_loops(id).into_iter().filter_map(|each| schedule.as_loop(each));
-    let loops =
-        loops.map(|node| format!("`{}` ({})", node.var.name, size(&node.range.extent))).collect::<Vec<_>>().join(", ");
+    let loops = loops
+        .map(|node| format!("`{}` ({})", node.var.name, print::plain(&node.range.extent)))
+        .collect::<Vec<_>>()
+        .join(", ");
     let lists = [("Loops", loops), ("Reads", numbered(&block.reads)), ("Writes", numbered(&block.writes))];
     let lines: String = lists
         .iter()

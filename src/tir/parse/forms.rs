@@ -1,7 +1,6 @@
 //! Carries out the builtins that are not calls in the IR.
 
 use super::arguments::{Args, Given};
-use super::names::Binding;
 use super::pending::Pending;
 use super::val::{Object, Val};
 use super::{Outcome, Reader};

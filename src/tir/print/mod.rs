@@ -59,6 +59,11 @@ pub fn expr(expr: &Expr) -> String {
     printer.out
 }
 
+/// As [`expr`], but as a person would write it: an integer needs no type.
+pub fn plain(value: &Expr) -> String {
+    value.as_int().map_or_else(|| expr(value), |number| number.to_string())
+}
+
 struct Printer {
     out: String,
     /// Lines that belong at earlier places in `out`, and are put there when the function is done.

@@ -1,6 +1,6 @@
 //! What must be true of a block for it to run at another time, or for its result to be computed elsewhere.
 
-use super::dependence::{User, buffers};
+use super::dependence::buffers;
 use super::instances::{is_unit, value_of};
 use super::{Id, Result, Schedule};
 use crate::tir::arith::{Analyzer, Linear};

@@ -9,7 +9,6 @@ use crate::tir::schedule::affine::{Bound, Size, Space, Sum, trimmed};
 use crate::tir::schedule::instances::{feeds, predicate_clauses, value_of};
 use crate::tir::schedule::nest::variable;
 use crate::tir::schedule::redirect::rewritten;
-use crate::tir::schedule::regions::regions_of;
 use crate::tir::schedule::{Id, Result, Schedule};
 use crate::tir::substitute::Substitution;
 

@@ -47,10 +47,7 @@ impl Schedule {
         if open == 0 && !self.proves_within(id, &Range::from_extent(extent.clone()), &whole) {
             let message = format!("the factors multiply to {known}, which may not cover {}", self.name(id));
             let message = if extent.as_int().is_some() { message.replace("may not", "does not") } else { message };
-            let label = format!(
-                "it has {} iterations",
-                extent.as_int().map_or_else(|| print::expr(&extent), |count| count.to_string())
-            );
+            let label = format!("it has {} iterations", print::plain(&extent));
             return Err(self.refuse_at(id, message, label).help("write `None` for one factor, and it is worked out"));
         }
 
