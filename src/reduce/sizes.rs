@@ -3,13 +3,17 @@
 
 use std::ops::Range;
 
-/// The whole numbers in a program, each with its place. Those in names, floats and metadata are left out.
+/// The whole numbers in a program, each with its place. Those in names, floats and metadata are left out, as are
+/// those by which it names its constants.
 fn numbers(text: &str) -> impl Iterator<Item = (Range<usize>, u64)> {
-    let program = &text[..text.find("\n#[metadata]").unwrap_or(text.len())];
+    // Relax has its metadata in the first line, and Relay at the end.
+    let first = text.starts_with("metadata = ").then(|| text.find('\n')).flatten().unwrap_or(0);
+    let program = &text[first..text.find("\n#[metadata]").unwrap_or(text.len())];
     let words = program.split(|c: char| !c.is_alphanumeric() && !"_.%\"".contains(c));
     words.filter_map(move |word| {
         let (start, digits) = (word.as_ptr().addr() - text.as_ptr().addr(), word.trim_end_matches("i64"));
-        Some((start..start + digits.len(), digits.parse().ok()?))
+        let is_constant_number = ["\"][", "Constant]["].iter().any(|before| text[..start].ends_with(before));
+        Some((start..start + digits.len(), digits.parse().ok().filter(|_| !is_constant_number)?))
     })
 }
 
@@ -39,4 +43,12 @@ pub fn replaced(text: &str, change: impl Fn(u64) -> u64) -> String {
             None => line.to_owned(),
         };
     (new + &text[copied..]).split_inclusive('\n').map(without_result).collect()
+}
+
+#[test]
+fn constants_and_their_numbers_are_not_sizes() {
+    let relax = "metadata = tvm.ir.load_json(\"[4, 5]\")\ny: R.Tensor((4,)) = x + metadata[\"c\"][4]\n";
+    assert_eq!(replaced(relax, |_| 1), relax.replace("(4,)", "(1,)"));
+    let relay = "add(%x /* (4) */, meta[relay.Constant][4])\n#[metadata]\n[4, 5]";
+    assert_eq!(replaced(relay, |_| 1), relay.replace("(4)", "(1)"));
 }

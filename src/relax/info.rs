@@ -67,9 +67,8 @@ impl Dims {
     }
 
     fn conflicts(&self, other: &Dims) -> bool {
-        let sizes = self.known().into_iter().flatten().zip(other.known().into_iter().flatten());
-        self.rank().zip(other.rank()).is_some_and(|(a, b)| a != b) || { sizes }
-            .any(|(a, b)| are_equal(a, b) == Some(false))
+        let mut sizes = self.known().into_iter().flatten().zip(other.known().into_iter().flatten());
+        self.rank().zip(other.rank()).is_some_and(|(a, b)| a != b) || sizes.any(|(a, b)| are_equal(a, b) == Some(false))
     }
 
     /// Whether whatever has `other` has these too.
@@ -113,7 +112,7 @@ impl Info {
         if let Info::Shape(dims) | Info::Tensor(TensorInfo { dims, .. }) = self { Some(dims) } else { None }
     }
 
-    /// It and the types in its tuples, which are not among them.
+    /// The types inside its tuples, at any depth. A type that is no tuple is its own only leaf.
     pub fn leaves(&self) -> Vec<&Info> {
         if let Info::Tuple(fields) = self { fields.iter().flat_map(Info::leaves).collect() } else { vec![self] }
     }
