@@ -88,13 +88,13 @@ impl Document {
         let builtin = || Builtin::named(name.split_once('.').map_or(name, |(_, short)| short)).map(Meaning::Builtin);
         match (self.last_meaning(index, parts[0], offset), &parts[1..]) {
             (Some(root @ Meaning::Namespace(Namespace::Relax | Namespace::Module)), [path @ .., last]) => {
-                Some(self.members(index, root, path, offset).into_iter().find(|(own, _)| own == last)?.1)
+                Some(self.members(root, path, offset).into_iter().find(|(own, _)| own == last)?.1)
             }
             (Some(function @ (Meaning::Function(..) | Meaning::Def { .. })), []) => Some(function.clone()),
             _ if name == "range" => Some(Meaning::Builtin(Builtin::Form(Form::Serial))),
             // The line may be the first to name the class, or a function that is defined further down.
             _ => builtin().or_else(|| {
-                let functions = self.members(index, &Meaning::Namespace(Namespace::Module), &[], offset);
+                let functions = self.members(&Meaning::Namespace(Namespace::Module), &[], offset);
                 Some(functions.into_iter().find(|(own, _)| parts.last() == Some(&&**own))?.1)
             }),
         }

@@ -148,7 +148,7 @@ impl Document {
                         .visible
                         .iter()
                         .find(|(name, _)| name == root)
-                        .map_or(Vec::new(), |(_, root)| self.members(&index, root, inner, offset)),
+                        .map_or(Vec::new(), |(_, root)| self.members(root, inner, offset)),
                     _ => index.visible,
                 };
                 known

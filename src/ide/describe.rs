@@ -52,8 +52,10 @@ pub fn tir(module: &Module, meaning: &Meaning) -> Description {
         Meaning::Value(ty) => described(Sort::Variable, ty, ""),
         Meaning::Operator(usage) => described(Sort::Builtin, usage, ""),
         Meaning::Function(name, span) => {
-            let is_it = |own: &&Function| if span.is_none() { own.name == *name } else { own.span == *span };
-            let params = module.functions.iter().find(is_it).map_or("...".to_owned(), |own| tir_params(own).join(", "));
+            // A Python file may have several of one name.
+            let namesakes = module.functions.iter().filter(|own| own.name == *name);
+            let function = namesakes.min_by_key(|own| own.span.start.abs_diff(span.start));
+            let params = function.map_or("...".to_owned(), |own| tir_params(own).join(", "));
             described(Sort::Function, format!("def {name}({params})"), "")
         }
         Meaning::Def { header, .. } => described(Sort::Function, header, ""),

@@ -1,6 +1,6 @@
 //! What a dotted name of TVMScript means while its line is being typed, and so does not parse.
 
-use super::Document;
+use super::{Document, Names};
 use crate::base::Index;
 use crate::relax;
 use crate::tir::parse::{Meaning, Namespace, members};
@@ -16,18 +16,12 @@ impl Document {
     }
 
     /// What may follow a dot at `offset`, after a name that means `root` and then the names of `path`.
-    pub(super) fn members(
-        &self,
-        index: &Index<Meaning>,
-        root: &Meaning,
-        path: &[&str],
-        offset: usize,
-    ) -> Vec<(String, Meaning)> {
+    pub(super) fn members(&self, root: &Meaning, path: &[&str], offset: usize) -> Vec<(String, Meaning)> {
         let of_relax = |root: &str| {
             relax::read::members(&String::from_iter([root].iter().chain(path).flat_map(|name| [name, "."])))
         };
         match root {
-            Meaning::Namespace(Namespace::Module) if path.is_empty() => {
+            Meaning::Namespace(Namespace::Module) if let (Names::Tir(_, index), []) = (self.names(), path) => {
                 let module = self.script_around(offset);
                 let own = index.symbols.iter().filter(|symbol| {
                     symbol.meaning.is_of_module()

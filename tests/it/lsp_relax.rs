@@ -143,6 +143,7 @@ fn completion_follows_the_namespace_and_the_operator() {
         ("y = R.op.nn.re|", "relu", "matmul"),
         ("y = I.|", "lookup_vdevice", "matmul"),
         ("y = R.call_tir(cls.|", "copy", "plus"),
+        ("y = cls.t|", "twice", "plus"),
         ("y = R.add(x, |", "copied", "chosen"),
         ("y = R.nn.softmax(x, |", "axis=", "data="),
         ("y = cls.twice(|", "copied", "v="),
@@ -151,7 +152,7 @@ fn completion_follows_the_namespace_and_the_operator() {
     ] {
         check(&typing(marked), marked, offered, withheld);
     }
-    check(PYTHON, "After.|main", "other", "early");
+    check(&PYTHON.replace("After.main(x)", "After."), "After.|", "main", "early");
     check(&PYTHON.replace("return early", "return Before.main"), "Before.|main", "kernel", "other");
 }
 
