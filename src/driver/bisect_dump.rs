@@ -124,7 +124,7 @@ fn identity(module: &Module) -> (Vec<String>, Option<String>) {
         return (main.iter().flat_map(|ty| &ty.params).map(ToString::to_string).collect(), None);
     }
     let functions = || module.tir.functions.iter().filter(|function| !is_kernel(function));
-    let buffers = functions().flat_map(|function| &function.params).flat_map(|param| &param.buffer);
+    let buffers = functions().flat_map(|function| function.buffers());
     let params = buffers
         .flat_map(|buffer| buffer.shape.iter().map(print::expr).chain([format!("{} {};", buffer.name, buffer.dtype)]));
     (

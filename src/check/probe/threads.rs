@@ -53,10 +53,6 @@ impl Kernel {
     }
 }
 
-fn axis_of(tag: &str) -> Option<usize> {
-    THREAD_TAGS.iter().position(|known| *known == tag)
-}
-
 impl Probe<'_> {
     /// The largest extent of each axis, if all are known ahead of the launch.
     fn extents(&mut self, stmt: &Stmt) -> Option<[Option<i64>; 6]> {

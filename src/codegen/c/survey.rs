@@ -31,10 +31,6 @@ pub struct Survey {
     offset_pointers: FxHashSet<Var>,
 }
 
-pub fn axis_of(tag: &str) -> Option<usize> {
-    THREAD_TAGS.iter().position(|known| *known == tag)
-}
-
 impl Survey {
     pub fn of(function: &Function) -> Survey {
         let mut survey = Survey::default();

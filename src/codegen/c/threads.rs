@@ -3,7 +3,6 @@
 use super::Outcome;
 use super::arithmetic::Known;
 use super::function::Emitter;
-use super::survey::axis_of;
 use super::syntax::AsyncCopy;
 use super::text::{Pointee, Space, Text};
 use crate::base::DType;

@@ -39,11 +39,7 @@ fn declaration(function: &Function, interface: &Interface, inputs: usize, about:
         let buffer = function.params.get(index).and_then(|param| param.buffer.as_ref());
         let name = names.fresh(buffer.map_or(&var.name, |buffer| &buffer.name));
         if let Some(buffer) = buffer {
-            let shape: Vec<String> = buffer
-                .shape
-                .iter()
-                .map(|size| size.as_int().map_or_else(|| print::expr(size), |size| size.to_string()))
-                .collect();
+            let shape: Vec<String> = buffer.shape.iter().map(print::plain).collect();
             notes.push(format!("{name}: {} [{}]", buffer.dtype, remark(&shape.join(", "))));
         }
         match (buffer, &var.ty) {

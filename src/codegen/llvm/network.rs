@@ -28,7 +28,7 @@ impl<'c> Emitter<'c, '_> {
     /// Adds it to the module, which has the kernels already.
     pub fn network(&mut self, network: &Network) -> Outcome<Interface<'c>> {
         let Network { symbol, signature, .. } = network;
-        let buffers: Vec<&Buffer> = signature.params.iter().flat_map(|param| &param.buffer).collect();
+        let buffers: Vec<&Buffer> = signature.buffers().collect();
         let ty = self.context.i32_type().fn_type(&vec![self.pointer_type().into(); buffers.len()], false);
         // The packed function that calls it has declared it, if there is one.
         let native = self.module.get_function(symbol).unwrap_or_else(|| self.module.add_function(symbol, ty, None));

@@ -23,7 +23,7 @@ impl<'c> Emitter<'c, '_> {
 
     pub fn refuse_overlap(&mut self, function: &Function, is_written: impl Fn(&Var) -> bool) -> Outcome<()> {
         // Strided views may interleave without sharing an element, so only compact buffers can be judged.
-        let buffers = function.params.iter().flat_map(|param| &param.buffer).filter(|buffer| buffer.strides.is_empty());
+        let buffers = function.buffers().filter(|buffer| buffer.strides.is_empty());
         let mut earlier: Vec<(&Buffer, [Value<'c>; 2])> = Vec::new();
         for buffer in buffers {
             let ([start, end], mut overlaps) = (self.extent_of(buffer)?, None);

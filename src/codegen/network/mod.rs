@@ -72,7 +72,7 @@ impl Network {
     /// A function with the packed convention that calls the network's own. `target` has a host.
     pub fn packed(&self, target: &Target, diagnostics: &mut Vec<Diagnostic>) -> Vec<Function> {
         let (mut function, span) = (self.signature.clone(), self.signature.span);
-        let pointers = function.params.iter().flat_map(|param| &param.buffer).map(|own| Expr::var(&own.data, span));
+        let pointers = function.buffers().map(|own| Expr::var(&own.data, span));
         let args = [Expr::string(&*self.symbol, span)].into_iter().chain(pointers).collect();
         let call = Expr::intrinsic(Intrinsic::CallExtern, args, DType::INT32, span);
         function.body = Stmt::new(StmtKind::Evaluate(call), span).into();

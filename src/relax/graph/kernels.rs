@@ -20,12 +20,7 @@ pub struct Kernels {
 }
 
 fn is_in_shapes(function: &tir::Function, var: &tir::Var) -> bool {
-    function
-        .params
-        .iter()
-        .flat_map(|param| &param.buffer)
-        .flat_map(|buffer| &buffer.shape)
-        .any(|size| uses_var(size, |own| own == var))
+    function.buffers().flat_map(|buffer| &buffer.shape).any(|size| uses_var(size, |own| own == var))
 }
 
 impl Kernels {

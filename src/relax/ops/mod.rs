@@ -21,6 +21,7 @@ pub use typing::infer;
 use super::ir::Call;
 use crate::relay::ir::Id;
 use crate::relay::ops::AttrValue;
+use crate::relay::ops::recipe::{int, ints, text};
 use crate::relay::ty::Dim;
 use crate::tir::ir::Expr;
 use rustc_hash::FxHashMap;
@@ -256,18 +257,6 @@ impl<'o> Operands<'o> {
 fn takes_numbers(call: &Call) -> bool {
     elementwise::ROWS.iter().any(|row| row.0 == call.name && row.1 == "x1 x2")
         && call.args.iter().any(|arg| matches!(arg.info, super::ir::Info::Tensor(_)))
-}
-
-fn ints(values: impl IntoIterator<Item = i64>) -> AttrValue {
-    AttrValue::List(values.into_iter().map(AttrValue::Int).collect())
-}
-
-fn int(value: usize) -> AttrValue {
-    AttrValue::Int(value as i64)
-}
-
-fn text(value: impl ToString) -> AttrValue {
-    AttrValue::Str(value.to_string().into())
 }
 
 /// One of `count` positions. A negative `axis` counts from the end.

@@ -95,7 +95,7 @@ impl Custom {
     }
 
     fn buffers(&self) -> impl Iterator<Item = &Buffer> {
-        self.function.params.iter().flat_map(|param| &param.buffer)
+        self.function.buffers()
     }
 
     /// The values of its symbolic sizes for a call, or the place that does not fit and why. It must fit whatever values

@@ -255,6 +255,14 @@ impl Attrs {
         self.schema.iter().zip(&*self.values).filter(is_printed).map(|(attr, value)| (attr.name, value))
     }
 
+    /// Those that are printed, with `changes` in the place of any that have the same names.
+    pub fn changed<'n>(&self, changes: &[(&'n str, AttrValue)]) -> Vec<(&'n str, AttrValue)> {
+        let kept = self.printed().filter(|(name, _)| changes.iter().all(|(changed, _)| changed != name));
+        let mut attrs = changes.to_vec();
+        kept.for_each(|(name, value)| attrs.push((name, value.clone())));
+        attrs
+    }
+
     /// The kind of object that they are, such as `Scanop`, if TVM reads them only from the metadata.
     pub fn stored_as(&self) -> Option<&'static str> {
         self.schema.first()?.stored_as

@@ -206,10 +206,7 @@ impl<'r> Recipe<'r> {
 
     /// A call to `name` that has this call's attributes, but for `changes`.
     pub fn call_alike(self, name: &str, args: &[Term], changes: &[(&str, AttrValue)]) -> Term<'r> {
-        let kept = self.attrs.printed().filter(|(name, _)| changes.iter().all(|(changed, _)| changed != name));
-        let mut attrs = changes.to_vec();
-        kept.for_each(|(name, value)| attrs.push((name, value.clone())));
-        self.call(name, args, &attrs)
+        self.call(name, args, &self.attrs.changed(changes))
     }
 
     fn step(self, op: Op, args: &[Value], attrs: &[(&str, AttrValue)]) -> Result<Value> {
@@ -252,6 +249,10 @@ impl<'r> Recipe<'r> {
         let shape = self.tuple(&[self.vector(&[0]), sizes]).apply("concatenate", &[]);
         self.constant(DType::BOOL, &[0], []).viewed(shape, &[&[0], known].concat())
     }
+}
+
+pub fn int(value: usize) -> AttrValue {
+    AttrValue::Int(value as i64)
 }
 
 pub fn ints(values: impl IntoIterator<Item = i64>) -> AttrValue {

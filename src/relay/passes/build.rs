@@ -5,7 +5,7 @@ use crate::base::{DType, Span, Tensor};
 use crate::relay::device::Device;
 use crate::relay::effects::Effects;
 use crate::relay::ir::*;
-pub use crate::relay::ops::recipe::text;
+pub use crate::relay::ops::recipe::{int, text};
 use crate::relay::ops::{AttrValue, Attrs, Op};
 use crate::relay::ty::{TensorType, Type};
 use std::sync::Arc;
@@ -52,10 +52,6 @@ impl From<Applied> for Kind {
     }
 }
 
-pub fn int(value: usize) -> AttrValue {
-    AttrValue::Int(value as i64)
-}
-
 pub fn ints<T: TryInto<i64>>(values: impl IntoIterator<Item = T>) -> AttrValue {
     AttrValue::List(values.into_iter().map(|value| AttrValue::Int(value.try_into().unwrap_or(i64::MAX))).collect())
 }
@@ -78,10 +74,7 @@ impl Builder<'_> {
 
     /// A call to `name` that has the attributes of `like`, but for `changes`.
     pub fn changed(&mut self, name: &str, like: &Applied, args: &[Id], changes: &[(&str, AttrValue)]) -> Option<Id> {
-        let kept = like.attrs.printed().filter(|(name, _)| changes.iter().all(|(changed, _)| changed != name));
-        let mut attrs = changes.to_vec();
-        kept.for_each(|(name, value)| attrs.push((name, value.clone())));
-        self.call(name, args, &attrs)
+        self.call(name, args, &like.attrs.changed(changes))
     }
 
     pub fn tuple(&mut self, fields: Vec<Id>) -> Id {

@@ -97,6 +97,11 @@ pub fn is_virtual_thread(tag: &str) -> bool {
 pub const THREAD_TAGS: [&str; 6] =
     ["blockIdx.x", "blockIdx.y", "blockIdx.z", "threadIdx.x", "threadIdx.y", "threadIdx.z"];
 
+/// The position of `tag` among the [`THREAD_TAGS`].
+pub fn axis_of(tag: &str) -> Option<usize> {
+    THREAD_TAGS.iter().position(|known| *known == tag)
+}
+
 /// The tag of a thread variable that is named after it, such as `threadIdx_x` or `threadIdx_x_1`.
 ///
 /// Some of TVM's dumps say what the tag is in no other way.

@@ -73,6 +73,7 @@ impl<'t> Reader<'t> {
             py::ExprKind::Int => py::literal::int(tree.text(id))
                 .map(Val::Int)
                 .ok_or_else(|| self.unsupported(span, "an integer as large as this"))?,
+            py::ExprKind::Float if let Some(value) = py::literal::float(tree.text(id)) => Val::Float(value),
             py::ExprKind::Str => Val::Str(tree.text(id).trim_matches(['"', '\'']).into()),
             py::ExprKind::Paren(inner) => part(self, inner)?.val,
             py::ExprKind::Unary(op, operand) => {

@@ -62,7 +62,7 @@ impl Schedule {
     /// The buffers that the function and the blocks around `id` define.
     pub(super) fn buffers_around(&self, id: Id) -> impl Iterator<Item = &Buffer> {
         let blocks = self.ancestors(id).filter(|&outer| self.as_loop(outer).is_none()).map(|outer| self.block(outer));
-        let params = self.module.functions[self.function_of(id)].params.iter().flat_map(|param| &param.buffer);
+        let params = self.module.functions[self.function_of(id)].buffers();
         blocks.flat_map(|block| block.allocs.iter().chain(block.matches.iter().map(|each| &each.buffer))).chain(params)
     }
 

@@ -10,7 +10,7 @@ use crate::tir::analysis::calls;
 use crate::tir::analysis::signature::is_packed;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::effects::check_of;
-use crate::tir::ir::{Access, Callee, Expr, ExprKind, Function, THREAD_TAGS, Var};
+use crate::tir::ir::{Access, Callee, Expr, ExprKind, Function, Var, axis_of};
 use crate::vm::bytecode::{HostInstruction as I, Launch, Register};
 
 impl Writer<'_, '_> {
@@ -259,7 +259,7 @@ impl Writer<'_, '_> {
         }
         for (tag, size) in tags.iter().zip(sizes) {
             let (tag, size) = (&***tag, Some(self.lane(size, 0)?));
-            match THREAD_TAGS.iter().position(|known| *known == tag) {
+            match axis_of(tag) {
                 Some(axis) => launch.extents[axis] = size,
                 None if tag == "tir.use_dyn_shared_memory" => {
                     launch.shared_bytes = size.filter(|_| kernel.has_dynamic_shared)

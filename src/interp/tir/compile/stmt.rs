@@ -1,7 +1,6 @@
 //! Statements.
 
 use super::Compiler;
-use super::threads::axis_of;
 use crate::base::{DType, Span, with_stack};
 use crate::interp::tir::code::{Allocation, Op, Sharing, Step, StepKind, Value};
 use crate::tir::analysis::copies;

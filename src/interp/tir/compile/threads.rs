@@ -21,10 +21,6 @@ pub struct Kernel {
     pub used: u8,
 }
 
-pub fn axis_of(tag: &str) -> Option<code::Axis> {
-    THREAD_TAGS.iter().position(|known| *known == tag)
-}
-
 pub fn thread_axes(bits: u8) -> Vec<code::Axis> {
     (3..6).filter(|axis| bits >> axis & 1 == 1).collect()
 }

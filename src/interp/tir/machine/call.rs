@@ -8,7 +8,7 @@ use crate::interp::tir::eval::Outcome;
 use crate::interp::tir::memory::DEFINED;
 use crate::interp::tir::packed::Argument;
 use crate::tir::analysis::signature::is_packed;
-use crate::tir::ir::THREAD_TAGS;
+use crate::tir::ir::axis_of;
 
 const MAX_CALL_DEPTH: usize = 10_000;
 
@@ -36,7 +36,7 @@ impl Machine<'_> {
         let mut inner = Frame::new(&code, self.depth, span)?;
         self.pass_arguments(frame, &mut inner, function, args, thread)?;
         for (tag, size) in callee.launch_params().iter().zip(&args[code.params.len()..]) {
-            if let Some(axis) = THREAD_TAGS.iter().position(|known| ***tag == **known) {
+            if let Some(axis) = axis_of(tag) {
                 inner.launched[axis] = Some(self.decision(frame, size, thread)?);
             }
         }
