@@ -59,10 +59,7 @@ impl<'c> Emitter<'c, '_> {
                 self.exit(status)?;
             }
             StmtKind::Launch(_) | StmtKind::For(For { kind: ForKind::Thread(_), .. }) => {
-                let error = Diagnostic::error(Code::Unsupported, span, "a CPU has no threads to bind this to");
-                return Err(Error::Program(
-                    error.help("use `--target opencl`, `cuda` or `interp`; on a CPU, write `T.parallel`"),
-                ));
+                return Err(Error::Program(crate::tir::analysis::device::no_threads_on_cpu(span)));
             }
             StmtKind::For(node) => {
                 self.frame.nests += usize::from(self.frame.depth == 0);

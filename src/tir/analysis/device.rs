@@ -1,6 +1,6 @@
 //! Which code runs on a device.
 
-use crate::base::Target;
+use crate::base::{Code, Diagnostic, Span, Target};
 use crate::tir::ir::*;
 
 /// The tag and the extent of the threads that a statement launches. Virtual threads are not launched.
@@ -88,4 +88,10 @@ pub fn place<'m>(module: &'m Module, default: Option<&'m Target>) -> impl Iterat
         let has_host = function.target().map_or(function.global_symbol().is_some(), |target| target.host().is_some());
         Placed { function, target, is_on_device: is_kernel(function) || !has_host && called.contains(&function.name) }
     })
+}
+
+/// The error for a loop or a block that needs a GPU's threads, in a function for a CPU.
+pub fn no_threads_on_cpu(span: Span) -> Diagnostic {
+    Diagnostic::error(Code::Unsupported, span, "a CPU has no threads to bind this to")
+        .help("use `--target opencl`, `cuda` or `interp`; on a CPU, write `T.parallel`")
 }

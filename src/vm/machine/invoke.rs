@@ -123,11 +123,26 @@ impl<'e> Machine<'e> {
         if values.len() != kernel.params.len() {
             return Err(malformed("number of arguments"));
         }
+        if kernel.is_shape_function && kernel.result.is_none() {
+            let call = |machine: &mut Self| machine.call_kernel(number, &values, first_output, site).map(drop);
+            return self
+                .recalled(number, values.split_at(first_output).into(), call)
+                .map(|()| Value::tuple(Vec::new()));
+        }
+        self.call_kernel(number, &values, first_output, site)
+    }
+
+    fn call_kernel(&mut self, number: usize, values: &[Value], first_output: usize, site: Span) -> Result<Value> {
+        let kernel = &self.executable.kernels[number];
         let argument = |(position, (value, param))| self.argument(kernel, param, value, position >= first_output, site);
         let args = values.iter().zip(&kernel.params).enumerate().map(argument).collect::<Result<Vec<_>>>()?;
         if let Some((function, words)) = &kernel.guard {
             let words = plain(kernel, words, &args, &mut Native::default())?;
-            HostRun::new(self, kernel.place, site).call(*function, &words).map_err(|error| blame_site(error, site))?;
+            if self.last_calls[number].guarded.as_ref() != Some(&words) {
+                let outcome = HostRun::new(self, kernel.place, site).call(*function, &words);
+                outcome.map_err(|error| blame_site(error, site))?;
+                self.last_calls[number].guarded = Some(words);
+            }
         }
         let result = match &kernel.body {
             Body::Native { object, .. } => self.call_native(number, *object, &args, site)?,

@@ -4,6 +4,7 @@ mod graph;
 mod host;
 mod invoke;
 mod lent;
+mod recall;
 mod replay;
 
 pub use lent::{Elements, Lent, Returned};
@@ -35,6 +36,8 @@ pub struct Machine<'e> {
     /// Kept while a run is profiled.
     profile: Option<Timings<'e>>,
     replay: replay::Replay,
+    /// For each kernel.
+    last_calls: Vec<recall::LastCall>,
     /// The copies that the last call made of the tensors that it was lent.
     staged: Vec<Rc<Resident>>,
     places: Places,
@@ -73,6 +76,7 @@ impl<'e> Machine<'e> {
             copies: 0,
             profile: None,
             replay: Default::default(),
+            last_calls: vec![Default::default(); executable.kernels.len()],
             staged: Vec::new(),
             places,
             entries,

@@ -3,6 +3,7 @@
 use super::{needs_pass, substitutes, thread_index};
 use crate::base::Diagnostic;
 use crate::base::pass::{Pass, PassOver};
+use crate::tir::analysis::device::no_threads_on_cpu;
 use crate::tir::analysis::reduction;
 use crate::tir::analysis::writes::Writes;
 use crate::tir::build;
@@ -22,8 +23,9 @@ pub static CONVERT_BLOCKS_TO_OPAQUE: PassOver<Function> = Pass {
 };
 
 pub fn run(function: &mut Function, diagnostics: &mut Vec<Diagnostic>) {
-    let mut converter =
-        Converter { values: Substitution::default(), writes: Writes::of(function), threads: Vec::new(), diagnostics };
+    let (values, threads) = Default::default();
+    let is_on_cpu = function.target().is_some_and(|target| !target.device().is_gpu());
+    let mut converter = Converter { values, writes: Writes::of(function), threads, is_on_cpu, diagnostics };
     function.body = converter.body(&function.body);
 }
 
@@ -32,6 +34,7 @@ struct Converter<'d> {
     writes: Writes,
     /// The variables of the enclosing loops over several threads.
     threads: Vec<Var>,
+    is_on_cpu: bool,
     diagnostics: &'d mut Vec<Diagnostic>,
 }
 
@@ -50,7 +53,10 @@ impl Converter<'_> {
         }
         if is_across_threads && reduction::accumulates(block) {
             let problem = "this block reduces across threads, which would race without its axes";
-            self.diagnostics.push(needs_pass(stmt.span, problem, "LowerCrossThreadReduction"));
+            self.diagnostics.push(match self.is_on_cpu {
+                true => no_threads_on_cpu(stmt.span),
+                false => needs_pass(stmt.span, problem, "LowerCrossThreadReduction"),
+            });
         } else if block.init.is_some() {
             let problem = "this block's `T.init` needs its axes to tell when it runs";
             self.diagnostics.push(needs_pass(stmt.span, problem, "LowerInitBlock"));
