@@ -33,6 +33,13 @@ fn operators_page() -> String {
     )
 }
 
+fn relax_page() -> String {
+    let mut usages =
+        Vec::from_iter(crate::relax::ops::Operator::all().iter().map(|own| format!("- `{}`\n", own.usage())));
+    usages.sort();
+    format!("The operators of [Relax](../relax.md) that irc has. They mean what they do in TVM.\n\n{}", usages.concat())
+}
+
 fn primitives_page() -> String {
     let rows: String =
         PRIMITIVES.iter().map(|each| format!("| `{}` | {} |\n", each.signature(), each.summary)).collect();
@@ -50,6 +57,7 @@ fn the_reference_pages_are_current() {
         ("Builtins", builtins_page()),
         ("Operators", operators_page()),
         ("Passes", passes.join("\n")),
+        ("Relax", relax_page()),
         ("Primitives", primitives_page()),
         ("Diagnostics", codes.join("\n")),
     ];

@@ -330,3 +330,14 @@ fn the_rarer_operators_of_imported_models() {
         assert_gives(&called_with("[[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]]", "(2, n)", call), expected);
     }
 }
+
+#[test]
+fn a_mistake_is_told_in_the_programs_own_words() {
+    let checked = |call: &str| {
+        let text = module(&format!("@R.function\ndef main(x: R.Tensor((n, 4), 'float32')):\n    return {call}"));
+        let ran = irc_in(Path::new("."), &["check", "-"], &text);
+        ran.out + &ran.err
+    };
+    assert_has(&checked("R.matmul(x, R.zeros((5, 3), 'float32'))"), "cannot multiply shapes (n, 4) and (5, 3)");
+    assert_has(&checked("R.transpose(x)"), "it is called `R.permute_dims`");
+}

@@ -141,6 +141,18 @@ fn state<'r>(this: &'r mut Reader) -> &'r mut State {
 
 const FAMILIES: [&str; 6] = ["nn", "image", "memory", "vm", "builtin", "op"];
 
+/// What Relay, NumPy or PyTorch call an operator, and its name in Relax.
+const IN_OTHER_LIBRARIES: [(&str, &str); 8] = [
+    ("transpose", "permute_dims"),
+    ("concatenate", "concat"),
+    ("cat", "concat"),
+    ("cast", "astype"),
+    ("dot", "matmul"),
+    ("batch_matmul", "matmul"),
+    ("leaky_relu", "nn.leakyrelu"),
+    ("unsqueeze", "expand_dims"),
+];
+
 /// All that may follow `R.`.
 fn names() -> impl Iterator<Item = &'static str> {
     let operators = super::ops::Operator::all().iter().map(|operator| operator.name);
@@ -159,7 +171,8 @@ fn path(this: &mut Reader, outer: &str, name: &str, at: Span) -> Outcome<Val> {
     let last = |own: &'static str| own.rsplit('.').next().unwrap_or(own);
     let siblings =
         names().filter(|own| own.len() - last(own).len() == path.len() - name.len() && own.starts_with(outer));
-    Err(this.report_certain(match names().find(|own| last(own) == name) {
+    let renamed = IN_OTHER_LIBRARIES.iter().find(|pair| pair.0 == name).map(|pair| pair.1);
+    Err(this.report_certain(match names().find(|own| last(own) == name).or(renamed) {
         Some(elsewhere) => error.help(format!("it is called `R.{elsewhere}`")),
         None => error.suggest(at, nearest(name, siblings.map(last))),
     }))

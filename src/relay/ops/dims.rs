@@ -14,7 +14,15 @@ pub struct Shape<'a>(pub &'a [Dim]);
 
 impl fmt::Display for Shape<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let sizes: Vec<String> = self.0.iter().map(|dim| narrow(dim).to_string()).collect();
+        // The variables of 64 bits are those of Relax, which the user has named. A kernel's own have 32.
+        let is_made_up = |var: &crate::tir::ir::Var| var.dtype().bits < 64;
+        let shown = |dim: &Dim| match dim {
+            Dim::Expr(size) if size.size <= 16 && !crate::tir::visit::uses_var(size, is_made_up) => {
+                crate::tir::print::expr(size)
+            }
+            dim => narrow(dim).to_string(),
+        };
+        let sizes: Vec<String> = self.0.iter().map(shown).collect();
         write!(f, "({})", sizes.join(", "))
     }
 }

@@ -148,7 +148,8 @@ pub fn apply(site: &mut Site, found: &Contraction, [most_rows, lanes]: [i128; 2]
     let one = unit.lanes(found.fold.total.dtype()).min(lanes);
     let is_padded = is_padded(&reader, axis, lanes);
     let padding = (lanes % one == 0 && !extents[axis].is_open() && is_padded).then_some(one);
-    let ragged = Vec::from_iter(rows.into_iter().chain(is_padded.then_some(axis)));
+    // Rows that wrap have no one axis whose end they could stop at.
+    let ragged = Vec::from_iter(rows.filter(|_| !wraps).into_iter().chain(is_padded.then_some(axis)));
     let (lanes, rows) = (Some((axis, lanes)), rows.map(|axis| (axis, most_rows)));
     let tiling =
         Tiling { turned: None, lanes, rows, wraps, sum_lanes: None, padding, ragged, panels: Some(panels), streamed };
