@@ -27,6 +27,13 @@ impl Resident {
     pub fn size(&self) -> usize {
         self.shape.iter().product::<usize>() * self.dtype.bytes() as usize
     }
+
+    /// Whether the two are certain to share a byte. Only on the host is a buffer an address.
+    pub fn overlaps(&self, other: &Resident) -> bool {
+        let extent = |own: &Resident| if own.place == HOST { own.size() as u64 } else { own.size().min(1) as u64 };
+        let [a, b] = [self, other].map(|own| own.lease.buffer.0..own.lease.buffer.0.saturating_add(extent(own)));
+        self.place == other.place && a.start.max(b.start) < a.end.min(b.end)
+    }
 }
 
 impl From<Resident> for Value {

@@ -2,6 +2,7 @@
 
 use super::ir::{Buffer, Expr, ExprKind, Var};
 use super::rewrite::{BufferVersions, Rewrite, rewrite_expr};
+use crate::base::Span;
 use rustc_hash::FxHashMap;
 
 /// A [`Rewrite`] that replaces variables, in buffers too. Each replacement must have its variable's
@@ -45,5 +46,41 @@ impl Rewrite for Substitution {
 
     fn buffer(&mut self, buffer: &Buffer) -> Buffer {
         BufferVersions::rewrite(self, |this| &mut this.buffers, buffer)
+    }
+}
+
+/// Moves a function's body onto other buffers.
+pub struct Moved {
+    pub vars: Substitution,
+    buffers: FxHashMap<Buffer, Buffer>,
+}
+
+impl Moved {
+    /// Replaces each buffer in `old` with the one at the same position in `new`, and other variables as `vars` says.
+    pub fn onto<'b>(
+        old: impl IntoIterator<Item = &'b Buffer>,
+        new: impl IntoIterator<Item = &'b Buffer>,
+        vars: Substitution,
+    ) -> Moved {
+        let mut moved = Moved { vars, buffers: FxHashMap::default() };
+        for (old, new) in old.into_iter().zip(new) {
+            moved.vars.insert(old.data.clone(), Expr::var(&new.data, Span::NONE));
+            moved.buffers.insert(old.clone(), new.clone());
+        }
+        moved
+    }
+}
+
+impl Rewrite for Moved {
+    fn expr(&mut self, expr: &Expr) -> Expr {
+        if expr.as_var().is_some() { self.vars.expr(expr) } else { rewrite_expr(self, expr) }
+    }
+
+    fn use_var(&mut self, var: &Var) -> Var {
+        self.vars.use_var(var)
+    }
+
+    fn buffer(&mut self, buffer: &Buffer) -> Buffer {
+        self.buffers.get(buffer).cloned().unwrap_or_else(|| self.vars.buffer(buffer))
     }
 }

@@ -122,6 +122,29 @@ fn planned_memory_is_shared_as_it_is_written() {
 }
 
 #[test]
+fn a_kernel_that_is_planned_over_its_own_argument_reads_what_it_has_written() {
+    let plan = |offset: usize, length: usize| {
+        module(&format!(
+            "{DOUBLE}
+@R.function(pure=False)
+def main():
+    storage = R.memory.alloc_storage(R.shape([512]), 0, 'global', 'uint8')
+    a = R.memory.alloc_tensor(storage, 0, R.shape([{length}]), 'float32')
+    Module.double(a, R.arange(0, {length}, dtype='float32'))
+    b = R.memory.alloc_tensor(storage, {offset}, R.shape([{length}]), 'float32')
+    Module.double(b, a)
+    return b"
+        ))
+    };
+    assert_has(&run(&plan(64, 4), &[]).out, "[0.0, 4.0, 8.0, 12.0]");
+    assert_has(&run(&plan(0, 4), &[]).out, "[0.0, 4.0, 8.0, 0.0]");
+    assert_has(&run(&plan(64, 32), &[]).err, "writes `B`, whose memory overlaps that of `A`");
+    if cfg!(feature = "llvm") {
+        assert_has(&run(&plan(0, 4), &["--target", "llvm"]).err, "memory that another of its arguments has");
+    }
+}
+
+#[test]
 fn a_size_that_does_not_match_stops_the_run_at_its_line() {
     let text = module(
         "

@@ -11,10 +11,43 @@ use crate::runtime::device;
 use crate::runtime::resident::{self, HOST};
 use crate::runtime::value::Value;
 use crate::tir::analysis::signature::signature;
+use crate::tir::ir::{Module, Param};
+use crate::tir::rewrite::Rewrite;
+use crate::tir::substitute::Moved;
 
 fn blame(error: device::Error, span: Span) -> Diagnostic {
     let code = if let device::Error::Misuse(code, _) = error { code } else { Code::LimitExceeded };
     Diagnostic::error(code, span, error.to_string())
+}
+
+/// The module in which a kernel uses one buffer for two that it is given the same tensor for, unless it writes to none
+/// such. Each is copied in for the run, which would hide that a store to one changes the other.
+fn aliased(
+    module: &Module,
+    position: usize,
+    [inputs, outputs]: [&[Value]; 2],
+    span: Span,
+) -> Result<Option<Module>, Diagnostic> {
+    let (function, mut changed) = (&module.functions[position], None::<Module>);
+    let placed = inputs.iter().chain(outputs).zip(&function.params).enumerate().filter_map(|(at, pair)| match pair {
+        (Value::Resident(own), Param { buffer: Some(buffer), .. }) if own.size() > 0 => Some((at, own, buffer)),
+        _ => None,
+    });
+    let placed = Vec::from_iter(placed);
+    for (number, (_, written, buffer)) in placed.iter().enumerate().filter(|(_, (at, ..))| *at >= inputs.len()) {
+        for (_, other, earlier) in &placed[..number] {
+            if (written.lease.buffer, written.dtype, &written.shape) == (other.lease.buffer, other.dtype, &other.shape)
+            {
+                let body = &mut changed.get_or_insert_with(|| module.clone()).functions[position].body;
+                *body = Moved::onto([*earlier], [*buffer], Default::default()).body(body);
+            } else if written.overlaps(other) {
+                let (name, written, other) = (&function.name, &buffer.name, &earlier.name);
+                let message = format!("`{name}` writes `{written}`, whose memory overlaps that of `{other}`");
+                return Err(Diagnostic::error(Code::BadArgument, span, message));
+            }
+        }
+    }
+    Ok(changed)
 }
 
 impl Machine<'_> {
@@ -86,12 +119,14 @@ impl Machine<'_> {
         let given = inputs.iter().chain(outputs).map(|value| self.tensor(value, span).map(Some));
         let mut given = given.collect::<Result<Vec<_>, _>>()?;
         given.resize(signature.params.len(), None);
-        let shortened = self.shortcut.and_then(|shortcut| {
-            shortcut(&self.module.tir.functions[position], &tir::complete(&signature, &given, None).ok()?)
-        });
+        let aliased = aliased(&self.module.tir, position, [&inputs, outputs], span)?;
+        let module = aliased.as_ref().unwrap_or(&self.module.tir);
+        let shortened = self
+            .shortcut
+            .and_then(|shortcut| shortcut(&module.functions[position], &tir::complete(&signature, &given, None).ok()?));
         let tensors = shortened.unwrap_or_else(|| {
             let options = tir::Options { sanitize: false, as_written: Default::default(), fuel: self.fuel.get() };
-            let ran = tir::run_counted(&self.module.tir, position, &signature, &given, options);
+            let ran = tir::run_counted(module, position, &signature, &given, options);
             self.fuel.set(ran.fuel_left);
             let tensors = ran.results.into_iter().map(|(_, tensor)| tensor);
             ran.findings.into_iter().find(Diagnostic::is_error).map_or(Ok(tensors.collect()), Err)

@@ -11,10 +11,10 @@ use crate::relay::ty::{Dim, Size, TensorType, Type};
 use crate::tir::analysis::calls::callees;
 use crate::tir::analysis::writes::store_to_input;
 use crate::tir::ir::*;
-use crate::tir::rewrite::{Rewrite, rewrite_expr};
+use crate::tir::rewrite::Rewrite;
 use crate::tir::stage::formula::Formula;
 use crate::tir::stage::{Producer, Verbatim};
-use crate::tir::substitute::Substitution;
+use crate::tir::substitute::{Moved, Substitution};
 use crate::tir::{build, print};
 use rustc_hash::FxHashMap;
 
@@ -144,42 +144,6 @@ fn find(body: &Body, mut test: impl FnMut(&StmtKind) -> bool) -> Option<Span> {
         found.is_some()
     });
     found
-}
-
-/// Moves a function's body onto other buffers.
-pub struct Moved {
-    vars: Substitution,
-    buffers: FxHashMap<Buffer, Buffer>,
-}
-
-impl Moved {
-    /// Replaces each buffer in `old` with the one at the same position in `new`, and other variables as `vars` says.
-    pub fn onto<'b>(
-        old: impl IntoIterator<Item = &'b Buffer>,
-        new: impl IntoIterator<Item = &'b Buffer>,
-        vars: Substitution,
-    ) -> Moved {
-        let mut moved = Moved { vars, buffers: FxHashMap::default() };
-        for (old, new) in old.into_iter().zip(new) {
-            moved.vars.insert(old.data.clone(), Expr::var(&new.data, Span::NONE));
-            moved.buffers.insert(old.clone(), new.clone());
-        }
-        moved
-    }
-}
-
-impl Rewrite for Moved {
-    fn expr(&mut self, expr: &Expr) -> Expr {
-        if expr.as_var().is_some() { self.vars.expr(expr) } else { rewrite_expr(self, expr) }
-    }
-
-    fn use_var(&mut self, var: &Var) -> Var {
-        self.vars.use_var(var)
-    }
-
-    fn buffer(&mut self, buffer: &Buffer) -> Buffer {
-        self.buffers.get(buffer).cloned().unwrap_or_else(|| self.vars.buffer(buffer))
-    }
 }
 
 /// Adds the first kernel for the call's operator that fits it, and gives that use and the results. If there are some

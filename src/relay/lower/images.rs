@@ -4,7 +4,6 @@
 //! stay as small as one image, however large the batch is.
 
 use super::assertions::Assertions;
-use super::custom::Moved;
 use super::group::{Group, Lowered};
 use super::{Customs, Scheduling};
 use crate::base::Span;
@@ -16,6 +15,7 @@ use crate::tir::rules::{self, Hardware};
 use crate::tir::stage::values::{self, int};
 use crate::tir::stage::versions::Version;
 use crate::tir::stage::{Producer, Stage, replace_loads};
+use crate::tir::substitute::Moved;
 use crate::tir::visit::uses_var;
 
 /// With fewer results than this in an image, the threads and the weights are better shared among several images.

@@ -1,7 +1,6 @@
 //! Puts a group's function together, from the stages of each of its versions.
 
 use super::assertions::Assertions;
-use super::custom::Moved;
 use super::group::{Group, Lowered, limit};
 use super::{Customs, Kernel, Scheduling};
 use crate::base::{Diagnostic, Span, Tensor};
@@ -10,6 +9,7 @@ use crate::tir::analysis::accesses::Accesses;
 use crate::tir::ir::{self as tir, Block, Body, Buffer, Function, Stmt, StmtKind, Var};
 use crate::tir::rewrite::Rewrite;
 use crate::tir::stage::versions;
+use crate::tir::substitute::Moved;
 use rustc_hash::FxHashSet;
 
 /// The most tensors that a function takes. The time that LLVM needs grows with their square.

@@ -136,6 +136,16 @@ impl<'e> Machine<'e> {
         let kernel = &self.executable.kernels[number];
         let argument = |(position, (value, param))| self.argument(kernel, param, value, position >= first_output, site);
         let args = values.iter().zip(&kernel.params).enumerate().map(argument).collect::<Result<Vec<_>>>()?;
+        // Compiled code takes its buffers to be apart, and a plan of memory that was read from a file may be wrong.
+        let overlaps = |at: usize| {
+            args[..at].iter().any(
+                |earlier| matches!((earlier, &args[at]), (Argument::Tensor(a), Argument::Tensor(b)) if a.overlaps(b)),
+            )
+        };
+        if self.executable.interface.is_graph && (first_output..args.len()).any(overlaps) {
+            let message = format!("`{}` would write to memory that another of its arguments has", kernel.name);
+            return Err(Diagnostic::error(Code::BadArgument, site, message).into());
+        }
         if let Some((function, words)) = &kernel.guard {
             let words = plain(kernel, words, &args, &mut Native::default())?;
             if self.last_calls[number].guarded.as_ref() != Some(&words) {
