@@ -4,7 +4,7 @@ use super::interface::{self, entry_name};
 use super::table::{DEFAULT_GPU_SCHEDULE, LOWER_TE};
 use super::{Choices, Error, Goal, Input, Inputs, Invocation, Language, Module, OwnKernels, Planned, Request, Result};
 use super::{Runner, kernels};
-use crate::base::{Code, SourceFile, Target};
+use crate::base::{Code, Diagnostic, SourceFile, Target};
 use crate::check::{Config, Scope};
 use crate::relay::ir::{Kind, Node};
 use crate::relay::passes::bind_params;
@@ -106,11 +106,16 @@ impl Job {
 
     /// Fails at the errors that `irc check` finds. `target` is for the functions that name none.
     pub(super) fn check(&self, module: &Module, target: Option<&Target>, runner: &mut Runner) -> Result<()> {
-        let mut problems = module.problems(&self.file, &self.checks(Scope::Compiling, target));
+        runner.report(self.problems(module, &self.file, target))
+    }
+
+    /// What `irc check` finds in a module from `file`, but for what a required pass will mend.
+    pub(super) fn problems(&self, module: &Module, file: &SourceFile, target: Option<&Target>) -> Vec<Diagnostic> {
+        let mut problems = module.problems(file, &self.checks(Scope::Compiling, target));
         if self.choices.required.contains(&DEFAULT_GPU_SCHEDULE.name) {
             problems.retain(|problem| problem.code != Code::UnboundHostAccess);
         }
-        runner.report(problems)
+        problems
     }
 
     fn bind_params(&self, module: &mut Module, runner: &mut Runner) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use super::interface::{self, entry_name};
 use super::operators::Statistics;
+use super::sample::stand_in;
 use super::{Error, Goal, Inputs, Job, Module, Result, Runner, Timer};
 use crate::base::text::printable;
 use crate::base::{Diagnostic, Sources, Tensor, diagnostic};
@@ -124,10 +125,7 @@ impl Job {
         let (written, lowered) = (module.clone(), self.lower(module, Goal::Save, runner)?);
         // A parameter that no file can give is refused now, and not at each run.
         let params = lowered.interface.defs.iter().flat_map(|def| def.params().iter().map(|&param| &def.graph[param]));
-        let any = &mut |_: &str, _: &_, span| {
-            Tensor::zeros(crate::base::DType::BOOL, Vec::new())
-                .map_err(|why| Diagnostic::error(crate::base::Code::LimitExceeded, span, why))
-        };
+        let any = &mut |_: &str, _: &_, span| stand_in(span);
         runner.report(
             params.filter_map(|param| relay::assemble(param.name(), &param.ty, param.span, any).err()).collect(),
         )?;

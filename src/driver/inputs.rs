@@ -1,6 +1,7 @@
 //! The tensors that are given for a run, and matching them with a function's parameters.
 
 use super::Input;
+use super::sample::stand_in;
 use crate::base::names::identifier;
 use crate::base::ndarray::Entry;
 use crate::base::scalar::Scalar;
@@ -189,7 +190,7 @@ impl Inputs {
         let (mut found, mut errors) = (indexmap::IndexMap::new(), Vec::new());
         all(&mut |name, ty, span| {
             found.insert(name.to_owned(), (self.take(name, ty, span).map_err(|error| errors.push(error)), span));
-            Tensor::zeros(DType::BOOL, Vec::new()).map_err(|why| Diagnostic::error(Code::LimitExceeded, span, why))
+            stand_in(span)
         })?;
         errors.extend(self.leftovers(&format!("@{}", def.name), &found.keys().cloned().collect::<Vec<_>>(), def.span));
         let mut missing = found.iter().filter(|(_, (given, _))| matches!(given, Ok(None)) && self.maker.is_none());

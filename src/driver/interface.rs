@@ -56,9 +56,9 @@ pub(super) fn function_name(module: &Module, name: Option<&str>) -> Result<Name>
 
 pub fn of(module: &Module, entry: &str) -> Module {
     let mut interface = Module::default();
-    if let Some(Def { name, graph: whole, span }) = module.def(entry) {
+    if let Some(def @ Def { name, graph: whole, span }) = module.def(entry) {
         let mut graph = Graph::default();
-        let params = module.def(entry).map_or(&[][..], Def::params).iter().map(|&param| &whole[param]);
+        let params = def.params().iter().map(|&param| &whole[param]);
         let params = params.map(|param| graph.add(Kind::var(param.name()), param.ty.clone(), param.span)).collect();
         let body = graph.add(Kind::Tuple(Vec::new()), UNTYPED, *span);
         graph.add(Kind::Function(Box::new(Function { params, body, attrs: Vec::new(), device: None })), UNTYPED, *span);

@@ -2,10 +2,10 @@
 
 use super::devices::Devices;
 use super::own_kernel::{self, Finding, Trial, Trials};
-use super::table::{DEFAULT_GPU_SCHEDULE, LOWER_TE};
+use super::table::LOWER_TE;
 use super::validate_kernel::KernelValidator;
 use super::{Error, Goal, Job, Language, Module, Purpose, Result, Runner, Validation};
-use crate::base::{Code, Diagnostic, SourceFile, Target, diagnostic};
+use crate::base::{Diagnostic, SourceFile, Target, diagnostic};
 use crate::relay::ir::{Def, Function, Graph, Kind, UNTYPED};
 use crate::relay::lower::{Custom, Customs, Group, Scheduling, Use};
 use crate::relay::ops::Op;
@@ -14,7 +14,7 @@ use crate::relay::placement::{Place, Placing};
 use crate::runtime::value::Value;
 use crate::tir::passes::retarget;
 use crate::tir::rules::{Chooser, Hardware};
-use crate::{check, tir, vm};
+use crate::{tir, vm};
 use indexmap::IndexMap;
 use std::sync::Arc;
 
@@ -130,11 +130,7 @@ fn check_own(job: &Job, used: &Use, target: &Target) -> Vec<Diagnostic> {
     let custom @ Custom { function, .. } = &job.own_kernels.all[used.custom];
     let mut module = tir::ir::Module { functions: vec![function.clone()], ..Default::default() };
     retarget::run(&mut module, target);
-    let mut found = Module::from(module)
-        .problems(&job.own_kernels.files[used.custom], &job.checks(check::Scope::Compiling, Some(target)));
-    if job.choices.required.contains(&DEFAULT_GPU_SCHEDULE.name) {
-        found.retain(|problem| problem.code != Code::UnboundHostAccess);
-    }
+    let found = job.problems(&module.into(), &job.own_kernels.files[used.custom], Some(target));
     let labelled = |mut problem: Diagnostic| {
         if function.target().is_none() && problem.fixes.iter().any(|fix| fix.safe) {
             problem =

@@ -11,13 +11,6 @@ use crate::relay::print::without_metadata;
 use indexmap::IndexMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-fn tensors(data: &Data) -> Vec<&Tensor> {
-    match data {
-        Data::Tensor(tensor) => vec![tensor],
-        Data::Tuple(fields) => fields.iter().flat_map(tensors).collect(),
-    }
-}
-
 #[derive(Clone, Copy)]
 struct Summary {
     /// Of the finite elements.
@@ -32,7 +25,7 @@ impl Summary {
     const EMPTY: Summary = Summary { min: f64::INFINITY, max: f64::NEG_INFINITY, elements: 0, nans: 0, infinities: 0 };
 
     fn with(mut self, data: &Data) -> Summary {
-        for value in tensors(data).into_iter().flat_map(Tensor::scalars).map(|value| value.as_f64()) {
+        for value in data.leaves().into_iter().flat_map(Tensor::scalars).map(|value| value.as_f64()) {
             self.elements += 1;
             match value.is_finite() {
                 true => (self.min, self.max) = (self.min.min(value), self.max.max(value)),
@@ -60,7 +53,7 @@ fn not_finite(Computed { op, args, result, graph, id }: &Computed, made: Summary
         _ => return None,
     };
     let is_odd = |value: f64| if made.nans > 0 { value.is_nan() } else { value.is_infinite() };
-    let first = tensors(result).into_iter().find_map(|tensor| {
+    let first = result.leaves().into_iter().find_map(|tensor| {
         Some(super::compare::element(tensor, tensor.scalars().position(|value| is_odd(value.as_f64()))?))
     })?;
     let message =
@@ -128,7 +121,7 @@ impl Statistics {
 fn values(module: &Module, entry: &str, sample: &Sample) -> Option<FxHashMap<Span, Results>> {
     let mut values = FxHashMap::default();
     let watch = &mut |computed: &Computed| {
-        let named = tensors(computed.result).into_iter().map(|tensor| (computed.op.name().to_owned(), tensor.clone()));
+        let named = computed.result.leaves().into_iter().map(|tensor| (computed.op.name().to_owned(), tensor.clone()));
         values.insert(computed.graph[computed.id].span, named.collect());
     };
     relay::run_watched(module, entry, sample.for_def(module.def(entry)?).ok()?, FUEL, Some(watch)).ok()?;

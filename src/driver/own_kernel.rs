@@ -3,13 +3,14 @@
 //! TIR does not state the strides or the bounds that it assumes, so only its results can show which calls it suits.
 
 use super::compare::shows_a_number;
+use super::validate::is_beyond_interpreter;
 use super::{FUEL, Results, Tolerance, compare};
 use crate::base::scalar::Scalar;
-use crate::base::{Code, Diagnostic, Severity, Span, Tensor};
+use crate::base::{Code, DType, Diagnostic, Severity, Span, Tensor};
 use crate::interp::relay::{self, Value};
 use crate::interp::tir;
 use crate::relay::lower::{Custom, Use};
-use crate::relay::ops::{FLOAT64, Pattern};
+use crate::relay::ops::Pattern;
 use crate::relay::ty::TensorType;
 use crate::runtime::random;
 
@@ -123,7 +124,7 @@ impl Trial<'_> {
                     Scalar::Int((value.abs() * whole).ceil().copysign(if whole > 2.0 { value } else { 1.0 }) as i128)
                 }
             };
-            random::tensor(FLOAT64, shape.clone(), seed, name)
+            random::tensor(DType::FLOAT64, shape.clone(), seed, name)
                 .and_then(|uniform| Tensor::from_scalars(ty.dtype, shape, uniform.scalars().map(element)))
                 .map_err(|why| Diagnostic::error(Code::LimitExceeded, span, why))
         };
@@ -154,10 +155,6 @@ impl Trial<'_> {
         let results = buffers.into_iter().skip(given.len() - example.expected.len());
         Ok(example.expected.iter().zip(results).map(|((name, _), (_, tensor))| (name.clone(), tensor)).collect())
     }
-}
-
-fn is_beyond_interpreter(problem: &Diagnostic) -> bool {
-    matches!(problem.code, Code::Unsupported | Code::LimitExceeded)
 }
 
 /// A problem in a kernel, with a label on the call that it is used for.

@@ -1,6 +1,8 @@
 //! The function that `irc run` or `irc bisect` calls, with the inputs that were given for it.
 
 use super::interface::entry_name;
+use super::sample::made_up_shape;
+use super::validate::is_beyond_interpreter;
 use super::{FUEL, Given, Input, Inputs, Module, Result, Results, Sample, Supplied, Tolerance, compare_on};
 use crate::base::{Code, Diagnostic, Span};
 use crate::interp::tir;
@@ -108,10 +110,7 @@ impl Subject {
         let buffers = std::cell::LazyCell::new(|| sample.buffers(&self.module, &self.entry));
         let shown = |param: &Input| {
             let maker = sample.maker.as_ref()?;
-            let size = |(axis, dim): (usize, &crate::relay::ty::Dim)| {
-                dim.known().map_or(maker.size(&param.name, axis), |size| size as usize)
-            };
-            let own = || param.ty.shape.iter().enumerate().map(size).collect();
+            let own = || made_up_shape(maker, &param.name, &param.ty);
             let shape: Vec<usize> = buffers.get(&param.name).map_or_else(own, |tensor| tensor.shape().to_vec());
             Some(format!("{} for `{}`", crate::runtime::view::tuple(&shape), param.name))
         };
@@ -131,7 +130,7 @@ impl Subject {
                         .help("`--target interp --sanitize` finds a race, and `irc bisect` a pass")
                 })
             }
-            Err(mut why) if matches!(why.code, Code::Unsupported | Code::LimitExceeded) => {
+            Err(mut why) if is_beyond_interpreter(&why) => {
                 why.message =
                     format!("the compiled `{entry}` is not validated, since it cannot be interpreted: {}", why.message);
                 Some(why.into_warning())

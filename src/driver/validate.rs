@@ -196,6 +196,11 @@ impl Entry {
     }
 }
 
+/// Whether a run stopped for want of a feature or of fuel, which says nothing against the program.
+pub(super) fn is_beyond_interpreter(problem: &Diagnostic) -> bool {
+    matches!(problem.code, Code::Unsupported | Code::LimitExceeded)
+}
+
 pub(super) fn not_validated(mut why: Diagnostic, entry: &str, when: &str) -> Diagnostic {
     why.message = format!("`{entry}` cannot be run {when}, so it is not validated: {}", why.message);
     why.into_warning()
@@ -337,7 +342,7 @@ impl Validator {
                     None => {
                         lost = Some(Diagnostic::error(Code::Unsupported, Span::NONE, "it is no longer in the module"))
                     }
-                    Some(Err(why)) if matches!(why.code, Code::Unsupported | Code::LimitExceeded) => lost = Some(why),
+                    Some(Err(why)) if is_beyond_interpreter(&why) => lost = Some(why),
                     Some(outcome) => {
                         let agreed = outcome.map(|new| compare_on(&sample, &old, &new, tolerance).map(|()| new));
                         match agreed {

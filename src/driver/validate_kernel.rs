@@ -2,6 +2,7 @@
 
 use super::compare::shows_a_number;
 use super::table::LOWER_TE;
+use super::validate::{is_beyond_interpreter, not_validated};
 use super::{Error, FUEL, Module, Results, Tolerance, compare};
 use crate::base::{Code, Diagnostic, Span, Tensor};
 use crate::interp::{relay, tir};
@@ -32,7 +33,8 @@ impl<'v> KernelValidator<'v> {
 
     /// The diagnostic says that the user's kernel is wrong, or that the group cannot be run.
     pub fn run(&self, kernel: &Kernel) -> Result<Option<Diagnostic>, Error> {
-        let sizes = if self.call.args.iter().all(is_static) { OPEN_SIZES[..1].to_vec() } else { self.open_sizes() };
+        let sizes =
+            if self.call.args.iter().all(Type::is_static) { OPEN_SIZES[..1].to_vec() } else { self.open_sizes() };
         let mut tried = sizes.iter().map(|&size| self.evaluate(Spread::Small, size).map(|evaluated| (evaluated, size)));
         let first = tried.next().expect("there is a size to try");
         let (usual, size) = match first.or_else(|why| tried.find_map(Result::ok).ok_or(why)) {
@@ -73,10 +75,10 @@ impl<'v> KernelValidator<'v> {
         if let Ok(all) = tir::complete(function, &given, Some(&Maker::new(SEED, Spread::Small))) {
             given = all.into_iter().map(Some).collect();
         }
-        let options = tir::Options { sanitize: false, as_written: Default::default(), fuel: FUEL };
+        let options = tir::Options::plain(FUEL);
         let (results, problems) = tir::run(&module, 0, function, &given, options);
         let how = match problems.into_iter().find(Diagnostic::is_error) {
-            Some(why) if matches!(why.code, Code::Unsupported | Code::LimitExceeded) => {
+            Some(why) if is_beyond_interpreter(&why) => {
                 return Ok(Some(skipped(why, kernel)));
             }
             Some(why) if !kernel.customs.is_empty() => return Ok(Some(why)),
@@ -133,10 +135,6 @@ impl<'v> KernelValidator<'v> {
     }
 }
 
-fn is_static(ty: &Type) -> bool {
-    ty.as_tensor().map_or_else(|| ty.parts().all(is_static), |tensor| tensor.sizes().is_some())
-}
-
 fn skipped(why: Diagnostic, kernel: &Kernel) -> Diagnostic {
-    super::validate::not_validated(why, &kernel.function.name, "on made-up inputs")
+    not_validated(why, &kernel.function.name, "on made-up inputs")
 }

@@ -195,6 +195,11 @@ impl Type {
         })
     }
 
+    /// Whether every size of every tensor in it is known.
+    pub fn is_static(&self) -> bool {
+        self.as_tensor().map_or_else(|| self.parts().all(Type::is_static), |tensor| tensor.sizes().is_some())
+    }
+
     pub fn first_unknown(&self) -> Option<u32> {
         if let Type::Unknown(unknown) = self { Some(*unknown) } else { self.parts().find_map(Type::first_unknown) }
     }

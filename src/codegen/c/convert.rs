@@ -1,6 +1,6 @@
 //! Literals, casts, and the way between a value and its bits.
 
-use super::library::{FLOAT64, Library, computed, is_short_float, storage, unsigned};
+use super::library::{Library, computed, is_short_float, storage, unsigned};
 use super::text::Text;
 use crate::base::DType;
 use crate::base::dtype::Class;
@@ -123,7 +123,8 @@ impl Library {
             _ if from.is_float() && to.is_integer() => self.saturated(&value, computed(from), to),
             _ if is_short_float(to) => {
                 // An integer that a float cannot hold is infinite as a half, but not as a bfloat.
-                let rounds_twice = from == FLOAT64 || from.is_integer() && from.bits > 16 && to.class == Class::BFloat;
+                let rounds_twice =
+                    from == DType::FLOAT64 || from.is_integer() && from.bits > 16 && to.class == Class::BFloat;
                 let near = match rounds_twice {
                     true => self.rounded_to_odd(&value),
                     false => self.cast(value, from, DType::FLOAT32),

@@ -4,7 +4,7 @@ use super::Outcome;
 use super::arithmetic::Known;
 use super::expr::{lane, lanes_of};
 use super::function::Emitter;
-use super::library::{FLOAT64, computed, is_short_float, unsigned};
+use super::library::{computed, is_short_float, unsigned};
 use super::text::{Pointee, Space, Text};
 use crate::base::DType;
 use crate::tir::builtins::Intrinsic::{self, *};
@@ -115,7 +115,7 @@ impl Emitter<'_, '_> {
 
     /// A function of integers is computed in doubles, as the interpreter does.
     fn maths(&mut self, intrinsic: Intrinsic, dtype: DType, args: &[Expr], values: &[Text]) -> Text {
-        let (library, real) = (self.library(), if dtype.is_float() { computed(dtype) } else { FLOAT64 });
+        let (library, real) = (self.library(), if dtype.is_float() { computed(dtype) } else { DType::FLOAT64 });
         let mut operands = Vec::new();
         for (at, (value, arg)) in values.iter().zip(args).enumerate() {
             let is_exponent = intrinsic == Ldexp && at == 1;
@@ -130,7 +130,7 @@ impl Emitter<'_, '_> {
             None => {
                 let (ty, exp) = (library.ty(real), library.maths("exp", real));
                 let body = match real {
-                    FLOAT64 => "return 1.0 / (1.0 + exp(-x));".to_owned(),
+                    DType::FLOAT64 => "return 1.0 / (1.0 + exp(-x));".to_owned(),
                     // That formula overflows a float while its result, worked out in doubles, is still above zero.
                     _ => format!("{ty} e = {exp}(x < 0 ? x : -x);\nreturn (x < 0 ? e : {one}) / ({one} + e);"),
                 };

@@ -7,8 +7,6 @@ use crate::base::dtype::Class;
 use indexmap::IndexMap;
 use rustc_hash::FxHashSet;
 
-pub const FLOAT64: DType = DType::scalar(Class::Float, 64);
-
 pub fn unsigned(bits: u8) -> DType {
     DType::scalar(Class::UInt, bits)
 }

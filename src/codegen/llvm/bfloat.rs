@@ -2,7 +2,6 @@
 
 use super::Outcome;
 use super::emitter::{Emitter, Value};
-use crate::base::dtype::Class;
 use crate::base::{DType, Span};
 use inkwell::FloatPredicate;
 use inkwell::values::InstructionOpcode as Opcode;
@@ -24,7 +23,7 @@ impl<'c> Emitter<'c, '_> {
         let mut bits = self.convert(Opcode::BitCast, narrow, words)?;
         if from != float && from.bits >= 32 {
             // Rounding twice could turn a near tie into a tie. Rounding to odd the first time cannot.
-            let double = DType::scalar(Class::Float, 64).with_lanes(to.lanes);
+            let double = DType::FLOAT64.with_lanes(to.lanes);
             let size = |value: Value<'c>, dtype: DType| {
                 self.intrinsic("llvm.fabs", &[self.ty(double, span)?], &[self.cast(value, dtype, double, span)?])
             };

@@ -9,6 +9,7 @@ use crate::base::{DType, Span, Tensor, with_stack};
 use crate::codegen::symbols::Symbols;
 use crate::relay::ir::{Graph, Id, Kind, Module, Site, missing_values};
 use crate::relay::kernels;
+use crate::relay::ops::recipe::tensor_types;
 use crate::relay::ops::vm::VmOp;
 use crate::relay::schedule::{self, Schedule};
 use crate::relay::ty::{Name, TensorType, Type};
@@ -322,7 +323,7 @@ impl<'m> Tracer<'m> {
         let (span, unit) = (node.span, Value::Tuple(Rc::new([])));
         match (member, args) {
             (VmOp::CallLowered, &[callee, inputs]) => {
-                let types = std::iter::once(&node.ty).chain(node.ty.parts()).filter_map(Type::as_tensor);
+                let types = tensor_types(&node.ty);
                 let outputs = types.map(|ty| self.record.allocate(ty, span)).collect::<Result<Vec<_>>>()?;
                 self.invoke(frame, callee, inputs, &outputs, span)?;
                 let outputs: Rc<[Value]> = outputs.into_iter().map(Value::Tensor).collect();

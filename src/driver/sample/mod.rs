@@ -52,11 +52,22 @@ impl Input {
 }
 
 fn add_leaves(name: &str, ty: &crate::relay::ty::Type, span: Span, all: &mut Vec<Input>) {
-    // Only the walk is wanted here. A parameter that is no tensor is refused when the program runs.
+    // A parameter that is no tensor is refused when the program runs.
     _ = assemble(name, ty, span, &mut |name, ty, span| {
         all.push(Input { name: name.to_owned(), ty: ty.clone(), span });
-        Tensor::zeros(crate::base::DType::BOOL, Vec::new()).map_err(|why| too_large(why, span))
+        stand_in(span)
     });
+}
+
+/// What a leaf gives [`assemble`] when only the walk over a type is wanted.
+pub(super) fn stand_in(span: Span) -> Result<Tensor, Diagnostic> {
+    Tensor::zeros(crate::base::DType::BOOL, Vec::new()).map_err(|why| too_large(why, span))
+}
+
+/// The shape that `maker` gives the input `name`.
+pub(super) fn made_up_shape(maker: &Maker, name: &str, ty: &TensorType) -> Vec<usize> {
+    let size = |(axis, dim): (usize, &Dim)| dim.known().map_or(maker.size(name, axis), |size| size as usize);
+    ty.shape.iter().enumerate().map(size).collect()
 }
 
 fn too_large(why: String, span: Span) -> Diagnostic {
@@ -133,10 +144,7 @@ impl Sample {
         let mut leaf = |name: &str, ty: &TensorType, span| match (self.given.get(name), &self.maker) {
             (Some(tensor), _) => Ok(tensor.clone()),
             (None, Some(maker)) => {
-                let size =
-                    |(axis, dim): (usize, &Dim)| dim.known().map_or(maker.size(name, axis), |size| size as usize);
-                let shape = ty.shape.iter().enumerate().map(size).collect();
-                maker.tensor(name, ty.dtype, shape).map_err(|why| too_large(why, span))
+                maker.tensor(name, ty.dtype, made_up_shape(maker, name, ty)).map_err(|why| too_large(why, span))
             }
             (None, None) => Err(Diagnostic::error(Code::BadArgument, span, format!("no value is given for `{name}`"))),
         };

@@ -3,14 +3,11 @@
 //! The answer should be the same before and after a pass, so that one seed gives both programs the same inputs.
 
 use super::add_leaves;
-use crate::relay::ir::{Graph, Id, Kind, Module};
+use crate::relay::ir::{Graph, Id, Kind, Module, Site};
 use crate::relay::ops::{Attrs, Kind as Family, Op};
 use crate::relay::ty::Dim;
 use crate::runtime::random::{Needs, OPEN_SIZE};
 use rustc_hash::FxHashMap;
-
-/// A node, with the position of its definition.
-type Site = (usize, Id);
 
 /// By the names of the inputs of the definition at `entry`.
 pub fn of(module: &Module, entry: usize) -> FxHashMap<String, Needs> {

@@ -188,20 +188,12 @@ fn typed_with(module: &crate::relay::ir::Module, entry: usize, maker: &Maker) ->
         });
     }
     // Every other declared type with an open size is left to inference, which then follows the sizes into calls.
-    let is_open = |ty: &Type| {
-        let mut is_open = false;
-        ty.replacing(&mut |part| {
-            is_open |= part.as_tensor().is_some_and(|tensor| tensor.sizes().is_none());
-            None
-        });
-        is_open
-    };
     for graph in module.defs.iter_mut().map(|def| &mut def.graph) {
         for id in graph.ids() {
             let node = &mut graph[id];
             match (&node.kind, &node.ty) {
-                (Kind::Var { .. }, ty) if is_open(ty) => node.ty = UNTYPED,
-                (Kind::Function(_), Type::Function(ty)) if is_open(&ty.result) => {
+                (Kind::Var { .. }, ty) if !ty.is_static() => node.ty = UNTYPED,
+                (Kind::Function(_), Type::Function(ty)) if !ty.result.is_static() => {
                     node.ty = Type::Function(Arc::new(FunctionType { result: UNTYPED, ..FunctionType::clone(ty) }))
                 }
                 _ => {}

@@ -125,7 +125,7 @@ impl Machine<'_> {
             .shortcut
             .and_then(|shortcut| shortcut(&module.functions[position], &tir::complete(&signature, &given, None).ok()?));
         let tensors = shortened.unwrap_or_else(|| {
-            let options = tir::Options { sanitize: false, as_written: Default::default(), fuel: self.fuel.get() };
+            let options = tir::Options::plain(self.fuel.get());
             let ran = tir::run_counted(module, position, &signature, &given, options);
             self.fuel.set(ran.fuel_left);
             let tensors = ran.results.into_iter().map(|(_, tensor)| tensor);

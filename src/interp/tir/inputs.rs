@@ -162,7 +162,7 @@ pub(super) fn bind(
 /// makes up, or else zeros.
 pub fn complete(signature: &Function, given: &[Option<Tensor>], maker: Option<&Maker>) -> Outcome<Vec<Tensor>> {
     let module = crate::tir::ir::Module::default();
-    let options = super::Options { sanitize: false, as_written: Default::default(), fuel: 0 };
+    let options = super::Options::plain(0);
     let code = super::compile::compile(&module, signature);
     let Bound { arguments, tensors, .. } = bind(&mut Machine::new(&module, options), signature, &code, given, maker)?;
     let mut buffers = tensors.into_iter().map(|(_, tensor)| tensor);

@@ -28,7 +28,7 @@ pub fn missing_inputs(module: &Module, entry: usize, given: &[Option<Tensor>]) -
         given.as_ref().map_or(sizes.fold(1, i128::saturating_mul), |tensor| tensor.count() as i128)
     };
     if signature.params.iter().zip(given).all(|param| elements(param) <= MAX_ELEMENTS) {
-        let options = Options { sanitize: false, as_written: Default::default(), fuel: FUEL };
+        let options = Options::plain(FUEL);
         let (_, findings) = run(module, entry, &signature, given, options);
         if !findings.iter().any(Diagnostic::is_error) {
             return findings;

@@ -37,6 +37,13 @@ pub struct Options {
     pub fuel: u64,
 }
 
+impl Options {
+    /// A run without the sanitizer.
+    pub fn plain(fuel: u64) -> Options {
+        Options { sanitize: false, as_written: AsWritten::default(), fuel }
+    }
+}
+
 /// The kinds of shared memory for which only the barriers in the program count. For the others, the
 /// sanitizer takes every two statements to have one between them, as they may once barriers are inserted.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -70,8 +77,7 @@ pub fn profile(
     signature: &Function,
     given: &[Option<Tensor>],
 ) -> Outcome<BTreeMap<Span, Cost>> {
-    let mut machine =
-        Machine::new(module, Options { sanitize: false, as_written: AsWritten::default(), fuel: u64::MAX });
+    let mut machine = Machine::new(module, Options::plain(u64::MAX));
     machine.traffic = Some(Traffic::default());
     call(&mut machine, entry, signature, given).map(|_| machine.traffic.map(Traffic::costs).unwrap_or_default())
 }

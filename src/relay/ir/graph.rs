@@ -81,6 +81,15 @@ impl Graph {
         self.push(Node { kind, ty, span })
     }
 
+    pub fn add_constant(&mut self, tensor: Tensor, span: Span) -> Id {
+        let ty = TensorType::of(&tensor).into();
+        self.add(Kind::constant(tensor), ty, span)
+    }
+
+    pub fn types_of(&self, ids: &[Id]) -> Vec<Type> {
+        ids.iter().map(|&id| self[id].ty.clone()).collect()
+    }
+
     /// An untyped call, with attributes that irc itself has chosen.
     pub fn add_call(&mut self, op: Op, args: &[Id], attrs: &[(&str, AttrValue)], span: Span) -> Id {
         let attrs = op.attrs(attrs).unwrap_or_else(|error| panic!("{}", error.message));
@@ -96,8 +105,7 @@ impl Graph {
         let (shape, values) =
             (Vec::from_iter(is_vector.then_some(sizes.len())), sizes.iter().map(|&size| size as i128));
         let tensor = Tensor::from_scalars(DType::INT64, shape, values.map(Scalar::Int)).expect("a shape is small");
-        let ty = TensorType::of(&tensor).into();
-        self.add(Kind::constant(tensor), ty, span)
+        self.add_constant(tensor, span)
     }
 
     /// `body` under `bindings`, as one flat let.

@@ -1,7 +1,6 @@
 //! The assertions that a kernel with open sizes starts with. Once they hold, it cannot leave its buffers.
 
 use crate::base::{DType, Span, Tensor};
-use crate::relay::ops::FLOAT64;
 use crate::relay::ty::{Condition, Size};
 use crate::tir::arith::Analyzer;
 use crate::tir::build;
@@ -45,8 +44,8 @@ impl ProductLimit {
             [factor] => factor.at_most(self.most).expr(),
             // A `float64` cannot overflow here, and is exact up to far beyond the limit.
             factors => {
-                let factors: Vec<Expr> = factors.iter().map(|factor| factor.max(1).exact_in(FLOAT64)).collect();
-                build::binary(BinOp::Le, build::product(&factors), Size::from(self.most).exact_in(FLOAT64))
+                let factors: Vec<Expr> = factors.iter().map(|factor| factor.max(1).exact_in(DType::FLOAT64)).collect();
+                build::binary(BinOp::Le, build::product(&factors), Size::from(self.most).exact_in(DType::FLOAT64))
             }
         }
     }

@@ -2,15 +2,15 @@
 
 use super::LoweringJob;
 use crate::base::DType;
-use crate::relay::ops::accumulator;
 use crate::relay::ops::matmul::Matmul;
+use crate::relay::ops::operand_type;
 use crate::tir::ir::{BinOp, Expr};
 use crate::tir::stage::formula::Formula;
 use crate::tir::stage::values::*;
 
 /// An operand of a product, in the type that its terms are added up in.
 pub fn operand(formula: &Formula, result: DType) -> Formula {
-    formula.cast(result).cast(if result.is_bool() { DType::INT32 } else { accumulator(result) })
+    formula.cast(result).cast(operand_type(result))
 }
 
 fn transposed(matrix: &Formula) -> Formula {

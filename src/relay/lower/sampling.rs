@@ -6,7 +6,6 @@
 use super::LoweringJob;
 use crate::base::scalar::Scalar;
 use crate::base::{Code, DType, Tensor};
-use crate::relay::ops::FLOAT64;
 use crate::relay::ops::call::Result;
 use crate::relay::ops::resize::{Blend, Float, Rounding, Sampling, SamplingRule};
 use crate::relay::ty::Size;
@@ -132,7 +131,8 @@ impl<'a> Tables<'a> {
                 constant(job, &sampling, width, blend.dtype(), |at| taps(at).map(|tap| tap.1).collect())?,
             ]);
         }
-        let (first, dtype) = (self.rule.offsets().start, if let Blend::Float(dtype) = blend { dtype } else { FLOAT64 });
+        let (first, dtype) =
+            (self.rule.offsets().start, if let Blend::Float(dtype) = blend { dtype } else { DType::FLOAT64 });
         let coordinates = self.computed(job, "coordinates", 1, |position, _| self.coordinate(position));
         let coordinate = |position: &Expr| coordinates.at(&[position.clone(), int(0)]);
         let sources = self.computed(job, "sources", width, |position, tap| {

@@ -14,10 +14,7 @@ use crate::tir::ir::{Function, Module, StmtKind};
 use crate::tir::rules::{FIRST_GUESS, Hardware};
 
 fn tensors(data: &Data) -> Vec<Tensor> {
-    match data {
-        Data::Tensor(tensor) => vec![tensor.clone()],
-        Data::Tuple(fields) => fields.iter().flat_map(tensors).collect(),
-    }
+    data.leaves().into_iter().cloned().collect()
 }
 
 fn targets() -> [Target; 2] {
@@ -42,7 +39,7 @@ fn lower_call(op: Op, attrs: &Attrs, types: &[Type], target: &Target, all: &[Cus
 fn interpret(function: &Function, given: &[Option<Tensor>]) -> Result<Vec<Tensor>, Diagnostic> {
     let module = Module { functions: vec![function.clone()], ..Module::default() };
     assert_eq!(crate::tir::analysis::verify::module(&module), []);
-    let options = tir::Options { sanitize: false, as_written: Default::default(), fuel: 1 << 22 };
+    let options = tir::Options::plain(1 << 22);
     // The results start with made-up values, so that a kernel that reads one before it writes it is noticed.
     let maker = random::Maker::new(1, Spread::Small);
     let given: Vec<_> = tir::complete(function, given, Some(&maker))?.into_iter().map(Some).collect();

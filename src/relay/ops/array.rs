@@ -2,11 +2,8 @@
 
 use super::OpError;
 use super::call::Result;
-use crate::base::dtype::Class;
 use crate::base::scalar::Scalar;
 use crate::base::{Code, DType, Tensor};
-
-pub const FLOAT64: DType = DType::scalar(Class::Float, 64);
 
 pub fn too_large(message: String) -> OpError {
     OpError::new(Code::LimitExceeded, &[], message)
@@ -29,8 +26,8 @@ pub fn filled(dtype: DType, shape: &[usize], value: Scalar) -> Result<Tensor> {
 pub fn cast(tensor: &Tensor, dtype: DType) -> Result<Tensor> {
     match (tensor.dtype(), dtype) {
         (from, to) if from == to => Ok(tensor.clone()),
-        (DType::FLOAT32, FLOAT64) => map(tensor, dtype, |value: f32| f64::from(value)),
-        (FLOAT64, DType::FLOAT32) => map(tensor, dtype, |value: f64| value as f32),
+        (DType::FLOAT32, DType::FLOAT64) => map(tensor, dtype, |value: f32| f64::from(value)),
+        (DType::FLOAT64, DType::FLOAT32) => map(tensor, dtype, |value: f64| value as f32),
         _ => collect(dtype, tensor.shape(), tensor.scalars()),
     }
 }

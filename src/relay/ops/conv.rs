@@ -86,7 +86,7 @@ impl Conv {
         job.limit_work(&[result.count() / shape[1], groups, depth], Job::MAX_STEPS)?;
         match data.dtype() {
             DType::FLOAT32 => geometry.convolve::<f32>(&data, &weight, &mut result),
-            array::FLOAT64 => geometry.convolve::<f64>(&data, &weight, &mut result),
+            DType::FLOAT64 => geometry.convolve::<f64>(&data, &weight, &mut result),
             _ => geometry.convolve::<Wrapping<i64>>(&data, &weight, &mut result),
         }
         geometry.plain_data.convert(&array::cast(&result, job.dtype)?, &geometry.out)

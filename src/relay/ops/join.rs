@@ -27,12 +27,10 @@ impl Join {
             return Ok(Type::Tuple(part_sizes(call)?.into_iter().map(part).collect()));
         }
 
-        let fields = if let Type::Tuple(fields) = &call.args[0] { &fields[..] } else { &[] };
-        let fields: Vec<&TensorType> = fields.iter().map(Type::as_tensor).collect::<Option<_>>().unwrap_or_default();
-        let Some((first, others)) = fields.split_first() else {
-            let help = format!("put the tensors in parentheses of their own, as in `{}((%a, %b))`", call.op.name());
-            return Err(call.needs(0, "a tuple of tensors").help(help));
-        };
+        let fields = call.fields(0).map_err(|error| {
+            error.help(format!("put the tensors in parentheses of their own, as in `{}((%a, %b))`", call.op.name()))
+        })?;
+        let (first, others) = (fields[0], &fields[1..]);
         let stacks = self == Join::Stack;
         let axis = call.axis(call.attrs.int("axis"), first.shape.len() + usize::from(stacks))?;
         let mut shape = first.shape.to_vec();

@@ -90,7 +90,7 @@ impl Matmul {
         match a.dtype() {
             _ if depth == 0 => {}
             DType::FLOAT32 => batched::<f32>(&a, &b, swap_b, sizes, &mut result),
-            array::FLOAT64 => batched::<f64>(&a, &b, swap_b, sizes, &mut result),
+            DType::FLOAT64 => batched::<f64>(&a, &b, swap_b, sizes, &mut result),
             _ => batched::<Wrapping<i64>>(&a, &b, swap_b, sizes, &mut result),
         }
         array::cast(&result, job.dtype)
@@ -113,7 +113,7 @@ impl<T: LinalgScalar + bytemuck::Pod> Number for T {}
 /// The two arguments, cast to the result's type and then widened to a [`Number`].
 pub(super) fn operands(job: &Job) -> Result<[Tensor; 2]> {
     let wide = match job.dtype {
-        array::FLOAT64 => array::FLOAT64,
+        DType::FLOAT64 => DType::FLOAT64,
         dtype if dtype.is_float() => DType::FLOAT32,
         _ => DType::INT64,
     };

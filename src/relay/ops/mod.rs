@@ -1,7 +1,8 @@
 //! The operators: one table, which the reader, the type checker, the evaluator and the docs all read.
 //!
 //! A file of [`families`] has all that there is to its operators. A row of [`table`] names its family through a
-//! [`Kind`]; that family's file has its type relation and its evaluator, and `relay::lower` has the rest. The relation also guards the evaluator, which sees only arguments that have passed it.
+//! [`Kind`]; that family's file has its type relation and its evaluator, and `relay::lower` has the rest. The
+//! relation also guards the evaluator, which sees only arguments that have passed it.
 //!
 //! `on_device` and `device_copy` are not here. They are nodes of the IR.
 
@@ -37,10 +38,9 @@ pub mod tests;
 pub mod vm;
 pub mod window;
 
-pub use array::FLOAT64;
 pub use attrs::{AttrError, AttrValue, Attrs, position};
 pub use missing::missing;
-pub use precision::{accumulator, real};
+pub use precision::{accumulator, operand_type, real};
 
 use super::ty::{TensorType, Type};
 use crate::base::{Code, Tensor, text, with_stack};
@@ -141,6 +141,14 @@ impl Data {
         match self {
             Data::Tensor(tensor) => TensorType::of(tensor).into(),
             Data::Tuple(fields) => with_stack(|| Type::Tuple(fields.iter().map(Data::ty).collect())),
+        }
+    }
+
+    /// Every tensor in it, however deep its tuples nest.
+    pub fn leaves(&self) -> Vec<&Tensor> {
+        match self {
+            Data::Tensor(tensor) => vec![tensor],
+            Data::Tuple(fields) => fields.iter().flat_map(Data::leaves).collect(),
         }
     }
 

@@ -5,8 +5,8 @@ use super::call::{Call, Job, Result};
 use super::dims::{self, Shape};
 use super::precision::{real, sum};
 use super::{Data, array, reduce};
-use crate::base::Tensor;
 use crate::base::scalar::BinOp;
+use crate::base::{DType, Tensor};
 use crate::relay::ty::{TensorType, Type};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,7 +74,7 @@ impl Norm {
 
     fn normalise(self, job: &Job) -> Result<Tensor> {
         let (axes, attrs) = (self.axes(job)?, job.attrs);
-        let mut moved = array::cast(&array::move_last(job.inputs[0], &axes)?, array::FLOAT64)?;
+        let mut moved = array::cast(&array::move_last(job.inputs[0], &axes)?, DType::FLOAT64)?;
         let length =
             axes.iter().map(|&axis| job.shape[axis]).product::<usize>() / attrs.int("num_groups").max(1) as usize;
         let rows = moved.elements_mut::<f64>().chunks_exact_mut(length);

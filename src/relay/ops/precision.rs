@@ -1,11 +1,16 @@
 //! The types that operators compute in, which the evaluators and the lowering must agree on, and long sums.
 
-use super::FLOAT64;
 use crate::base::DType;
 
 /// The type in which values of `dtype` are added up. Sixteen bits would lose small terms.
 pub fn accumulator(dtype: DType) -> DType {
     if dtype.is_float() && dtype.bits < 32 { DType::FLOAT32 } else { dtype }
+}
+
+/// The type in which the terms of a sum of products are computed, for a result of `dtype`. `bool`s are counted, since
+/// their own sum would be a parity.
+pub fn operand_type(dtype: DType) -> DType {
+    if dtype.is_bool() { DType::INT32 } else { accumulator(dtype) }
 }
 
 /// The type in which a function of real numbers is computed for values of `dtype`: the narrowest that holds them all,
@@ -14,7 +19,7 @@ pub fn real(dtype: DType) -> DType {
     match dtype.is_float() {
         true => accumulator(dtype),
         false if dtype.bits <= 16 => DType::FLOAT32,
-        false => FLOAT64,
+        false => DType::FLOAT64,
     }
 }
 

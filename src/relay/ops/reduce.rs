@@ -146,7 +146,7 @@ pub(super) struct Total(DType);
 
 impl Total {
     pub fn of(dtype: DType) -> Total {
-        Total(if dtype.is_float() { array::FLOAT64 } else { dtype })
+        Total(if dtype.is_float() { DType::FLOAT64 } else { dtype })
     }
 
     fn number(self, value: i128) -> Scalar {

@@ -78,7 +78,7 @@ impl Resize {
         for sampling in &samplings {
             image = match (sampling.rule.width(), blend) {
                 (Some(_), Blend::Float(_)) => {
-                    sampling.blend(&array::cast(&image, array::FLOAT64)?, blend, |weight| weight)?
+                    sampling.blend(&array::cast(&image, DType::FLOAT64)?, blend, |weight| weight)?
                 }
                 (Some(_), _) => {
                     sampling.blend(&array::cast(&image, DType::INT64)?, blend, |weight| Wrapping(weight as i64))?
@@ -89,7 +89,7 @@ impl Resize {
             };
         }
         if let (Blend::FixedPoint { fraction }, Some(_)) = (blend, samplings[0].rule.width()) {
-            image = array::map(&image, array::FLOAT64, |sum: i64| {
+            image = array::map(&image, DType::FLOAT64, |sum: i64| {
                 (sum / (1 << (samplings.len() as u32 * fraction))) as f64
             })?;
         }
@@ -123,7 +123,7 @@ impl Blend {
             true => {
                 Blend::FixedPoint { fraction: (60 - u32::from(data.bits)) / call.op.spatial_axes().len().max(2) as u32 }
             }
-            false => Blend::Float(if result == array::FLOAT64 { result } else { real(data) }),
+            false => Blend::Float(if result == DType::FLOAT64 { result } else { real(data) }),
         }
     }
 

@@ -296,11 +296,12 @@ impl<'t> Reader<'t> {
     /// The module, with the function of each definition.
     fn module(&mut self) -> (Module, Vec<Id>) {
         let tree = self.tree;
-        let is_broken =
+        let is_definition =
             |item: NodeId| matches!(tree[item].kind, Syntax::Broken | Syntax::Def { .. } | Syntax::TypeDef { .. });
         // After a syntax error, what seems to be a bare expression is what is left of a definition.
         let has_strays = !self.diagnostics.is_empty() && tree.items.len() > 1;
-        let items: Vec<NodeId> = tree.items.iter().copied().filter(|&item| is_broken(item) || !has_strays).collect();
+        let items: Vec<NodeId> =
+            tree.items.iter().copied().filter(|&item| is_definition(item) || !has_strays).collect();
         items.iter().for_each(|&item| self.declare(item));
         if items.is_empty() && self.diagnostics.is_empty() {
             let error = Diagnostic::error(Code::SyntaxError, self.at(Range::default()), "this file has no function");

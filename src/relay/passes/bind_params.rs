@@ -2,7 +2,6 @@
 
 use crate::base::{Diagnostic, Tensor};
 use crate::relay::ir::*;
-use crate::relay::ty::TensorType;
 use rustc_hash::FxHashMap;
 
 /// Each tensor must fit its parameter's type.
@@ -10,7 +9,7 @@ pub fn run(def: &mut Def, values: &FxHashMap<Id, Tensor>) -> Result<(), Diagnost
     let old = &def.graph;
     def.graph = old.rebuild(|new, became, id, mut node| {
         if let (Some(tensor), Kind::Var { device, .. }) = (values.get(&id), &node.kind) {
-            let constant = new.add(Kind::constant(tensor.clone()), TensorType::of(tensor).into(), node.span);
+            let constant = new.add_constant(tensor.clone(), node.span);
             return device
                 .clone()
                 .map_or(Ok(constant), |device| new.on_device(constant, Placement::fixed(device), node.span));

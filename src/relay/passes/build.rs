@@ -62,8 +62,7 @@ impl Builder<'_> {
     }
 
     pub fn apply(&mut self, op: Op, args: &[Id], attrs: Attrs) -> Option<Id> {
-        let types: Vec<Type> = args.iter().map(|&arg| self.graph[arg].ty.clone()).collect();
-        let ty = op.infer(&types, &attrs).ok()?;
+        let ty = op.infer(&self.graph.types_of(args), &attrs).ok()?;
         Some(self.graph.add(Kind::Op { op, args: args.to_vec(), attrs }, ty, self.span))
     }
 
@@ -88,8 +87,7 @@ impl Builder<'_> {
     }
 
     pub fn constant(&mut self, tensor: Tensor) -> Id {
-        let ty = TensorType::of(&tensor).into();
-        self.graph.add(Kind::constant(tensor), ty, self.span)
+        self.graph.add_constant(tensor, self.span)
     }
 
     pub fn binary(&mut self, name: &str, a: Id, b: Id) -> Option<Id> {

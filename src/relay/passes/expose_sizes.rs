@@ -49,10 +49,9 @@ impl Backend for Nodes<'_> {
 
 pub fn run(module: &mut Module) -> Result<(), Diagnostic> {
     for Def { graph: old, .. } in &mut module.defs {
-        let types = |args: &[Id]| Vec::from_iter(args.iter().map(|&arg| old[arg].ty.clone()));
         let recipe_of = |id: Id| match &old[id].kind {
             Kind::Op { op, args, attrs } if op.composition().is_some() => {
-                op.composition().filter(|_| Call::new(*op, &types(args), attrs).reads_sizes())
+                op.composition().filter(|_| Call::new(*op, &old.types_of(args), attrs).reads_sizes())
             }
             _ => None,
         };
@@ -66,7 +65,7 @@ pub fn run(module: &mut Module) -> Result<(), Diagnostic> {
                 return Ok(new.push(node));
             };
             let (types, mut nodes) =
-                (types(given), Nodes { build: Builder { graph: new, span: node.span }, made: Vec::new() });
+                (old.types_of(given), Nodes { build: Builder { graph: new, span: node.span }, made: Vec::new() });
             let mut held = Vec::new();
             for (&arg, ty) in args.iter().zip(&types) {
                 match nodes.build.graph[arg].as_tensor().filter(|tensor| tensor.shape().len() < 2) {

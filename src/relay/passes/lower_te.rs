@@ -1,5 +1,6 @@
 //! LowerTE: adds a TIR function for each group of operators, and calls that in the group's place.
 
+use super::build::text;
 use crate::base::pass::{Pass, PassOver, options};
 use crate::base::{DType, Diagnostic, Span, Target, Tensor};
 use crate::relay::ir::*;
@@ -192,7 +193,7 @@ fn calls(module: &Module, placing: &Placing) -> Result<Vec<Call>, Diagnostic> {
                 .iter()
                 .map(|&arg| graph[arg].as_tensor().filter(|_| uses_as_value[arg] == 1 && !has_tuple).cloned())
                 .collect();
-            let args = args.iter().map(|&arg| graph[arg].ty.clone()).collect();
+            let args = graph.types_of(args);
             all.push(Call {
                 site: (def, id),
                 group: (def, group),
@@ -249,7 +250,6 @@ impl Replacement {
             result => assemble(new, result, &mut 0, &output, span),
         };
         for (error, index) in self.checks.iter().zip(tensors..) {
-            let text = |text: &str| AttrValue::Str(text.into());
             let help = error.help.as_deref().map_or(AttrValue::None, text);
             let attrs = [("code", text(error.code.name())), ("message", text(&error.message)), ("help", help)];
             let failed = output(new, index, &Type::scalar(DType::BOOL));

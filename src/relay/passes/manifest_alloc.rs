@@ -7,6 +7,7 @@ use crate::base::{Code, DType, Diagnostic, Span, Target, Tensor};
 use crate::relay::device::Device;
 use crate::relay::ir::*;
 use crate::relay::kernels;
+use crate::relay::ops::recipe::tensor_types;
 use crate::relay::ops::vm::{VmOp, storage_type};
 use crate::relay::ops::{AttrValue, Op};
 use crate::relay::placement::Placing;
@@ -224,8 +225,7 @@ impl Allocator<'_> {
         result: &Type,
         device: Option<Arc<Device>>,
     ) -> Result<Id, Diagnostic> {
-        let results: Vec<&TensorType> =
-            std::iter::once(result).chain(result.parts()).filter_map(Type::as_tensor).collect();
+        let results: Vec<&TensorType> = tensor_types(result).collect();
         let layouts = shape_function.map(|name| self.layouts(name, &inputs, &results)).transpose()?;
         let output = |(number, ty): (usize, &&TensorType)| match layouts.as_ref().filter(|_| ty.sizes().is_none()) {
             Some(layouts) => Ok(self.tensor(ty, [layouts[2 * number], layouts[2 * number + 1]], device.as_ref())),

@@ -3,7 +3,7 @@
 use super::build::Applied;
 use crate::base::{DType, Tensor};
 use crate::relay::ir::{Graph, Id};
-use crate::relay::ops::{Data, FLOAT64};
+use crate::relay::ops::Data;
 
 /// `(x + b) * s` is exact where `x` is close to `-b`, but `x * s + b * s` is left with the rounding of its two terms.
 /// Up to this size, that is under 1e-4 in `float32`.
@@ -32,7 +32,7 @@ pub fn suits_weight(graph: &Graph, weight: Id, scale: Id) -> bool {
     let [Some(weight), Some(scale)] = [weight, scale].map(|id| value(graph, id, MAX_DEPTH)) else { return false };
     let ([least, most], least_normal) = match weight.dtype() {
         DType::FLOAT32 => (magnitudes(weight.elements::<f32>().iter().map(|&x| x.into())), f32::MIN_POSITIVE.into()),
-        FLOAT64 => (magnitudes(weight.elements().iter().copied()), f64::MIN_POSITIVE),
+        DType::FLOAT64 => (magnitudes(weight.elements().iter().copied()), f64::MIN_POSITIVE),
         _ => return false,
     };
     let [least_scale, most_scale] = magnitudes(scale.scalars().map(|x| x.as_f64()));

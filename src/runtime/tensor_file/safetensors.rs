@@ -21,7 +21,7 @@ const DTYPES: [(Dtype, DType); 13] = [
     (Dtype::F16, DType::scalar(Class::Float, 16)),
     (Dtype::BF16, DType::scalar(Class::BFloat, 16)),
     (Dtype::F32, DType::FLOAT32),
-    (Dtype::F64, DType::scalar(Class::Float, 64)),
+    (Dtype::F64, DType::FLOAT64),
 ];
 
 /// The key under which the header holds its notes.

@@ -262,7 +262,7 @@ impl Writer<'_, '_> {
             StmtKind::Allocate(node) => self.allocate(&node.var, node.dtype, &node.extents, &[]),
             StmtKind::AllocateConst { var, dtype, extents, values, .. } => self.allocate(var, *dtype, extents, values),
             StmtKind::Assert { condition, message } => {
-                let text = if let ExprKind::Str(text) = &message.kind { text.trim_end_matches([':', ' ']) } else { "" };
+                let text = if let ExprKind::Str(text) = &message.kind { &**text } else { "" };
                 let message = format!("this assertion failed: {text}");
                 let error = Diagnostic::error(Code::AssertionFailed, stmt.span, message.trim_end_matches([':', ' ']));
                 let sides = if let ExprKind::Binary(_, a, b) = &condition.kind { vec![a, b] } else { Vec::new() };

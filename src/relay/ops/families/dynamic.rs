@@ -113,7 +113,7 @@ fn arange(recipe: Recipe) -> Result<Term> {
         recipe.call("zeros", &[], &[("shape", ints([length])), ("dtype", text(DType::BOOL))]).positions(0)
     } else {
         let [start, stop, step] =
-            [start, stop, step].map(|term| term.cast(if is_whole { DType::INT64 } else { array::FLOAT64 }));
+            [start, stop, step].map(|term| term.cast(if is_whole { DType::INT64 } else { DType::FLOAT64 }));
         let step = step.unless(step.with("equal", 0), "cannot have a step of 0");
         let length = match is_whole {
             true => (start - stop).with("floor_divide", step) * -1,

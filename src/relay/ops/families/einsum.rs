@@ -1,7 +1,7 @@
 //! Sums of products in Einstein's notation. The operands are multiplied two at a time, from the left.
 
 use super::prelude::*;
-use crate::relay::ops::Op;
+use crate::relay::ops::{Op, operand_type};
 use indexmap::{IndexMap, IndexSet};
 
 pub static ROWS: &[Row] = table! {
@@ -131,10 +131,6 @@ fn eval(job: &Job) -> Result<Data> {
         product = result.tensors().next().expect("a product is a tensor").reshaped(own.iter().map(size).collect());
     }
     array::cast(&view(&product, &own, &equation.result)?, job.dtype).map(Data::Tensor)
-}
-
-fn operand_type(dtype: DType) -> DType {
-    if dtype.is_bool() { DType::INT32 } else { accumulator(dtype) }
 }
 
 fn lower(job: &mut LoweringJob) -> Result<Vec<Formula>> {

@@ -115,10 +115,10 @@ impl<'r> Grid<'r> {
 
 /// Brings `int32` distances from a zero point from the scale `from` to the scale `to`, as `int64`.
 fn rescaled<'r>(recipe: Recipe<'r>, centred: Term<'r>, from: Term<'r>, to: Term<'r>) -> Term<'r> {
-    let (ratio, one) = (from.cast(array::FLOAT64) / to.cast(array::FLOAT64), recipe.number(1, DType::INT64));
+    let (ratio, one) = (from.cast(DType::FLOAT64) / to.cast(DType::FLOAT64), recipe.number(1, DType::INT64));
     let exponent = ratio.apply("abs", &[]).apply("log2", &[]).apply("floor", &[]).cast(DType::INT32);
     let shift = (exponent.clamp(-32, 29) * -1 + 30).cast(DType::INT64).kept();
-    let multiplier = (ratio * one.with("left_shift", shift).cast(array::FLOAT64) + 0.5).apply("floor", &[]);
+    let multiplier = (ratio * one.with("left_shift", shift).cast(DType::FLOAT64) + 0.5).apply("floor", &[]);
     let multiplier = multiplier.clamp(-(1_i64 << 31), 1_i64 << 31).cast(DType::INT64).kept();
     let mut product = centred.cast(DType::INT64) * multiplier;
     if recipe.attrs.str("rounding") == "TONEAREST" {

@@ -282,7 +282,7 @@ impl Kernel {
             self.inputs.sort_by_cached_key(|_, (_, old)| *old);
         }
         let (args, params): (Vec<Id>, Vec<Id>) = self.inputs.iter().map(|(&arg, &(param, _))| (arg, param)).unzip();
-        let types: Vec<Type> = params.iter().map(|&param| new[param].ty.clone()).collect();
+        let types = new.types_of(&params);
         let mut attrs = vec![("Primitive".into(), AttrValue::Int(1))];
         if !self.computes && types.iter().all(|ty| ty.as_tensor().is_some_and(|tensor| tensor.sizes().is_some())) {
             attrs.push(("relay.reshape_only".into(), AttrValue::Int(1)));

@@ -29,7 +29,7 @@ fn role(graph: &Graph, id: Id, pattern: Option<Pattern>) -> Role {
     let Kind::Op { op, args, attrs } = &graph[id].kind else {
         return if pattern == Some(Pattern::Elementwise) { Role::Neutral } else { Role::Apart };
     };
-    let types = Vec::from_iter(args.iter().map(|&arg| graph[arg].ty.clone()));
+    let types = graph.types_of(args);
     let (call, rank) =
         (ops::call::Call::new(*op, &types, attrs), types.first().and_then(|ty| Some(ty.as_tensor()?.shape.len())));
     let along_rows = |axes: Option<Vec<usize>>| match axes.zip(rank) {

@@ -11,7 +11,6 @@ use crate::relay::ops::reduce::Reduce;
 use crate::relay::ops::{self, AttrValue};
 use crate::relay::passes::build::{Applied, int, ints, text};
 use crate::relay::passes::canonicalize::broadcast_bias;
-use crate::relay::ty::Type;
 
 /// A sinking transform goes `from` the new layout `to` the old one, which the users of its result still expect.
 impl Transform {
@@ -98,7 +97,7 @@ impl Propagator<'_, '_> {
 
     /// Moves a call into the new layout of its first argument, if the operator can work there.
     fn on_first(&mut self, call: &Applied, moved: &Transform) -> Option<Id> {
-        let types: Vec<Type> = call.args.iter().map(|&arg| self.build.graph[arg].ty.clone()).collect();
+        let types = self.build.graph.types_of(&call.args);
         let (typed, rank) = (Call::new(call.op, &types, &call.attrs), moved.to.axes.len());
         let (mut args, mut dropped) = (call.args.clone(), Vec::new());
         args[0] = moved.value;
