@@ -5,7 +5,7 @@
 
 pub use super::expr::DType;
 
-use crate::base::scalar::{self, Scalar};
+use crate::base::scalar::Scalar;
 use crate::base::{self, Code, Diagnostic};
 use crate::relay::ir::{self, Id, Kind};
 use crate::relay::ops::{AttrValue, Op};
@@ -150,7 +150,7 @@ impl Tensor {
         if values.len() != shape.iter().product::<usize>() {
             return Err(format!("{} values do not fill the shape {shape:?}", values.len()));
         }
-        base::Tensor::from_scalars(dtype, shape.to_vec(), values.map(|value| scalar::cast(value, dtype))).map(Tensor)
+        base::Tensor::from_scalars(dtype, shape.to_vec(), values).map(Tensor)
     }
 
     /// The type of an element.

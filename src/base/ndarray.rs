@@ -140,7 +140,7 @@ pub fn write(out: &mut Vec<u8>, tensor: &Tensor) {
     write_as(out, tensor, [*code, dtype.bits]);
 }
 
-/// Writes a tensor for today's TVM, which would take 0.19's `bool` for integers that are packed eight to a byte.
+/// Writes a tensor for TVM after 0.19, which would take 0.19's `bool` for integers that are packed eight to a byte.
 pub fn write_current(out: &mut Vec<u8>, tensor: &Tensor) {
     if tensor.dtype() == DType::BOOL { write_as(out, tensor, [BOOL_CODE, 8]) } else { write(out, tensor) }
 }

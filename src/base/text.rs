@@ -18,6 +18,11 @@ pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
         .map(|(.., other)| other)
 }
 
+/// Asks whether `word` is a misspelling of the [`nearest`] candidate, if there is one.
+pub fn did_you_mean<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<String> {
+    nearest(word, candidates).map(|near| format!("did you mean `{near}`?"))
+}
+
 /// `1 argument`, `2 arguments`.
 pub fn count(number: usize, noun: &str) -> String {
     match (number, noun) {

@@ -118,12 +118,11 @@ impl<'f> Binder<'f> {
 
     fn advise(&mut self, placed: &Placed, nest: &Nest, wave: usize) -> Advice {
         self.name_wave(wave);
-        let chain = nest.outer.as_ref().map(chain).unwrap_or_default();
-        if nest.outer.is_none() {
+        let Some(chain) = nest.outer.as_ref().map(chain) else {
             return Advice::without_fix(
                 "to run this on the device, put it under `for _ in T.thread_binding(1, thread=\"threadIdx.x\"):`",
             );
-        }
+        };
         let function = placed.function;
         let key = (function.name.clone(), function.span);
         let independence = match self.independence.take() {

@@ -33,7 +33,7 @@ pub struct Declared {
 
 fn head(block: &Block, span: Span, depth: usize) -> Head {
     // A region that the reader worked out has the place of an access.
-    let first = block.init.iter().chain([&block.body]).filter_map(|body| Some(body.first()?.span.start)).min();
+    let first = block.bodies().filter_map(|body| Some(body.first()?.span.start)).min();
     let is_written = |list: &[Region]| list.first().is_some_and(|region| Some(region.span.start) < first);
     let regions = [&block.reads, &block.writes].map(|list| (list.clone(), is_written(list)));
     let buffers = block.allocs.iter().chain(block.matches.iter().map(|matched| &matched.buffer));

@@ -1,7 +1,7 @@
 //! `gpu-limit` and `invalid-launch`: a kernel that its device cannot launch.
 
 use crate::base::target::DeviceKind;
-use crate::base::text::{listed, nearest};
+use crate::base::text::{did_you_mean, listed};
 use crate::base::{Code, Diagnostic, Span, Target};
 use crate::tir::analysis::device::{Placed, enters_device, marked_target, threads};
 use crate::tir::ir::*;
@@ -160,10 +160,8 @@ impl KernelResources<'_> {
             let message = format!("`{tag}`, which launches clusters of blocks, is not supported");
             self.diagnostics.push(Diagnostic::error(Code::Unsupported, span, message));
         } else if !THREAD_TAGS.contains(&&**tag) && !tag.starts_with("pipeline") {
-            let help = match nearest(tag, THREAD_TAGS) {
-                Some(near) => format!("did you mean `{near}`?"),
-                None => format!("the tags are {}, and `vthread`", listed(THREAD_TAGS, "and")),
-            };
+            let help = did_you_mean(tag, THREAD_TAGS)
+                .unwrap_or_else(|| format!("the tags are {}, and `vthread`", listed(THREAD_TAGS, "and")));
             self.diagnostics
                 .push(Diagnostic::error(Code::InvalidLaunch, span, format!("`{tag}` is not a thread tag")).help(help));
         } else if let Some(count @ ..0) = extent.as_int() {

@@ -4,7 +4,7 @@
 
 use crate::base::text::nearest;
 use crate::base::{Code, Diagnostic, SourceFile, Span};
-use crate::tir::builtins::Intrinsic;
+use crate::tir::emit::barrier_scope;
 use crate::tir::ir::*;
 use crate::tir::vocabulary::*;
 
@@ -65,12 +65,8 @@ pub fn check(function: &Function, file: &SourceFile) -> Vec<Diagnostic> {
             speller.keys(&block.annotations, ANNOTATION_KEYS, stmt.span);
             block.allocs.iter().for_each(|buffer| speller.scope(&buffer.data));
         }
-        StmtKind::Evaluate(call) => {
-            if let Some([scope, ..]) = call.as_call_to(Intrinsic::StorageSync)
-                && let ExprKind::Str(scope) = &scope.kind
-            {
-                speller.word(scope, BARRIER_SCOPES, "a scope of barriers", stmt.span);
-            }
+        _ if let Some(scope) = barrier_scope(stmt) => {
+            speller.word(scope, BARRIER_SCOPES, "a scope of barriers", stmt.span)
         }
         _ => {}
     });

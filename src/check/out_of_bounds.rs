@@ -7,6 +7,8 @@ use crate::tir::build;
 use crate::tir::ir::*;
 use crate::tir::print;
 
+pub(super) const HELP: &str = "shorten the loop, guard the access with a condition, or make the buffer larger";
+
 impl Walker<'_> {
     /// The sizes that the indices of `buffer` must be under, and the buffer that says so.
     fn limits(&self, buffer: &Buffer) -> Option<(Vec<Expr>, Buffer)> {
@@ -61,7 +63,7 @@ impl Walker<'_> {
                 let error = Diagnostic::error(Code::OutOfBounds, span, message)
                     .here(trial.when(&loops_behind(&self.path, access.indices.iter())))
                     .label(realized.as_ref().map_or(owner.span, |region| region.span), "the buffer")
-                    .help("shorten the loop, guard the access with a condition, or make the buffer larger");
+                    .help(HELP);
                 return self.report(error, &trial);
             }
         }

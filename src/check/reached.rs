@@ -12,6 +12,7 @@ use crate::tir::build;
 use crate::tir::builtins::Intrinsic;
 use crate::tir::context::{Context, Fact};
 use crate::tir::effects::can_move;
+use crate::tir::emit::barrier_scope;
 use crate::tir::ir::*;
 use crate::tir::visit::{Visit, walk_expr, walk_function, walk_given, walk_stmt};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -29,12 +30,7 @@ pub fn check(function: &Function, checks_blocks: bool, diagnostics: &mut Vec<Dia
         threads: FxHashSet::default(),
         along_x: FxHashSet::default(),
         fragments: Fragments::of(function),
-        sized: function
-            .params
-            .iter()
-            .filter_map(|param| param.buffer.clone())
-            .map(|buffer| (buffer.data.clone(), buffer))
-            .collect(),
+        sized: function.buffers().map(|buffer| (buffer.data.clone(), buffer.clone())).collect(),
         unallocated: realized::pointers(function),
         realized: FxHashMap::default(),
         early_return: early_return(&function.body),
@@ -181,7 +177,7 @@ impl Walker<'_> {
         let outer = self.begin_block(block, span);
         self.sized.extend(block.allocs.iter().map(|buffer| (buffer.data.clone(), buffer.clone())));
         if let Some(init) = &block.init {
-            walk_given(self, Fact::Holds(&crate::tir::build::is_first_step(block, Span::NONE)), |this| this.body(init));
+            walk_given(self, Fact::Holds(&build::is_first_step(block, Span::NONE)), |this| this.body(init));
         }
         self.body(&block.body);
         self.end_block(outer);
@@ -262,11 +258,9 @@ impl Visit for Walker<'_> {
                 let is_from_zero = launched(stmt).is_some_and(|(.., range, _)| range.min.as_int() == Some(0));
                 self.along_x.extend((&**tag == "threadIdx.x" && is_from_zero).then(|| var.clone()));
             }
-            StmtKind::Evaluate(call) => {
+            StmtKind::Evaluate(_) => {
                 self.check_tensor_cores(stmt);
-                if let Some([scope, ..]) = call.as_call_to(Intrinsic::StorageSync)
-                    && !matches!(&scope.kind, ExprKind::Str(scope) if &**scope == "warp")
-                {
+                if barrier_scope(stmt).is_some_and(|scope| scope != "warp") {
                     self.check_barrier(stmt.span);
                 }
             }

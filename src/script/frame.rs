@@ -152,8 +152,7 @@ impl<'t, L: Language<'t>> Evaluator<'t, L> {
 
     pub(super) fn name(&mut self, name: &'t str, span: Span) -> Outcome<Val<'t, L>> {
         let Some(frame) = self.scopes.current else { return L::lookup(self, name, span) };
-        let is_in_script = || self.chain(frame).last().is_some_and(|root| root.sort != Sort::Module);
-        let is_in_script = is_in_script();
+        let is_in_script = self.chain(frame).last().is_some_and(|root| root.sort != Sort::Module);
         match self.find(name, frame, span) {
             Some(val) => Ok(val),
             // In a script `range` is a loop.

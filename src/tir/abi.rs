@@ -95,7 +95,7 @@ pub fn type_code(dtype: DType) -> i128 {
     }
 }
 
-/// The convention of tvm-ffi, which today's TVM uses.
+/// The convention of tvm-ffi.
 pub mod ffi {
     use super::{Class, DType};
 
@@ -129,7 +129,7 @@ pub mod ffi {
         }
     }
 
-    /// The code and the bits that today's DLPack gives a tensor's elements.
+    /// The code and the bits that tvm-ffi's DLPack gives a tensor's elements.
     pub fn element_type(dtype: DType) -> (i128, i128) {
         match dtype.class {
             _ if dtype.is_bool() => (6, 8),

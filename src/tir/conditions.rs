@@ -4,6 +4,7 @@ use crate::base::Span;
 use crate::tir::arith::opposite;
 use crate::tir::build;
 use crate::tir::builtins::Intrinsic;
+use crate::tir::emit;
 use crate::tir::ir::*;
 
 /// The clauses that are all true exactly when `condition` is `wanted`.
@@ -58,7 +59,7 @@ pub fn is_first(var: &Var, range: &Range, span: Span) -> Expr {
 /// `body`, under `condition` if there is one.
 pub fn guarded(condition: Option<Expr>, body: Body, span: Span) -> Body {
     match condition {
-        Some(condition) => Stmt::new(StmtKind::If { condition, then: body, otherwise: None }, span).into(),
+        Some(condition) => emit::when(condition, body, span).into(),
         None => body,
     }
 }

@@ -4,7 +4,6 @@
 //! The arithmetic is that of unbounded integers. An open size is held as an `int64` expression, which TIR's simplifier
 //! keeps in canonical form, and is converted to a narrower or a wider type when a kernel needs its value.
 
-use crate::base::dtype::Class;
 use crate::base::{DType, Span};
 use crate::tir::arith::{Analyzer, Interval, max_elements};
 use crate::tir::build;
@@ -17,7 +16,6 @@ use crate::tir::visit::for_each_var;
 use std::fmt;
 use std::ops::{Add, BitAnd, BitOr, Mul, Not, Sub};
 
-const FLOAT64: DType = DType::scalar(Class::Float, 64);
 /// A constant in an open size saturates here. That is far beyond any tensor, so a kernel refuses such a size anyway.
 const MAX_CONSTANT: i128 = 1 << 62;
 /// An expression with more nodes than this is not simplified, which keeps a long chain of operations linear in time.
@@ -98,7 +96,7 @@ fn computed_in(expr: &Expr, dtype: DType) -> Expr {
             } else if Interval::new(-MAX_CONSTANT, MAX_CONSTANT).contains(range) {
                 DType::INT64
             } else {
-                FLOAT64
+                DType::FLOAT64
             };
             let result = Expr::binary(*op, inner(a, exact), inner(b, exact), Span::NONE);
             if op.is_comparison() { result } else { build::cast(result, dtype) }
@@ -230,10 +228,10 @@ impl Size {
             Size::Known(size) => Size::Known((*size as f64 * scale).round_ties_even() as i128),
             _ if scale.fract() == 0.0 || scale.is_infinite() => self * scale as i128,
             _ => {
-                let number = |value| Expr::new(ExprKind::Float(value), FLOAT64, Span::NONE);
-                let product = build::cast(self.expr(), FLOAT64) * number(scale);
+                let number = |value| Expr::new(ExprKind::Float(value), DType::FLOAT64, Span::NONE);
+                let product = build::cast(self.expr(), DType::FLOAT64) * number(scale);
                 let limited = build::binary(BinOp::Min, product, number(MAX_CONSTANT as f64));
-                let rounded = Expr::intrinsic(Intrinsic::Round, vec![limited], FLOAT64, Span::NONE);
+                let rounded = Expr::intrinsic(Intrinsic::Round, vec![limited], DType::FLOAT64, Span::NONE);
                 Size::of(build::cast(rounded, DType::INT64))
             }
         }

@@ -88,9 +88,7 @@ impl Probe<'_> {
             Some((part, exact)) => error
                 .note(format!("the index overflows: {exact} does not fit in `{}`", part.dtype.element()))
                 .help("compute the index in `int64`"),
-            None if involved == 0 => {
-                error.help("shorten the loop, guard the access with a condition, or make the buffer larger")
-            }
+            None if involved == 0 => error.help(crate::check::out_of_bounds::HELP),
             None => error.help("guard the access with a condition, or `assert` what must be true of the sizes"),
         };
         match involved {

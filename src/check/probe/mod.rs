@@ -2,7 +2,7 @@
 //!
 //! Indices and conditions are evaluated for all the threads of a few blocks, and for a few iterations of each loop.
 //! Whatever depends on data, or is passed over, only makes less known. So each finding has a witness that was evaluated,
-//! and the work does not grow with the tensors. It shares no code with the sanitizer, against which it is tested.
+//! and the work does not grow with the tensors. It shares no evaluation with the sanitizer, which tests it.
 
 mod bounds;
 mod eval;

@@ -8,6 +8,7 @@ use crate::tir::analysis::copies;
 use crate::tir::analysis::device::{launched, threads};
 use crate::tir::build;
 use crate::tir::builtins::Intrinsic;
+use crate::tir::emit::barrier_scope;
 use crate::tir::ir::*;
 
 impl Probe<'_> {
@@ -98,9 +99,12 @@ impl Probe<'_> {
         };
         match (called, &args[..]) {
             (Intrinsic::Assume, [condition]) => self.require(condition, active),
-            (Intrinsic::StorageSync, [scope, ..]) => {
-                let is_for_warp = matches!(&scope.kind, ExprKind::Str(scope) if &**scope == "warp");
-                if is_for_warp { self.order.pass_barrier() } else { self.barrier(stmt.span, active) }
+            _ if let Some(scope) = barrier_scope(stmt) => {
+                if scope == "warp" {
+                    self.order.pass_barrier()
+                } else {
+                    self.barrier(stmt.span, active)
+                }
             }
             (Intrinsic::PtxCommitGroup, _) => self.commit(active),
             (Intrinsic::PtxWaitGroup, [left]) => self.wait(left, active),
@@ -139,7 +143,7 @@ impl Probe<'_> {
             self.order.pass_barrier();
             return self.skip(stmt);
         }
-        let (holding, mut sizes);
+        let (holding, sizes);
         let active = match &block.predicate {
             Some(predicate) => {
                 let Some(decided) = self.decision(predicate, active) else { return self.skip(stmt) };
@@ -154,7 +158,7 @@ impl Probe<'_> {
         if !active.is_empty() {
             self.inside(stmt, block, active);
         }
-        sizes.take().into_iter().for_each(|sizes| self.sizes.leave_branch(sizes));
+        sizes.into_iter().for_each(|sizes| self.sizes.leave_branch(sizes));
     }
 
     fn inside(&mut self, stmt: &Stmt, block: &Block, active: &[Thread]) {

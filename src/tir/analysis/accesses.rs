@@ -190,7 +190,7 @@ impl<'p> Accesses<'p> {
     /// The accesses of a block's own statements. A block inside it is an empty scope.
     pub fn directly_in(block: &'p Block) -> Self {
         let mut list = Accesses { skips_blocks: true, ..Accesses::default() };
-        block.init.iter().chain([&block.body]).for_each(|body| list.body(body));
+        block.bodies().for_each(|body| list.body(body));
         list
     }
 

@@ -26,8 +26,8 @@ impl Origins {
     /// overlap. Its plain pointers may, since another function of the module can pass one pointer twice.
     pub fn merging_aliases(function: &Function) -> Origins {
         let mut origins = Origins::of(function);
-        let is_pointer = |param: &&Param| param.buffer.is_none() && param.var.dtype().is_handle();
-        let mut aliases: Vec<Var> = function.params.iter().filter(is_pointer).map(|param| param.var.clone()).collect();
+        let pointers = function.params.iter().filter(|param| param.is_plain_pointer());
+        let mut aliases: Vec<Var> = pointers.map(|param| param.var.clone()).collect();
         // Only an entry is known by its name, and only there is `tir.noalias` a promise that irc checks.
         if function.flag(key::NO_ALIAS) && function.global_symbol().is_some() {
             aliases.clear();

@@ -15,7 +15,7 @@ pub fn is_packed(function: &Function) -> bool {
 
 /// Whether the function takes tagged values or plain pointers, where it could take buffers.
 pub fn is_lowered(function: &Function) -> bool {
-    is_packed(function) || function.params.iter().any(|param| param.buffer.is_none() && param.var.dtype().is_handle())
+    is_packed(function) || function.params.iter().any(Param::is_plain_pointer)
 }
 
 /// A function with no body that takes what this one's callers give it. A pointer that is seen through
@@ -45,8 +45,7 @@ pub fn signature(function: &Function) -> Function {
 
 /// What compiled code is given: a pointer for each buffer and the scalars, then what the buffers' layouts leave open.
 pub fn passed_values(function: &Function) -> Vec<Var> {
-    let direct = function.params.iter().map(|param| param.buffer.as_ref().map_or(&param.var, |buffer| &buffer.data));
-    let mut params: Vec<Var> = direct.cloned().collect();
+    let mut params: Vec<Var> = function.params.iter().map(Param::passed).cloned().collect();
     let layouts = function.buffers().flat_map(|buffer| buffer.layout());
     let open: IndexSet<Var> = layouts.filter_map(Expr::as_var).filter(|var| !params.contains(var)).cloned().collect();
     params.extend(open);

@@ -66,8 +66,7 @@ pub fn find(placed: &Placed) -> Unbound {
         at: function.span,
     };
     finder.body(&function.body);
-    let pointers = function.params.iter().map(|param| param.buffer.as_ref().map_or(&param.var, |buffer| &buffer.data));
-    let params: FxHashSet<&Var> = pointers.collect();
+    let params: FxHashSet<&Var> = function.params.iter().map(Param::passed).collect();
     let mut unbound = Unbound::default();
     for mut nest in finder.nests {
         nest.accesses.retain(|origin, access| {

@@ -75,7 +75,7 @@ pub fn store_to_input(module: &Module, function: &Function, count: usize) -> Opt
     let (mut pending, mut seen) = (vec![(function, Vec::from_iter(0..count))], FxHashSet::default());
     while let Some((function, positions)) = pending.pop() {
         let (origins, params) = (Origins::of(function), positions.iter().flat_map(|&at| function.params.get(at)));
-        let inputs: FxHashSet<&Var> = params.map(|own| own.buffer.as_ref().map_or(&own.var, |own| &own.data)).collect();
+        let inputs: FxHashSet<&Var> = params.map(Param::passed).collect();
         let is_input = |pointer: &Var| inputs.contains(origins.get(pointer));
         let stores = Accesses::without_scopes(&function.body, |access| access.usage == Usage::Write);
         if let Some(store) = stores.iter().find(|store| is_input(store.place.pointer())) {

@@ -16,7 +16,7 @@ impl Interval {
         Interval { min, max }
     }
 
-    /// Every value of `dtype`.
+    /// Every value of `dtype`. A type that is not an integer gets those of `int64`.
     pub fn of_type(dtype: DType) -> Interval {
         let range = if dtype.is_integer() { dtype } else { DType::INT64 }.int_range();
         Interval::new(*range.start(), *range.end())

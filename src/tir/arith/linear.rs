@@ -1,7 +1,6 @@
 //! Sums of terms with constant coefficients.
 
-use crate::base::scalar::Scalar;
-use crate::base::scalar::gcd;
+use crate::base::scalar::{Scalar, gcd};
 use crate::base::{DType, Span, with_stack};
 use crate::tir::build;
 use crate::tir::ir::{BinOp, Expr, ExprKind};

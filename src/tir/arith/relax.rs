@@ -27,7 +27,7 @@ impl Extent {
     /// What `range` covers for all values of the variables in `domains`.
     pub fn of_range(range: &Range, domains: &Domains) -> Option<Extent> {
         let start = relax(&range.min, domains)?;
-        let last = start.last.plus(&relax(&range.extent, domains)?.last, 1)?.plus(&Linear::constant(1), -1)?;
+        let last = start.last.plus(&relax(&range.extent, domains)?.last, 1)?.shifted(-1)?;
         Some(Extent { first: start.first, last })
     }
 
@@ -40,7 +40,7 @@ impl Extent {
     }
 
     pub fn to_range(&self, dtype: DType) -> Option<Range> {
-        let extent = self.last.clone().plus(&self.first, -1)?.plus(&Linear::constant(1), 1)?;
+        let extent = self.last.clone().plus(&self.first, -1)?.shifted(1)?;
         Some(Range { min: self.first.to_expr(dtype), extent: extent.to_expr(dtype) })
     }
 }
@@ -53,7 +53,7 @@ fn extreme(op: BinOp, a: &Linear, b: &Linear, dtype: DType) -> Linear {
 }
 
 /// An extent that holds every value of `index`, and names none of the variables in `domains`.
-pub fn relax(index: &Expr, domains: &Domains) -> Option<Extent> {
+fn relax(index: &Expr, domains: &Domains) -> Option<Extent> {
     relax_given(index, domains, &[])
 }
 
@@ -134,8 +134,7 @@ impl Relaxer<'_> {
             ExprKind::Ramp { base, stride } if !atom.dtype.lanes.scalable => {
                 let start = relax(base)?;
                 let reach = stride.as_int()? * (i128::from(atom.dtype.lanes.count) - 1);
-                let moved = |end: Linear, by: i128| end.plus(&Linear::constant(by), 1);
-                Some(Extent { first: moved(start.first, reach.min(0))?, last: moved(start.last, reach.max(0))? })
+                Some(Extent { first: start.first.shifted(reach.min(0))?, last: start.last.shifted(reach.max(0))? })
             }
             ExprKind::Select { then, otherwise, .. } => Some(relax(then)?.union(&relax(otherwise)?, dtype)),
             ExprKind::Binary(op @ (BinOp::Min | BinOp::Max), a, b) => {

@@ -15,8 +15,6 @@ const MAX_NARROW: i128 = (1 << 31) - (1 << 20);
 /// that a machine can hold.
 const MAX_WIDE: i128 = 1 << 40;
 
-const FLOAT64: DType = DType::scalar(Class::Float, 64);
-
 fn fixed_part(shape: &[Expr]) -> i128 {
     shape.iter().filter_map(Expr::as_int).fold(1, |all, size| all.saturating_mul(size.max(1)))
 }
@@ -48,8 +46,8 @@ fn unbounded(size: &Expr) -> Linear {
 /// Holds if no size of `shape` is negative or has wrapped around, and they give at most [`max_elements`].
 /// A size of zero counts as one there. It is computed in `float64`, which cannot overflow and is exact that far.
 pub fn size_condition(shape: &[Expr]) -> Expr {
-    let number = |value: i128| build::constant(Scalar::Int(value), FLOAT64, Span::NONE);
-    let sizes: Vec<Expr> = symbolic(shape).map(|size| unbounded(size).to_expr(FLOAT64)).collect();
+    let number = |value: i128| build::constant(Scalar::Int(value), DType::FLOAT64, Span::NONE);
+    let sizes: Vec<Expr> = symbolic(shape).map(|size| unbounded(size).to_expr(DType::FLOAT64)).collect();
     let factors = sizes.iter().map(|size| build::binary(BinOp::Max, size.clone(), number(1)));
     let fits = factors.reduce(|a, b| a * b).map(|all| build::binary(BinOp::Le, all, number(max_product(shape))));
     build::all(sizes.into_iter().map(|size| build::binary(BinOp::Le, number(0), size)).chain(fits))

@@ -1,6 +1,7 @@
 //! Functions and modules.
 
 use super::{Attrs, Block, Body, Buffer, Name, Stmt, StmtKind, Type, Value, Var, key};
+use crate::base::names::NameSupply;
 use crate::base::{Dialect, Span, Target};
 use rustc_hash::FxHashMap;
 
@@ -21,6 +22,15 @@ impl Module {
     /// Whether all of a function could be read. If not, what it seems to lack may be in the part that is missing.
     pub fn is_whole(&self, function: &Function) -> bool {
         self.incomplete.binary_search(&function.span).is_err()
+    }
+
+    /// A supply of names that no function has, as its own or as its symbol.
+    pub fn free_names(&self) -> NameSupply {
+        let mut names = NameSupply::default();
+        for function in &self.functions {
+            function.global_symbol().into_iter().chain([&function.name]).for_each(|name| names.reserve(name));
+        }
+        names
     }
 
     /// The position of each function, by its name.
@@ -47,6 +57,18 @@ pub struct Param {
     pub var: Var,
     /// If there is one, `var` is a handle to a tensor that must match it.
     pub buffer: Option<Buffer>,
+}
+
+impl Param {
+    /// What compiled code is given for it: its buffer's pointer, or else the variable itself.
+    pub fn passed(&self) -> &Var {
+        self.buffer.as_ref().map_or(&self.var, |buffer| &buffer.data)
+    }
+
+    /// Whether it is a handle that no buffer describes.
+    pub fn is_plain_pointer(&self) -> bool {
+        self.buffer.is_none() && self.var.dtype().is_handle()
+    }
 }
 
 /// The `calling_conv` of a kernel that the host launches.

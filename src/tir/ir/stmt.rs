@@ -170,6 +170,11 @@ impl Match {
 }
 
 impl Block {
+    /// Its `T.init`, if it has one, and then its body.
+    pub fn bodies(&self) -> impl Iterator<Item = &Body> {
+        self.init.iter().chain([&self.body])
+    }
+
     pub fn reduced_axes(&self) -> impl Iterator<Item = &Axis> {
         self.axes.iter().filter(|axis| axis.kind == AxisKind::Reduce)
     }

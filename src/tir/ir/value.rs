@@ -86,6 +86,9 @@ pub mod key {
     pub const KERNEL_LAUNCH_PARAMS: &str = "tir.kernel_launch_params";
     pub const DEVICE_SCOPE: &str = "device_scope";
     pub const PIPELINE_EXEC_SCOPE: &str = "pipeline_exec_scope";
+    /// Lists `[buffer, dimension, factor, offset]`, where `buffer` is a position in a block's writes. As an attribute
+    /// of a realized buffer, it is a tuple of the last three.
+    pub const DIM_ALIGN: &str = "buffer_dim_align";
     pub const FRAGMENT_SHAPE: &str = "fragment_shape";
     pub const FRAGMENT_LAYOUT: &str = "fragment_layout";
     pub const FRAGMENT_MARKS: [&str; 2] = [FRAGMENT_SHAPE, FRAGMENT_LAYOUT];

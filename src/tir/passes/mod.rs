@@ -1,4 +1,4 @@
-//! The passes over TIR, one to a file. Each file declares its pass's name, options and documentation.
+//! The passes over TIR. Each is declared beside its code, with its name, options and documentation.
 
 pub mod annotate_device_regions;
 pub mod annotations;

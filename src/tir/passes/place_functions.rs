@@ -20,10 +20,7 @@ pub fn run(module: &mut Module) {
     if !module.functions.iter().any(is_private) {
         return;
     }
-    let mut names = NameSupply::default();
-    for function in &module.functions {
-        function.global_symbol().into_iter().chain([&function.name]).for_each(|name| names.reserve(name));
-    }
+    let mut names = module.free_names();
     let called = calls::called(module);
     let symbols: Vec<Name> = module.functions.iter().filter_map(Function::global_symbol).cloned().collect();
     for function in module.functions.iter_mut().filter(|function| is_private(function)) {

@@ -52,11 +52,7 @@ fn is_split(function: &Function) -> bool {
 fn move_regions(module: &mut Module, keeps_target: bool, diagnostics: &mut Vec<Diagnostic>) {
     diagnostics.extend(unbound_accesses(module, is_split).into_iter().map(Diagnostic::into_warning));
 
-    let mut names = NameSupply::default();
-    for function in &module.functions {
-        names.reserve(&function.name);
-        function.global_symbol().into_iter().for_each(|symbol| names.reserve(symbol));
-    }
+    let mut names = module.free_names();
     let mut kernels = Vec::new();
     for function in &mut module.functions {
         let stem = format!("{}_kernel", identifier(function.global_symbol().unwrap_or(&function.name)));
@@ -93,7 +89,7 @@ impl Splitter<'_> {
         let captures = Captures::of(region);
         // A pragma or a declaration may name a variable that the region itself defines later.
         let mut args: Vec<&Var> = captures.vars.iter().filter(|var| self.in_scope.contains(var)).collect();
-        // Today's TVM does not pass a size that only bounds a buffer.
+        // In the newer dialect, as in TVM, a size that only bounds a buffer is not passed.
         args.retain(|var| self.dialect == Dialect::Tir || captures.evaluated.contains(*var));
         args.sort_by_key(|var| (!var.dtype().is_handle(), &var.name));
 

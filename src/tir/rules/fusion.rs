@@ -43,8 +43,14 @@ pub fn fuse(producers: Vec<Producer>, results: &[Buffer], site: &Site) -> Vec<Pr
             _ => None,
         });
         let position = match merged {
-            Some((at, merged)) => (at, kept[at] = Producer::Stage(merged)).0,
-            None => (kept.len(), kept.push(producer)).0,
+            Some((at, merged)) => {
+                kept[at] = Producer::Stage(merged);
+                at
+            }
+            None => {
+                kept.push(producer);
+                kept.len() - 1
+            }
         };
         for buffer in reads {
             let entry = readers.entry(buffer).or_default();

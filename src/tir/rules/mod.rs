@@ -144,7 +144,9 @@ impl Site {
 
     fn inside<T>(&mut self, within: Within, work: impl FnOnce(&mut Site) -> T) -> T {
         let outer = std::mem::replace(&mut self.within, within);
-        (work(self), self.within = outer).0
+        let result = work(self);
+        self.within = outer;
+        result
     }
 
     fn is_whole_device(&self) -> bool {

@@ -98,6 +98,8 @@ impl Site {
         let term = code::load(&stages[0].buffer, &[over.indices(), own].concat());
         stages.push(Stage { value, fold: Some(Fold { over, term, ..fold.clone() }), ..stage.clone() });
         let was_part = std::mem::replace(&mut self.is_part, true);
-        (self.inner(stages, std::slice::from_ref(&stage.buffer)), self.is_part = was_part).0
+        let body = self.inner(stages, std::slice::from_ref(&stage.buffer));
+        self.is_part = was_part;
+        body
     }
 }

@@ -89,6 +89,11 @@ impl Schedule {
         uses_var(expr, |var| loops.iter().any(|&each| self.header(each).var == *var))
     }
 
+    /// Those of `loops` that are in the binding of one of the block's axes of this kind.
+    pub(super) fn loops_feeding(&self, block: &Block, loops: &[Id], kind: AxisKind) -> Vec<Id> {
+        loops.iter().copied().filter(|&each| feeds(block, &self.header(each).var, kind)).collect()
+    }
+
     /// Whether a limit is the same in all the iterations of the loops around `id`.
     pub(super) fn is_invariant(&self, id: Id, limit: &Linear) -> bool {
         limit.terms.is_empty() || {
@@ -207,14 +212,17 @@ impl Schedule {
     /// As [`Schedule::first_step_clauses`], as a predicate or a refusal.
     pub(super) fn first_step_predicate(&self, id: Id, loops: &[Id], kept: &[Id]) -> Result<Option<Expr>> {
         let message = || format!("the condition of {} may skip the first step of its reduction", self.name(id));
-        self.first_step_clauses(id, loops, kept)
-            .map(all)
-            .ok_or_else(|| self.refuse_at(id, message(), "this is the block"))
+        self.first_step_clauses(id, loops, kept).map(all).ok_or_else(|| self.refuse_block(id, message()))
+    }
+
+    /// A reduced axis with several values that the block's loops may not start at the beginning of its domain.
+    pub(super) fn late_axis(&self, id: Id) -> Option<&Axis> {
+        self.block(id).reduced_axes().find(|axis| !is_unit(&axis.domain) && !self.starts_at_first_step(id, axis))
     }
 
     /// Whether the first iteration of the loops binds a reduced axis to the start of its domain, and no later one does
     /// so out of turn.
-    pub(super) fn starts_at_first_step(&self, id: Id, axis: &Axis) -> bool {
+    fn starts_at_first_step(&self, id: Id, axis: &Axis) -> bool {
         let sum = self.space(id, &self.get_loops(id)).sum(&axis.value);
         sum.is_some_and(|sum| {
             sum.offset.distance_from(&Linear::of(&axis.domain.min)) == Some(0)
@@ -225,8 +233,7 @@ impl Schedule {
     /// Whether each result that the block computes takes in every value of the reduced axes.
     pub(super) fn sums_whole_domain(&self, id: Id) -> bool {
         let (block, loops) = (self.block(id), self.get_loops(id));
-        let reducing: Vec<Id> =
-            loops.iter().copied().filter(|&each| feeds(block, &self.header(each).var, AxisKind::Reduce)).collect();
+        let reducing = self.loops_feeding(block, &loops, AxisKind::Reduce);
         let (space, axes) = (self.space(id, &loops), block.reduced_axes().collect::<Vec<_>>());
         let clauses = predicate_clauses(block).into_iter().filter(|clause| self.uses_loops(clause, &reducing));
         let (sums, bounds) = (

@@ -87,6 +87,14 @@ impl Schedule {
         self.refuse(message).label(self.span(id), label)
     }
 
+    fn refuse_block(&self, id: Id, message: impl Into<String>) -> Diagnostic {
+        self.refuse_at(id, message, "this is the block")
+    }
+
+    fn refuse_loop(&self, id: Id, message: impl Into<String>) -> Diagnostic {
+        self.refuse_at(id, message, "this is the loop")
+    }
+
     fn unsupported(&self, what: &str) -> Diagnostic {
         Diagnostic::error(Code::Unsupported, self.step, format!("irc does not support {what}"))
     }

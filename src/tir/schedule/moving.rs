@@ -25,7 +25,7 @@ impl Schedule {
             }
             () => return Ok(()),
         };
-        Err(self.refuse_at(id, format!("{} {problem}", self.name(id)), "this is the block"))
+        Err(self.refuse_block(id, format!("{} {problem}", self.name(id))))
     }
 
     /// The stages that read what the block writes in `buffer`. It refuses unless the block alone gives it its values.
@@ -82,17 +82,13 @@ impl Schedule {
         if let Some(repeating) = self.block(id).init.as_ref().and_then(|_| self.repeated_sum(id)) {
             let message =
                 format!("{} adds the same terms again in each iteration of {}", self.name(id), self.name(repeating));
-            return Err(self.refuse_at(repeating, message, "this is the loop"));
+            return Err(self.refuse_loop(repeating, message));
         }
-        let is_binder = |&other: &Id| self.stage(other).is_bare && self.block(other).body.iter().any(Stmt::is_binder);
-        if let Some(binder) = self.stages(scope).find(|other| {
-            is_binder(other)
-                && self
-                    .children(scope)
-                    .iter()
-                    .take_while(|&&top| self.as_loop(top).is_none() && is_binder(&top))
-                    .all(|top| top != other)
-        }) {
+        let leading =
+            || self.children(scope).iter().take_while(|&&top| self.as_loop(top).is_none() && self.is_binder(top));
+        if let Some(binder) =
+            self.stages(scope).find(|&other| self.is_binder(other) && leading().all(|&top| top != other))
+        {
             return Err(self
                 .unsupported("moving blocks past a binding or an assertion")
                 .label(self.span(binder), "this one")
@@ -123,6 +119,15 @@ impl Schedule {
         }
     }
 
+    /// Refuses if `reader` shares a loop with `writer`, and may read there what another iteration writes of `buffer`.
+    pub(super) fn require_written_first(&self, reader: Id, writer: Id, buffer: &Buffer, scope: Id) -> Result<()> {
+        if self.common(reader, writer) == scope || self.stays_within(reader, writer, buffer) {
+            return Ok(());
+        }
+        let message = format!("{} would read elements of `{}` before they are written", self.name(reader), buffer.name);
+        Err(self.dependence(message, buffer, writer, reader))
+    }
+
     /// Refuses unless the block can move into `level`.
     pub(super) fn require_destination(&self, id: Id, level: Id) -> Result<()> {
         let problem = match () {
@@ -130,7 +135,7 @@ impl Schedule {
             () if self.is_inside(id, level) => "is already inside",
             () => return Ok(()),
         };
-        Err(self.refuse_at(level, format!("{} {problem} {}", self.name(id), self.name(level)), "this is the loop"))
+        Err(self.refuse_loop(level, format!("{} {problem} {}", self.name(id), self.name(level))))
     }
 
     /// Where in the body of `level` a block goes: after its producers and before its consumers.

@@ -149,7 +149,7 @@ impl Schedule {
 
     pub(super) fn stage_of(&self, id: Id) -> Result<Stage> {
         let (root, block) = (self.scope(id)?, self.block(id));
-        let refuse = |problem: &str| self.refuse_at(id, format!("{} {problem}", self.name(id)), "this is the block");
+        let refuse = |problem: &str| self.refuse_block(id, format!("{} {problem}", self.name(id)));
         let loops = self.get_loops(id).into_iter().map(|each| &self.header(each).range);
         let starts_at_zero =
             loops.chain(block.axes.iter().map(|axis| &axis.domain)).all(|range| range.min.as_int() == Some(0));
@@ -177,7 +177,7 @@ impl Schedule {
             .filter(|(first, _)| *first == access);
         let (_, start) = start.ok_or_else(|| refuse("has a `T.init` that does more than set its element"))?;
 
-        let (reduced, spatial): (Vec<Axis>, Vec<Axis>) =
+        let (reduced, mut spatial): (Vec<Axis>, Vec<Axis>) =
             block.axes.iter().cloned().partition(|axis| axis.kind == AxisKind::Reduce);
         let is_odd = |part: &Expr| {
             !part.dtype.is_scalar() || part.dtype.is_handle() || matches!(part.kind, ExprKind::Let { .. })
@@ -205,13 +205,12 @@ impl Schedule {
         if !is_apart || all.iter().any(|load| load.buffer == access.buffer && *load != access) {
             return Err(refuse("has elements that depend on one another, or that it writes more than once"));
         }
-        let may_be_empty = reduced.iter().any(|axis| axis.domain.extent.as_int().is_some_and(|extent| extent <= 0));
-        if may_be_empty || reduced.is_empty() && block.init.is_some() {
+        let is_empty = reduced.iter().any(|axis| axis.domain.extent.as_int().is_some_and(|extent| extent <= 0));
+        if is_empty || reduced.is_empty() && block.init.is_some() {
             return Err(refuse("has a reduction with no steps"));
         }
 
         let position = |axis: &Axis| access.indices.iter().rposition(|index| uses(index, &axis.var));
-        let mut spatial = spatial;
         spatial.sort_by_key(position);
         let [axes, over] = [("i", &spatial), ("k", &reduced)].map(|(stem, all)| {
             Axes::new(stem, &Vec::from_iter(all.iter().map(|axis| Size::of_expr(&axis.domain.extent))))

@@ -164,8 +164,7 @@ impl Schedule {
     /// Refuses unless the block touches `buffer` only by loading and storing single elements.
     fn require_elementwise(&self, id: Id, buffer: &Buffer) -> Result<()> {
         let block = self.block(id);
-        let bodies = block.init.iter().chain([&block.body]);
-        let mut odd = bodies.flat_map(|body| {
+        let mut odd = block.bodies().flat_map(|body| {
             Accesses::without_scopes(body, |access| {
                 let is_scalar = |place: &Access| place.predicate.is_none() && place.indices.iter().all(|index| index.dtype.is_scalar());
                 !matches!((access.usage, access.place), (Usage::Read | Usage::Write, Place::Element(place)) if is_scalar(place))

@@ -85,6 +85,11 @@ impl Schedule {
         &mut self.stage_mut(id).block
     }
 
+    /// Whether the stage is a statement such as a let or an assertion, which lasts to the end of its body.
+    pub(super) fn is_binder(&self, id: Id) -> bool {
+        self.stage(id).is_bare && self.block(id).body.iter().any(Stmt::is_binder)
+    }
+
     pub fn span(&self, id: Id) -> Span {
         self.node(id).span
     }
@@ -215,6 +220,13 @@ impl Schedule {
 
     pub(super) fn retire(&mut self, id: Id) {
         self.node_mut(id).removed_by = Some(self.step);
+    }
+
+    /// Takes the block out of the program, with the loops that it leaves empty.
+    pub(super) fn remove(&mut self, id: Id) {
+        self.retire(id);
+        let (parent, _) = self.detach(id);
+        self.prune(parent);
     }
 
     /// Removes the loop `id` if it has become empty, and so on outwards.

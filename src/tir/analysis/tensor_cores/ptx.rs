@@ -6,8 +6,6 @@ use crate::base::dtype::Class;
 use crate::base::{Code, DType};
 use crate::tir::ir::*;
 
-const FLOAT64: DType = DType::scalar(Class::Float, 64);
-
 /// The bytes of a register, and of a row that `ldmatrix` reads.
 const REGISTER: i128 = 4;
 const ROW: i128 = 16;
@@ -23,7 +21,7 @@ const PRODUCTS: &[(DType, Shape, i32)] = &[
     (BFLOAT16, Shape { m: 16, n: 8, k: 16 }, 80),
     (DType::FLOAT32, Shape { m: 16, n: 8, k: 4 }, 80),
     (DType::FLOAT32, Shape { m: 16, n: 8, k: 8 }, 80),
-    (FLOAT64, Shape { m: 8, n: 8, k: 4 }, 80),
+    (DType::FLOAT64, Shape { m: 8, n: 8, k: 4 }, 80),
     (INT8, Shape { m: 8, n: 8, k: 16 }, 75),
     (INT8, Shape { m: 16, n: 8, k: 16 }, 80),
     (INT8, Shape { m: 16, n: 8, k: 32 }, 80),
@@ -33,7 +31,7 @@ const PRODUCTS: &[(DType, Shape, i32)] = &[
 fn element(call: &Arguments, arg: &Expr, is_multiplicand: bool) -> Outcome<DType> {
     Ok(match (call.text(arg)?, is_multiplicand) {
         ("float16" | "fp16" | ".f16", _) => FLOAT16,
-        ("float64" | "fp64" | ".f64", _) => FLOAT64,
+        ("float64" | "fp64" | ".f64", _) => DType::FLOAT64,
         ("bfloat16" | "bf16" | ".bf16", true) => BFLOAT16,
         ("tf32" | ".tf32", true) | ("float32" | "fp32" | ".f32", false) => DType::FLOAT32,
         ("int8" | ".s8", true) => INT8,
@@ -52,7 +50,7 @@ pub(super) fn mma(call: &Arguments) -> Outcome<Call> {
     let sums: &[DType] = match family(a) {
         FLOAT16 => &[FLOAT16, DType::FLOAT32],
         INT8 => &[DType::INT32],
-        FLOAT64 => &[FLOAT64],
+        DType::FLOAT64 => &[DType::FLOAT64],
         _ => &[DType::FLOAT32],
     };
     if family(a) != family(b) || !sums.contains(&c) {
@@ -124,7 +122,7 @@ pub(super) fn ldmatrix(call: &Arguments) -> Outcome<Call> {
 /// `count` elements of each lane. In `warp` memory the offset is that of the first lane, and the others follow it.
 fn accumulator(call: &Arguments, pointer: &Expr, offset: &Expr, count: usize) -> Outcome<Operand> {
     let element = call.pointee(pointer, call.dtype)?;
-    if !matches!(element, FLOAT16 | BFLOAT16 | DType::FLOAT32 | FLOAT64 | DType::INT32 | DType::UINT32) {
+    if !matches!(element, FLOAT16 | BFLOAT16 | DType::FLOAT32 | DType::FLOAT64 | DType::INT32 | DType::UINT32) {
         return Err(call.unsupported(pointer, format_args!("of `{element}`")));
     }
     let own = call.registers(pointer, offset, element, count)?;

@@ -64,8 +64,8 @@ fn factors(product: &Expr) -> Vec<Expr> {
 /// `sum` with one `a // c * c + b % c` as `a`, where `a` and `b` differ by a multiple of `c`.
 fn without_a_division(sum: &Expr) -> Option<Expr> {
     let form = Linear::of(sum);
-    let pairs = form.terms.iter().flat_map(|high| form.terms.iter().map(move |low| (high, low)));
-    pairs.into_iter().find_map(|((high, high_scale), (low, scale))| {
+    let mut pairs = form.terms.iter().flat_map(|high| form.terms.iter().map(move |low| (high, low)));
+    pairs.find_map(|((high, high_scale), (low, scale))| {
         let ((whole, divisor), (other, modulus)) = (operands(high, BinOp::FloorDiv)?, operands(low, BinOp::FloorMod)?);
         let by = divisor
             .as_int()

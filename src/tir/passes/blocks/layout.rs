@@ -6,10 +6,6 @@ use crate::tir::builtins::Intrinsic;
 use crate::tir::ir::*;
 use rustc_hash::FxHashMap;
 
-/// Lists `[buffer, dimension, factor, offset]`, where `buffer` is a position in a block's writes. As an attribute
-/// of a realized buffer, it is a tuple of the last three.
-pub const DIM_ALIGN: &str = "buffer_dim_align";
-
 pub fn strides(buffer: &BufferData) -> Vec<Expr> {
     let compact = |axis: usize| build::product(&buffer.shape[axis + 1..]);
     (0..buffer.shape.len()).map(|axis| buffer.strides.get(axis).cloned().unwrap_or_else(|| compact(axis))).collect()
@@ -30,7 +26,7 @@ pub fn alignments(body: &Body) -> FxHashMap<Var, Vec<Alignment>> {
         let annotations = match &stmt.kind {
             StmtKind::Block(block) => &block.annotations,
             StmtKind::Allocate(node) => &node.annotations,
-            StmtKind::Attr(Attr { node: Value::Buffer(buffer), key, value, .. }) if &**key == DIM_ALIGN => {
+            StmtKind::Attr(Attr { node: Value::Buffer(buffer), key, value, .. }) if &**key == key::DIM_ALIGN => {
                 let fields = value.as_call_to(Intrinsic::Tuple).unwrap_or_default();
                 let numbers: Option<Vec<i32>> = fields.iter().map(|field| field.as_int()?.try_into().ok()).collect();
                 if let Some(&[dimension, factor @ (1..), offset]) = numbers.as_deref() {
@@ -40,7 +36,7 @@ pub fn alignments(body: &Body) -> FxHashMap<Var, Vec<Alignment>> {
             }
             _ => return,
         };
-        let Some(Value::List(entries)) = annotations.get(DIM_ALIGN) else { return };
+        let Some(Value::List(entries)) = annotations.get(key::DIM_ALIGN) else { return };
         for entry in entries.iter() {
             let Value::List(fields) = entry else { continue };
             let numbers: Option<Vec<i32>> = fields.iter().map(|field| field.as_int()?.try_into().ok()).collect();

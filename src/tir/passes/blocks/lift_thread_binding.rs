@@ -1,7 +1,6 @@
 //! LiftThreadBinding: binds each tag once, at the innermost loop around all of its uses in a kernel.
 
 use super::kernel_threads::{Destination, merge};
-use crate::base::Diagnostic;
 use crate::base::pass::{Pass, PassOver};
 use crate::tir::ir::Function;
 
@@ -12,10 +11,6 @@ pub static LIFT_THREAD_BINDING: PassOver<Function> = Pass {
     ..Pass::new(
         "LiftThreadBinding",
         "Binds each thread tag once, around all of its uses in a kernel.",
-        |function, _, diagnostics| run(function, diagnostics),
+        |function, _, diagnostics| merge(function, Destination::CommonLoop, diagnostics),
     )
 };
-
-pub fn run(function: &mut Function, diagnostics: &mut Vec<Diagnostic>) {
-    merge(function, Destination::CommonLoop, diagnostics);
-}

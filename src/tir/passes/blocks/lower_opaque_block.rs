@@ -79,7 +79,7 @@ impl Lowerer<'_> {
                 dtype: buffer.dtype,
                 extents: extents::allocation_extents(&buffer),
                 condition: Expr::bool(true),
-                annotations: asked.iter().map(|all| (layout::DIM_ALIGN.into(), layout::annotation(all))).collect(),
+                annotations: asked.iter().map(|all| (key::DIM_ALIGN.into(), layout::annotation(all))).collect(),
             };
             let span = buffer.span.or(span);
             out.push(Stmt::new(StmtKind::Allocate(allocation), span));

@@ -122,7 +122,7 @@ impl Realizer<'_> {
 
     fn attr(&mut self, stmt: &Stmt, attr: &Attr, out: &mut BodyBuilder) {
         let attr = match &attr.node {
-            Value::Buffer(_) if matches!(&*attr.key, layout::DIM_ALIGN | "realize_scope") => {
+            Value::Buffer(_) if matches!(&*attr.key, key::DIM_ALIGN | "realize_scope") => {
                 return out.splice(&self.body(&attr.body));
             }
             // The buffer will be gone, and a hint about it may stand ahead of its allocation.

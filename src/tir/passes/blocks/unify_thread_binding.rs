@@ -1,7 +1,6 @@
 //! UnifyThreadBinding: binds each tag once, at the top of its kernel.
 
 use super::kernel_threads::{Destination, merge};
-use crate::base::Diagnostic;
 use crate::base::pass::{Pass, PassOver};
 use crate::tir::ir::Function;
 
@@ -13,10 +12,6 @@ pub static UNIFY_THREAD_BINDING: PassOver<Function> = Pass {
     ..Pass::new(
         "UnifyThreadBinding",
         "Binds each thread tag once, at the top of its kernel.",
-        |function, _, diagnostics| run(function, diagnostics),
+        |function, _, diagnostics| merge(function, Destination::Top, diagnostics),
     )
 };
-
-pub fn run(function: &mut Function, diagnostics: &mut Vec<Diagnostic>) {
-    merge(function, Destination::Top, diagnostics);
-}

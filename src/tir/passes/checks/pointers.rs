@@ -156,9 +156,9 @@ impl Callees {
 /// The bounds of each function's pointers. Where a function's callers do not all give a pointer the same constant
 /// bounds, it gains two parameters for them.
 pub fn bounds(module: &mut Module) -> Vec<Pointers> {
-    let is_pointer = |param: &Param| param.buffer.is_none() && param.var.dtype().is_handle();
     let is_inner = |function: &Function| {
-        (function.global_symbol().is_none() || is_kernel(function)) && function.params.iter().any(is_pointer)
+        (function.global_symbol().is_none() || is_kernel(function))
+            && function.params.iter().any(Param::is_plain_pointer)
     };
     let inner = || module.functions.iter().zip(0..).filter(|(function, _)| is_inner(function));
     let callees = Callees {
@@ -189,7 +189,9 @@ pub fn bounds(module: &mut Module) -> Vec<Pointers> {
             finder.0.define(&buffer.data.clone(), Some(Bounds::Argument(buffer)));
         }
         passed[at].0 = function.params.len();
-        for (position, param) in function.params.clone().iter().enumerate().filter(|(_, param)| is_pointer(param)) {
+        for (position, param) in
+            function.params.clone().iter().enumerate().filter(|(_, param)| param.is_plain_pointer())
+        {
             let Some(constant) = given.get(&(at, position)) else { continue };
             let bytes = constant.clone().filter(|_| !has_recursion).unwrap_or_else(|| {
                 passed[at].1.push(position);

@@ -290,7 +290,9 @@ impl Planner<'_> {
         }
         if &*attr.key == "barriers_placed" && self.policy.merged.is_none() {
             let outer = std::mem::replace(&mut self.is_trusting, true);
-            return (Some(self.sequence(first, &attr.body, Repeat::Once)), self.is_trusting = outer).0;
+            let summary = self.sequence(first, &attr.body, Repeat::Once);
+            self.is_trusting = outer;
+            return Some(summary);
         }
         steps.push(SequenceItem { mark, summary: Summary::of(first) });
         if &*attr.key == "async_wait_inflight_count" {

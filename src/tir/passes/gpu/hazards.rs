@@ -57,8 +57,8 @@ fn is_own_element(earlier: &FlatAccess, later: &FlatAccess, question: &Question)
         && !uses_var(&first.index, is_inner)
 }
 
-#[derive(Clone)]
 /// An access that a barrier may have to separate from a later one.
+#[derive(Clone)]
 pub struct PendingAccess {
     pub touch: Rc<FlatAccess>,
     /// If it fills the idle half of a double buffer, the depth of the loop that swaps the halves.

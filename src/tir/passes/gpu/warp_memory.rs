@@ -46,7 +46,7 @@ fn warp_allocations(body: &Body) -> IndexMap<Var, (Allocate, Span)> {
     found
 }
 
-/// The pointer that replaces `var`.
+/// A pointer into `scope` that replaces the one which `node` defines.
 pub(super) fn moved(node: &Allocate, scope: &str) -> Var {
     Var::new(node.var.name.clone(), Type::pointer(node.dtype, scope), node.var.span)
 }
@@ -61,9 +61,11 @@ pub fn run(function: &mut Function, diagnostics: &mut Vec<Diagnostic>) {
     });
     // A split kernel declares its buffers ahead of its launch.
     function.body = pointers.body(&function.body);
-    for (var, (_, span)) in
-        warp_allocations(&function.body).into_iter().filter(|_| diagnostics.len() == earlier).collect::<Vec<_>>()
-    {
+    // A kernel that was refused still has its allocations.
+    if diagnostics.len() > earlier {
+        return;
+    }
+    for (var, (_, span)) in warp_allocations(&function.body) {
         let error =
             Diagnostic::error(Code::Misplaced, span, format!("`{}` is `warp` memory outside any kernel", var.name));
         diagnostics.push(error.help("allocate it inside the outermost `T.launch_thread`"));

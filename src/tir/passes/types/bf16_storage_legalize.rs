@@ -20,9 +20,8 @@ pub static BF16_STORAGE_LEGALIZE: PassOver<Function> = Pass {
 
 pub fn run(function: &mut Function, diagnostics: &mut Vec<Diagnostic>) {
     // What a caller passes keeps its type, but for a pointer, which is a handle either way.
-    let passed = function.params.iter().map(|param| param.buffer.as_ref().map_or(&param.var, |buffer| &buffer.data));
-    let kept = passed.zip(&function.params).filter(|(var, param)| param.buffer.is_some() || is_bf16(var.dtype()));
-    let vars = kept.map(|(var, _)| (var.clone(), var.clone())).collect();
+    let kept = function.params.iter().filter(|param| param.buffer.is_some() || is_bf16(param.var.dtype()));
+    let vars = kept.map(Param::passed).map(|var| (var.clone(), var.clone())).collect();
     let mut retyper = Retyper { vars, buffers: FxHashMap::default(), diagnostics };
     function.params.iter_mut().for_each(|param| param.var = retyper.use_var(&param.var));
     function.body = retyper.body(&function.body);

@@ -5,8 +5,7 @@
 
 use crate::base::dtype::Class;
 use crate::base::pass::{Pass, PassOver, options};
-use crate::base::{Code, Diagnostic};
-use crate::base::{DType, Span};
+use crate::base::{Code, DType, Diagnostic, Span};
 use crate::tir::arith::{Analyzer, Interval};
 use crate::tir::build;
 use crate::tir::builtins::Intrinsic;

@@ -171,7 +171,9 @@ pub fn apply(site: &mut Site, run: &Run, form: Form, gpu: Gpu) -> Result<Body, S
             let run = only.as_ref().map_or(run.clone(), Run::alone);
             let length = row_view::length(&run)
                 .ok_or("needs reductions along rows of one length, and stages that map those rows")?;
-            threads.count_ones().eq(&1).then_some(()).ok_or("needs a power of two for its threads")?;
+            if threads.count_ones() != 1 {
+                return Err("needs a power of two for its threads".to_owned());
+            }
             Ok(is_cut(site, BUSY_BLOCKS / 4, FULL_BLOCK_STEPS, BUSY_BLOCKS)
                 .unwrap_or_else(|| rows::apply(site, &run, &length, threads, gpu)))
         }

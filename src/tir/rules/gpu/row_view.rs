@@ -10,7 +10,7 @@ use crate::tir::rules::{Run, code};
 use crate::tir::size::Size;
 use crate::tir::stage::address::{is_aligned, is_contiguous, loads, uses};
 use crate::tir::stage::formula::{Axes, simplified};
-use crate::tir::stage::values::{self};
+use crate::tir::stage::values;
 use crate::tir::stage::{Fold, Stage};
 use crate::tir::substitute::Substitution;
 

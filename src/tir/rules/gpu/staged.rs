@@ -19,7 +19,7 @@ use crate::tir::stage::{Fold, Stage};
 use crate::tir::substitute::Substitution;
 use crate::tir::{build, emit};
 
-/// The most terms that are added one after another. A longer sum moves its total aside after each so many.
+/// A sum of more terms than this moves its total aside as it goes, since a running total loses what is far smaller.
 const MAX_TERMS: i128 = 8192;
 
 /// `value` as `dtype`, with the cast inside any branch, and one branch for two that are nested and give zero.

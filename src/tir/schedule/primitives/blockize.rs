@@ -6,7 +6,7 @@ use crate::tir::build;
 use crate::tir::conditions::all;
 use crate::tir::ir::*;
 use crate::tir::schedule::affine::{Bound, Size, Space, Sum, trimmed};
-use crate::tir::schedule::instances::{feeds, predicate_clauses, value_of};
+use crate::tir::schedule::instances::{predicate_clauses, value_of};
 use crate::tir::schedule::nest::variable;
 use crate::tir::schedule::redirect::rewritten;
 use crate::tir::schedule::{Id, Result, Schedule};
@@ -15,9 +15,8 @@ use crate::tir::substitute::Substitution;
 impl Schedule {
     /// The new block.
     pub fn blockize(&mut self, level: Id, keeps_units: bool) -> Result<Id> {
-        let refusal = |problem: &str| {
-            self.refuse_at(level, format!("{} cannot become a block: {problem}", self.name(level)), "this is the loop")
-        };
+        let refusal =
+            |problem: &str| self.refuse_loop(level, format!("{} cannot become a block: {problem}", self.name(level)));
         let stages: Vec<Id> = self.stages(level).collect();
         let ([id], false) = (&stages[..], stages.iter().any(|&id| self.stage(id).is_bare)) else {
             return Err(refusal("it must hold exactly one block"));
@@ -113,8 +112,7 @@ impl Schedule {
         let (block, span) = (self.block(id).clone(), self.span(id));
         self.block_mut(id).reads = reads_of_update(&block);
 
-        let kept: Vec<Id> =
-            loops.iter().copied().filter(|&each| feeds(&block, &self.header(each).var, AxisKind::Spatial)).collect();
+        let kept = self.loops_feeding(&block, loops, AxisKind::Spatial);
         let mut values = Substitution::default();
         let copies: Vec<Id> = kept.iter().map(|&each| self.copy_loop(each, "", &mut values)).collect();
         let predicate = self.first_step_predicate(id, loops, &kept)?;

@@ -40,11 +40,7 @@ impl Schedule {
                 .label(self.span(level), "this is the loop"));
         }
         if consumers.is_empty() {
-            return Err(self.refuse_at(
-                id,
-                format!("nothing reads what {} writes", self.name(id)),
-                "this is the block",
-            ));
+            return Err(self.refuse_block(id, format!("nothing reads what {} writes", self.name(id))));
         }
         let position = self.insertion_point(level, &producers, &consumers, index)?;
         let guards = self.guards_to_keep(id)?;
@@ -73,7 +69,7 @@ impl Schedule {
             "{} may run for only part of the domains of its axes, in a way that its axes cannot say",
             self.name(id)
         );
-        Err(self.refuse_at(id, message, "this is the block"))
+        Err(self.refuse_block(id, message))
     }
 
     /// Whether every instance in the domain that passes `guards` stays inside its buffers, and divides by no zero.
@@ -81,7 +77,7 @@ impl Schedule {
         let mut prover = Prover { analyzer: self.analyzer(id), is_safe: true };
         guards.iter().for_each(|guard| prover.analyzer.learn(Fact::Holds(guard)));
         let block = self.whole_block(id);
-        block.init.iter().chain([&block.body]).for_each(|body| prover.body(body));
+        block.bodies().for_each(|body| prover.body(body));
         prover.is_safe && block.matches.is_empty()
     }
 
@@ -119,11 +115,11 @@ struct Prover {
 
 impl Prover {
     fn access(&mut self, Access { buffer, indices, .. }: &Access) {
-        let inside = indices
+        let mut inside = indices
             .iter()
             .zip(&buffer.shape)
             .flat_map(|(index, size)| within(index, &Range::from_extent(size.clone())));
-        self.is_safe = self.is_safe && inside.into_iter().all(|condition| self.analyzer.proves(&condition));
+        self.is_safe = self.is_safe && inside.all(|condition| self.analyzer.proves(&condition));
     }
 }
 

@@ -26,11 +26,9 @@ impl Schedule {
         let (_, consumers) = self.require_movable(id)?;
         let (axes, inputs) = (self.block(id).axes.clone(), self.inputs(id));
         if invert(&axes, &access.indices, &access.indices).iter().any(Option::is_none) {
-            return Err(self.refuse_at(
-                id,
-                format!("the indices that {} writes do not give its axes", self.name(id)),
-                "this is the block",
-            ));
+            return Err(
+                self.refuse_block(id, format!("the indices that {} writes do not give its axes", self.name(id)))
+            );
         }
         // A copy of a whole buffer may load elements that the block never wrote, and could not have computed.
         let mut written = self.guards_to_keep(id)?;
@@ -95,10 +93,9 @@ impl Schedule {
             }
             _ => "does more than store one value",
         };
-        Err(self.refuse_at(
+        Err(self.refuse_block(
             id,
             format!("{} {problem}, so it cannot be part of another block's expression", self.name(id)),
-            "this is the block",
         ))
     }
 
@@ -106,9 +103,7 @@ impl Schedule {
     pub(super) fn remove_block(&mut self, id: Id, buffer: &Buffer) -> Result<()> {
         let scope = self.scope(id)?;
         self.block_mut(scope).allocs.retain(|allocated| allocated != buffer);
-        self.retire(id);
-        let (parent, _) = self.detach(id);
-        self.prune(parent);
+        self.remove(id);
         Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! `decompose_reduction`: the first step of a reduction becomes a block of its own, ahead of one of its loops.
 
 use crate::tir::ir::*;
-use crate::tir::schedule::instances::{feeds, is_unit, reduces};
+use crate::tir::schedule::instances::reduces;
 use crate::tir::schedule::redirect::rewritten;
 use crate::tir::schedule::regions::{inferred, regions_of};
 use crate::tir::schedule::{Id, Result, Schedule};
@@ -20,14 +20,10 @@ impl Schedule {
         let (block, around) = (self.block(id).clone(), self.get_loops(id));
         let Some(at) = around.iter().position(|&each| each == level) else {
             let message = format!("{} is not one of the loops of {}", self.name(level), self.name(id));
-            return Err(self.refuse_at(level, message, "this is the loop").label(self.span(id), "this is the block"));
+            return Err(self.refuse_loop(level, message).label(self.span(id), "this is the block"));
         };
         let Some(init) = &block.init else {
-            return Err(self.refuse_at(
-                id,
-                format!("{} has no `T.init` to take out", self.name(id)),
-                "this is the block",
-            ));
+            return Err(self.refuse_block(id, format!("{} has no `T.init` to take out", self.name(id))));
         };
         let (outer, inner) = around.split_at(at);
         let is_reducing = |&&each: &&Id| reduces(&block, &self.header(each).var);
@@ -36,9 +32,7 @@ impl Schedule {
                 "{} is part of the reduction, so each of its iterations would start the result again",
                 self.name(higher)
             );
-            return Err(self
-                .refuse_at(higher, message, "this is the loop")
-                .help("decompose at that loop, or further out"));
+            return Err(self.refuse_loop(higher, message).help("decompose at that loop, or further out"));
         }
         self.require_closed(id)?;
         if let Some(again) = self.repeating(id, inner) {
@@ -46,7 +40,7 @@ impl Schedule {
                 "{} may compute one result in several iterations, and each needs it to be started again",
                 self.name(again)
             );
-            return Err(self.refuse_at(again, message, "this is the loop"));
+            return Err(self.refuse_loop(again, message));
         }
         let mut first = Block {
             name: format!("{}_init", block.name).into(),
@@ -60,8 +54,7 @@ impl Schedule {
         (first.reads, first.writes) = inferred(&first, self.buffers_around(id));
         self.require_early_start(id, level, &first)?;
 
-        let kept: Vec<Id> =
-            inner.iter().copied().filter(|&each| feeds(&block, &self.header(each).var, AxisKind::Spatial)).collect();
+        let kept = self.loops_feeding(&block, inner, AxisKind::Spatial);
         first.predicate = self.first_step_predicate(id, inner, &kept)?;
         let mut values = Substitution::default();
         let loops: Vec<Id> = kept.iter().map(|&each| self.copy_loop(each, "_init", &mut values)).collect();
@@ -99,13 +92,12 @@ impl Schedule {
                 .unsupported("decomposing a block that defines buffers")
                 .label(self.span(id), "this is the block"));
         }
-        let starts_late = |axis: &&Axis| !is_unit(&axis.domain) && !self.starts_at_first_step(id, axis);
-        if let Some(axis) = block.reduced_axes().find(starts_late) {
+        if let Some(axis) = self.late_axis(id) {
             let message = format!(
                 "the loops may not start `{}` at the beginning of its domain, where `T.init` runs",
                 axis.var.name
             );
-            return Err(self.refuse_at(id, message, "this is the block"));
+            return Err(self.refuse_block(id, message));
         }
         for Region { buffer, .. } in &first.reads {
             if let Some(writer) = self.users(level, buffer).iter().find(|user| user.writes) {

@@ -26,7 +26,7 @@ impl Schedule {
                 self.name(id),
                 stage.buffer.name
             );
-            return Err(self.refuse_at(id, message, "this is the block"));
+            return Err(self.refuse_block(id, message));
         }
         Ok(())
     }
@@ -117,9 +117,7 @@ impl Schedule {
         for id in ids {
             let written = self.block(id).writes[0].buffer.clone();
             self.block_mut(root).allocs.retain(|buffer| *buffer != written || results.contains(buffer));
-            self.retire(id);
-            let (parent, _) = self.detach(id);
-            self.prune(parent);
+            self.remove(id);
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Finds functions and blocks.
 
-use crate::base::text::{listed, nearest};
+use crate::base::text::{did_you_mean, listed};
 use crate::tir::ir::{Region, StmtKind};
 use crate::tir::schedule::regions::regions_of;
 use crate::tir::schedule::{Id, Result, Schedule};
@@ -12,10 +12,8 @@ impl Schedule {
         // TVM calls a function `main` when it is scheduled alone.
         exact.or((functions.len() == 1 && name == "main").then_some(0)).ok_or_else(|| {
             let names = || functions.iter().map(|function| &*function.name);
-            let help = nearest(name, names()).map_or_else(
-                || format!("it has {}", listed(names().take(20), "and")),
-                |near| format!("did you mean `{near}`?"),
-            );
+            let help =
+                did_you_mean(name, names()).unwrap_or_else(|| format!("it has {}", listed(names().take(20), "and")));
             self.refuse(format!("the module has no function `{name}`")).help(help)
         })
     }
@@ -68,10 +66,8 @@ impl Schedule {
                     return Err(error.label(span, "this is the block"));
                 }
                 let names = || blocks[1..].iter().map(|&id| &*self.block(id).name);
-                let help = nearest(name, names()).map_or_else(
-                    || format!("the blocks are {}", listed(names().take(20), "and")),
-                    |near| format!("did you mean `{near}`?"),
-                );
+                let help = did_you_mean(name, names())
+                    .unwrap_or_else(|| format!("the blocks are {}", listed(names().take(20), "and")));
                 Err(self.refuse(format!("there is no block `{name}`")).help(help))
             }
         }

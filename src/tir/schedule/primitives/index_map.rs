@@ -49,7 +49,7 @@ impl Schedule {
                 count(map.params.len(), "argument"),
                 axes.len()
             );
-            return Err(self.refuse_at(id, message, "this is the block"));
+            return Err(self.refuse_block(id, message));
         }
         let dtype = axes.first().map_or(DType::INT32, |axis| axis.var.dtype());
         let indices: Vec<Expr> = map
@@ -62,7 +62,7 @@ impl Schedule {
             let message = format!(
                 "the index map may take two {what} to one place: its results do not determine its argument {at}"
             );
-            return Err(self.refuse_at(id, message, "this is the block"));
+            return Err(self.refuse_block(id, message));
         }
         let space = Space::of_axes(axes);
         let sums: Option<Vec<Sum>> =

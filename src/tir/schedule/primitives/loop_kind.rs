@@ -1,6 +1,6 @@
 //! `parallel`, `vectorize`, `bind` and `unroll`: how the iterations of a loop are run.
 
-use crate::base::text::{listed, nearest};
+use crate::base::text::{did_you_mean, listed};
 use crate::tir::ir::{ForKind, THREAD_TAGS};
 use crate::tir::schedule::{Id, Result, Schedule};
 
@@ -12,8 +12,7 @@ impl Schedule {
         if let ForKind::Thread(tag) = &kind
             && !tags().any(|known| known == &**tag)
         {
-            let help = nearest(tag, tags())
-                .map_or_else(|| format!("write {}", listed(tags(), "or")), |near| format!("did you mean `{near}`?"));
+            let help = did_you_mean(tag, tags()).unwrap_or_else(|| format!("write {}", listed(tags(), "or")));
             return Err(self.refuse(format!("there is no thread axis `{tag}`")).help(help));
         }
         if !kind.is_sequential() {

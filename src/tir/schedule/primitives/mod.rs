@@ -54,7 +54,7 @@ impl Schedule {
         found.map(|region| region.buffer.clone()).ok_or_else(|| {
             let message =
                 format!("{} {verb} {}, so it has none at index {index}", self.name(id), count(regions.len(), "buffer"));
-            let error = self.refuse_at(id, message, "this is the block");
+            let error = self.refuse_block(id, message);
             let known = regions.iter().enumerate().map(|(at, region)| format!("{at} is {}", region.buffer.name));
             if regions.is_empty() { error } else { error.help(known.collect::<Vec<_>>().join(", ")) }
         })
@@ -75,9 +75,7 @@ impl Schedule {
             ),
             _ => return Ok(()),
         };
-        Err(self
-            .refuse_at(id, format!("cannot {step} {}, since it {problem}", self.name(id)), "this is the loop")
-            .help(help))
+        Err(self.refuse_loop(id, format!("cannot {step} {}, since it {problem}", self.name(id))).help(help))
     }
 
     /// The loops around the block. It refuses unless they hold nothing else.
@@ -91,7 +89,7 @@ impl Schedule {
                     self.name(id),
                     self.name(shared)
                 );
-                Err(self.refuse_at(shared, message, "this is the loop"))
+                Err(self.refuse_loop(shared, message))
             }
             None => Ok(loops),
         }

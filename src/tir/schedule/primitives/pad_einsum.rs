@@ -26,9 +26,9 @@ impl Schedule {
             let message = format!(
                 "`padding` needs a positive size for each axis, and {} has {}",
                 self.name(id),
-                count(block.axes.len(), "axis").replace("axiss", "axes")
+                count(block.axes.len(), "axis")
             );
-            return Err(self.refuse_at(id, message, "this is the block"));
+            return Err(self.refuse_block(id, message));
         }
         let mut analyzer = self.analyzer(id);
         let rounded_up = |(axis, &size): (&Axis, &i128)| {
@@ -43,11 +43,9 @@ impl Schedule {
         }
         self.require_movable(id)?;
         if !self.children(id).is_empty() {
-            return Err(self.refuse_at(
-                id,
-                format!("{} has blocks inside it, so it cannot be padded", self.name(id)),
-                "this is the block",
-            ));
+            return Err(
+                self.refuse_block(id, format!("{} has blocks inside it, so it cannot be padded", self.name(id)))
+            );
         }
         self.require_zero_terms(id, &grown)?;
 
@@ -124,10 +122,9 @@ impl Schedule {
         self.require_still_independent(scope, &[copies, buffers(&block.writes)].concat())?;
         match self.cannot_fail(id, &[]) {
             true => Ok(()),
-            false => Err(self.refuse_at(
+            false => Err(self.refuse_block(
                 id,
                 format!("{} could go out of bounds or divide by zero in the padding", self.name(id)),
-                "this is the block",
             )),
         }
     }
@@ -187,7 +184,7 @@ impl Schedule {
                     axis.var.name,
                     self.name(id)
                 );
-                return Err(self.refuse_at(id, message, "this is the block").help("give that axis a padding of 1"));
+                return Err(self.refuse_block(id, message).help("give that axis a padding of 1"));
             }
         }
         Ok(())

@@ -26,12 +26,12 @@ impl Schedule {
             &mut Redirect { from: &buffer, change: Change::Access(&mut note) },
         );
         found.dedup();
-        let region = regions_of(&self.block(id).reads, &buffer).chain(regions_of(&self.block(id).writes, &buffer));
+        let regions = regions_of(&self.block(id).reads, &buffer).chain(regions_of(&self.block(id).writes, &buffer));
         let is_element =
-            region.into_iter().all(|region| region.ranges.iter().all(is_unit)) && self.children(id).is_empty();
+            regions.into_iter().all(|region| region.ranges.iter().all(is_unit)) && self.children(id).is_empty();
         let ([indices], true) = (&found[..], is_element) else {
             let message = format!("{} does not access `{}` at the same indices each time", self.name(id), buffer.name);
-            return Err(self.refuse_at(id, message, "this is the block"));
+            return Err(self.refuse_block(id, message));
         };
         if side == Side::Write {
             self.require_movable(id)?;
@@ -86,7 +86,7 @@ impl Schedule {
                 self.name(id),
                 buffer.name
             );
-            return Err(self.refuse_at(id, message, "this is the block"));
+            return Err(self.refuse_block(id, message));
         }
         let direct: Vec<Expr> = axes.iter().map(|axis| value_of(&axis.var) - axis.domain.min.clone()).collect();
         self.redirect(id, &mut Redirect { from: &buffer, change: Change::Access(&mut |_| element(&copy, &direct)) })?;

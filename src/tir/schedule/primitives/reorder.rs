@@ -10,7 +10,7 @@ impl Schedule {
     /// Puts `loops` in this order, in the places that they have now. The loops between them stay where they are.
     pub fn reorder(&mut self, loops: &[Id]) -> Result<()> {
         if let Some((_, &twice)) = loops.iter().enumerate().find(|(at, id)| loops[..*at].contains(id)) {
-            return Err(self.refuse_at(twice, format!("{} is named twice", self.name(twice)), "this is the loop"));
+            return Err(self.refuse_loop(twice, format!("{} is named twice", self.name(twice))));
         }
         let Some(&bottom) = loops.iter().max_by_key(|&&id| self.ancestors(id).count()) else { return Ok(()) };
         let mut old = [self.get_loops(bottom), vec![bottom]].concat();
@@ -20,11 +20,7 @@ impl Schedule {
         }
         old.drain(..old.iter().position(|id| loops.contains(id)).unwrap_or(0));
         if let Some(&shared) = old[..old.len() - 1].iter().find(|&&id| self.children(id).len() > 1) {
-            let error = self.refuse_at(
-                shared,
-                format!("{} holds more than the next loop", self.name(shared)),
-                "this is the loop",
-            );
+            let error = self.refuse_loop(shared, format!("{} holds more than the next loop", self.name(shared)));
             return Err(error.help("reorder the loops before anything is moved between them"));
         }
         let mut given = loops.iter().copied();
@@ -37,7 +33,7 @@ impl Schedule {
             let range = &self.header(id).range;
             if [&range.min, &range.extent].into_iter().any(|bound| self.uses_loops(bound, &new[at..])) {
                 let message = format!("the range of {} depends on a loop that would be inside it", self.name(id));
-                return Err(self.refuse_at(id, message, "this is the loop"));
+                return Err(self.refuse_loop(id, message));
             }
         }
         self.require_no_effects(bottom)?;

@@ -33,7 +33,7 @@ impl Schedule {
         if !producers.iter().any(|&producer| self.is_inside(producer, level)) {
             let message = format!("nothing inside {} writes what {} reads", self.name(level), self.name(id));
             return Err(self
-                .refuse_at(level, message, "this is the loop")
+                .refuse_loop(level, message)
                 .help("`compute_at` moves a producer into a loop of its consumers"));
         }
         let position = self.insertion_point(level, &producers, &consumers, index)?;
@@ -74,14 +74,8 @@ impl Schedule {
             producers.iter().filter(|&&producer| !self.is_inside(producer, level)).map(|&producer| (producer, id));
         for (writer, reader) in outer.chain(consumers.iter().map(|&consumer| (id, consumer))) {
             let is_shared = |buffer: &Buffer| regions_of(&self.block(reader).reads, buffer).next().is_some();
-            let shared = buffers(&self.block(writer).writes).into_iter().filter(is_shared);
-            if let Some(buffer) = shared
-                .into_iter()
-                .find(|buffer| self.common(reader, writer) != scope && !self.stays_within(reader, writer, buffer))
-            {
-                let message =
-                    format!("{} would read elements of `{}` before they are written", self.name(reader), buffer.name);
-                return Err(self.dependence(message, &buffer, writer, reader));
+            for buffer in buffers(&self.block(writer).writes).into_iter().filter(is_shared) {
+                self.require_written_first(reader, writer, &buffer, scope)?;
             }
         }
         self.require_still_independent(scope, &buffers(block.reads.iter().chain(&block.writes)))
@@ -94,7 +88,7 @@ impl Schedule {
             return Ok(predicate.guards);
         }
         let message = format!("the loops of {} are not known to run all the values of its axes", self.name(id));
-        Err(self.refuse_at(id, message, "this is the block"))
+        Err(self.refuse_block(id, message))
     }
 
     /// What must hold of the axes of `reader` for `writer` to write, at one time or another, all that it reads in

@@ -21,8 +21,7 @@ impl Schedule {
         producers.dedup();
         let [producer] = producers[..] else {
             let problem = if producers.is_empty() { "has no producer" } else { "has more than one producer" };
-            let error =
-                self.refuse_at(id, format!("{} {problem} to be merged into", self.name(id)), "this is the block");
+            let error = self.refuse_block(id, format!("{} {problem} to be merged into", self.name(id)));
             return Err(producers
                 .iter()
                 .fold(error, |error, &each| error.label(self.span(each), "this is a producer")));
@@ -100,16 +99,8 @@ impl Schedule {
         block.predicate = all(clauses.into_iter().chain(block.predicate.take()));
         self.update_regions(producer);
         self.remove_block(id, buffer)?;
-        let moved = self.users(scope, &target.buffer).into_iter().map(|user| user.id).filter(|&user| user != producer);
-        if let Some(reader) = moved.into_iter().find(|&reader| {
-            self.common(reader, producer) != scope && !self.stays_within(reader, producer, &target.buffer)
-        }) {
-            let message = format!(
-                "{} would read elements of `{}` before they are written",
-                self.name(reader),
-                target.buffer.name
-            );
-            return Err(self.dependence(message, &target.buffer, producer, reader));
+        for user in self.users(scope, &target.buffer).iter().filter(|user| user.id != producer) {
+            self.require_written_first(user.id, producer, &target.buffer, scope)?;
         }
         self.require_still_independent(scope, &[target.buffer])
     }

@@ -6,7 +6,7 @@ use crate::tir::build;
 use crate::tir::emit;
 use crate::tir::ir::*;
 use crate::tir::rewrite::Rewrite;
-use crate::tir::schedule::instances::{feeds, is_unit, value_of};
+use crate::tir::schedule::instances::{feeds, value_of};
 use crate::tir::schedule::nest::{element, new_buffer, variable};
 use crate::tir::schedule::regions::update_regions;
 use crate::tir::schedule::{Id, Result, Schedule};
@@ -125,8 +125,7 @@ impl Schedule {
     /// The one block inside the loop, and its reduction. It refuses unless the loop runs some of the reduction's steps.
     fn reduction_along(&self, level: Id) -> Result<(Id, Reduction)> {
         let (stages, var) = (self.stages(level).collect::<Vec<_>>(), &self.header(level).var);
-        let refusal =
-            |problem: &str| self.refuse_at(level, format!("{} {problem}", self.name(level)), "this is the loop");
+        let refusal = |problem: &str| self.refuse_loop(level, format!("{} {problem}", self.name(level)));
         let [id] = stages[..] else { return Err(refusal("must hold exactly one block")) };
         let block = self.block(id);
         if block.init.is_none() {
@@ -149,18 +148,16 @@ impl Schedule {
                         && uses_var(&axis.value, |own| uses_var(&other.value, |used| used == own))
                 })
         };
-        let starts_late =
-            block.reduced_axes().any(|axis| !is_unit(&axis.domain) && !self.starts_at_first_step(id, axis));
         if loops.iter().any(|each| is_mixed(&each) || is_ragged(&each))
             || self.repeating(id, &loops).is_some()
-            || starts_late
+            || self.late_axis(id).is_some()
             || block.reduced_axes().any(|axis| is_shared(&axis))
         {
             return Err(refusal(
                 "is in a nest whose loops do not take each step of the reduction once, apart from the spatial ones",
             ));
         }
-        if self.header(level).kind != ForKind::Serial && self.header(level).kind != ForKind::Unrolled {
+        if !self.header(level).kind.is_sequential() {
             return Err(refusal("is not serial"));
         }
         self.require_movable(id)?;

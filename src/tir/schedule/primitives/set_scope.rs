@@ -1,7 +1,8 @@
 //! `set_scope`: an intermediate buffer moves to another kind of memory.
 
-use crate::base::text::{listed, nearest};
+use crate::base::text::{did_you_mean, listed};
 use crate::tir::ir::*;
+use crate::tir::schedule::nest::new_buffer;
 use crate::tir::schedule::redirect::{Change, Redirect};
 use crate::tir::schedule::{Id, Result, Schedule, Side};
 use crate::tir::vocabulary::MEMORY_SCOPES;
@@ -30,16 +31,9 @@ impl Schedule {
         let known = || MEMORY_SCOPES.iter().copied();
         // What follows a dot is the target's to interpret.
         if !known().any(|each| each == scope || scope.strip_prefix(each).is_some_and(|tag| tag.starts_with('.'))) {
-            let help = nearest(scope, known())
-                .map_or_else(|| format!("write {}", listed(known(), "or")), |near| format!("did you mean `{near}`?"));
+            let help = did_you_mean(scope, known()).unwrap_or_else(|| format!("write {}", listed(known(), "or")));
             return Err(self.refuse(format!("there is no storage scope `{scope}`")).help(help));
         }
-        let new = crate::tir::schedule::nest::new_buffer(
-            buffer,
-            format!("{}_{scope}", buffer.name),
-            buffer.shape.clone(),
-            scope,
-        );
-        Ok(new)
+        Ok(new_buffer(buffer, format!("{}_{scope}", buffer.name), buffer.shape.clone(), scope))
     }
 }

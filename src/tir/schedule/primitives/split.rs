@@ -74,9 +74,8 @@ impl Schedule {
                 effect(&node.range.end()) != Effect::Pure && self.scope(inner).ok() == self.scope(level).ok()
             })
         };
-        let is_binder = |&inner: &Id| self.stage(inner).is_bare && self.block(inner).body.iter().any(Stmt::is_binder);
-        if let Some(found) = self.descendants(level).find(is_data_bound).or_else(|| self.stages(level).find(is_binder))
-        {
+        let binder = || self.stages(level).find(|&inner| self.is_binder(inner));
+        if let Some(found) = self.descendants(level).find(is_data_bound).or_else(binder) {
             let what = "a split that does not divide its loop, around a binding or a loop whose bounds are loaded";
             return Err(self
                 .unsupported(what)

@@ -1,10 +1,8 @@
 //! `storage_align`: asks for a padded stride, as against bank conflicts.
 
 use crate::base::text::count;
-use crate::tir::ir::Value;
+use crate::tir::ir::{Value, key};
 use crate::tir::schedule::{Id, Result, Schedule, Side};
-
-const KEY: &str = "buffer_dim_align";
 
 impl Schedule {
     /// Makes the stride of `axis`, in the buffer that the block writes at `index`, `offset` more than a multiple of `factor`.
@@ -29,14 +27,17 @@ impl Schedule {
         let numbers = [index, axis.rem_euclid(rank), factor, offset.rem_euclid(factor)];
         let entry = Value::List(numbers.map(|number| Value::int(number as i32)).into());
         let annotations = &mut self.block_mut(id).annotations;
-        let mut entries =
-            if let Some(Value::List(entries)) = annotations.get(KEY) { entries.to_vec() } else { Vec::new() };
+        let mut entries = if let Some(Value::List(entries)) = annotations.get(key::DIM_ALIGN) {
+            entries.to_vec()
+        } else {
+            Vec::new()
+        };
         let is_same = |known: &&mut Value| matches!(known, Value::List(own) if own.iter().take(2).map(Value::as_int).eq(numbers[..2].iter().copied().map(Some)));
         match entries.iter_mut().find(is_same) {
             Some(known) => *known = entry,
             None => entries.push(entry),
         }
-        annotations.insert(KEY.into(), Value::List(entries.into()));
+        annotations.insert(key::DIM_ALIGN.into(), Value::List(entries.into()));
         Ok(())
     }
 }

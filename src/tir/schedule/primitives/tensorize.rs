@@ -22,11 +22,7 @@ impl Schedule {
         let id = if self.as_loop(target).is_some() { self.blockize(target, keeps_units)? } else { target };
         self.scope(id)?;
         let matches = self.match_intrinsic(id, &intrinsic).map_err(|problem| {
-            self.refuse_at(
-                id,
-                format!("{} does not compute what `{name}` does: {problem}", self.name(id)),
-                "this is the block",
-            )
+            self.refuse_block(id, format!("{} does not compute what `{name}` does: {problem}", self.name(id)))
         })?;
         self.descendants(id).collect::<Vec<_>>().into_iter().for_each(|inner| self.retire(inner));
         self.take_children(id);

@@ -16,17 +16,13 @@ impl Schedule {
         let (old, span) = (self.block(id).axes.clone(), self.span(id));
         let mapping = self.apply_map(id, &old, map, &format!("instances of {}", self.name(id)))?;
         if !mapping.is_onto {
-            return Err(self.refuse_at(
-                id,
-                "the index map leaves gaps, for which the block has no instances",
-                "this is the block",
-            ));
+            return Err(self.refuse_block(id, "the index map leaves gaps, for which the block has no instances"));
         }
         let guards = self.require_whole_domain(id)?;
         if let Some(lost) = self.repeating(id, &loops).filter(|_| !self.is_idempotent(id)) {
             let message =
                 format!("{} may run an instance more than once, and this step would replace it", self.name(lost));
-            return Err(self.refuse_at(lost, message, "this is the loop"));
+            return Err(self.refuse_loop(lost, message));
         }
 
         let mut axes = Vec::new();
@@ -34,10 +30,9 @@ impl Schedule {
             let has =
                 |kind: AxisKind| old.iter().any(|axis| axis.kind == kind && uses_var(index, |var| *var == axis.var));
             if has(AxisKind::Spatial) && has(AxisKind::Reduce) {
-                return Err(self.refuse_at(
+                return Err(self.refuse_block(
                     id,
                     format!("result {at} of the index map mixes a spatial axis with a reduction's"),
-                    "this is the block",
                 ));
             }
             let kind = if has(AxisKind::Reduce) { AxisKind::Reduce } else { AxisKind::Spatial };

@@ -12,10 +12,7 @@ impl Schedule {
     /// If `buffer` is a parameter, callers must pass it in the new layout. `fills` asks for any padding to be given a value.
     pub fn transform_layout(&mut self, id: Id, buffer: &Buffer, map: &IndexMap, fills: bool) -> Result<()> {
         let root = self.ancestors(id).last().unwrap_or(id);
-        let is_param = self.module.functions[self.function_of(id)]
-            .params
-            .iter()
-            .any(|param| param.buffer.as_ref() == Some(buffer));
+        let is_param = self.module.functions[self.function_of(id)].buffers().any(|own| own == buffer);
         let owner = self.owner(id, buffer).or(is_param.then_some(root));
         let Some(owner) = owner.filter(|_| buffer.strides.is_empty() && !self.is_aliased(buffer)) else {
             return Err(self
@@ -35,12 +32,10 @@ impl Schedule {
                 .help("leave it out, and the padding has no value; or use `pad_einsum`"));
         }
         let stands_alone = |size: &Expr| mapping.shape.contains(size) || size.as_var().is_none();
-        let others = self.module.functions[self.function_of(id)]
-            .params
-            .iter()
-            .flat_map(|param| &param.buffer)
-            .filter(|other| *other != buffer);
-        let is_given = |size: &Expr| stands_alone(size) || others.clone().any(|other| other.shape.contains(size));
+        let function = &self.module.functions[self.function_of(id)];
+        let is_given = |size: &Expr| {
+            stands_alone(size) || function.buffers().any(|other| other != buffer && other.shape.contains(size))
+        };
         if let Some(lost) = buffer.shape.iter().find(|size| is_param && !is_given(size)) {
             let message = format!(
                 "only the shape of `{}` gives `{}` its value, and the new shape would not",

@@ -5,6 +5,7 @@ use super::schedule::{Schedule, Step};
 use super::{Surroundings, not_pipelined};
 use crate::base::text::count;
 use crate::base::{Code, Diagnostic, Span};
+use crate::tir::analysis::overlap::Overlap;
 use crate::tir::arith::{Extent, Linear};
 use crate::tir::context::{Context, Fact};
 use crate::tir::ir::*;
@@ -18,13 +19,6 @@ const FUEL: usize = 200_000;
 
 /// How many versions each of the loop's own buffers needs, by its pointer.
 pub type Counts = FxHashMap<Var, i128>;
-
-#[derive(Clone, Copy, PartialEq)]
-enum Overlap {
-    No,
-    Maybe,
-    Yes,
-}
 
 pub fn check(schedule: &Schedule, uses: &[Uses], around: &mut Surroundings) -> Result<Counts, Diagnostic> {
     let For { var, range, .. } = &schedule.header;

@@ -51,16 +51,15 @@ fn run(function: &mut Function, diagnostics: &mut Vec<Diagnostic>) {
     if !function.body.contains(&mut is_annotated) {
         return;
     }
-    let arguments = || function.buffers();
     let mut around = Surroundings {
         analyzer: Analyzer::default(),
         buffers: ScopedMap::default(),
         threads: FxHashSet::default(),
         varying: Domains::default(),
         origins: Origins::merging_aliases(function),
-        arguments: arguments().map(|buffer| buffer.data.clone()).collect(),
+        arguments: function.buffers().map(|buffer| buffer.data.clone()).collect(),
     };
-    arguments().for_each(|buffer| around.declare(buffer));
+    function.buffers().for_each(|buffer| around.declare(buffer));
     let had_blocks = function.body.contains(&mut |stmt| matches!(stmt.kind, StmtKind::Block(_)));
     rewrite_function(&mut Injector { around, refusals: 0, diagnostics }, function);
     if !had_blocks && needs_root(&[], &function.body) {

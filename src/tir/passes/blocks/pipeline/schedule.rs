@@ -32,7 +32,7 @@ pub struct Schedule {
     pub steps: Vec<Step>,
 }
 
-/// The statements and the buffers of a block that only groups them.
+/// The block that `stmt` is, if it does no more than group its statements and allocate their buffers.
 fn grouped(stmt: &Stmt) -> Option<&Block> {
     let StmtKind::Block(block) = &stmt.kind else { return None };
     let is_plain = block.axes.is_empty() && block.init.is_none() && block.matches.is_empty();
