@@ -205,6 +205,7 @@ impl<'f> Binder<'f> {
             tir: super::race_fix::namespace(source, function)?,
             has_locals: self.text.dialect == Dialect::Tirx,
             source,
+            function,
             written: &self.text.bounds,
             hiding: chain.iter().map(|(node, _)| &*node.var.name).collect(),
             kept: Vec::new(),

@@ -18,6 +18,7 @@ pub struct Lines<'s> {
     /// Whether a bare `i = ...` would make a name that can change.
     pub has_locals: bool,
     pub source: &'s str,
+    pub function: &'s Function,
     /// The bounds of each loop as the source writes them, keyed by the offset of the loop variable's name.
     pub written: &'s FxHashMap<u32, Option<WrittenRange>>,
     /// The variables of the loops that are rewritten, which hide any constant that has one of their names.
@@ -120,9 +121,14 @@ impl<'s> Lines<'s> {
         let dtype = Some(if is_wide { DType::INT64 } else { DType::INT32 })
             .filter(|dtype| dtype.int_range().contains(&known))?;
         let bounds = fused.iter().map(|node| self.bounds(&node.var, &node.range)).collect::<Option<Vec<_>>>()?;
+        let is_size = |extent: &Expr| {
+            extent.as_int().is_some()
+                || extent.as_var().is_some_and(|var| var.is_size)
+                || extent.kind.is_leaf() && self.function.buffers().any(|buffer| buffer.shape.contains(extent))
+        };
         let extent = |(node, bounds): (&&For, &Bounds)| match build::cast(bounds.extent.clone(), dtype) {
             // Two negative extents must not make a positive product.
-            extent if fused.len() > 1 && !node.range.extent.kind.is_leaf() => {
+            extent if fused.len() > 1 && !is_size(&node.range.extent) => {
                 build::binary(BinOp::Max, extent, Expr::int(0, dtype))
             }
             extent => extent,

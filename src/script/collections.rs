@@ -41,11 +41,29 @@ impl<'t, L: Language<'t>> Evaluator<'t, L> {
     }
 
     pub(super) fn dict(&mut self, entries: List) -> Outcome<Val<'t, L>> {
-        let mut items = Vec::new();
+        // A long table has numbers or strings as its keys, and only one that has been seen needs a search.
+        let (mut items, mut seen) = (Vec::<ArgOf<'t, L>>::new(), rustc_hash::FxHashSet::default());
+        let mut are_all_seen = true;
         for &entry in &self.tree[entries] {
             match self.tree[entry].kind {
-                ExprKind::Pair(key, value) => items.extend([self.eval(key), self.eval(value)]),
+                ExprKind::Pair(key, value) => {
+                    let (key, value) = (self.eval(key), self.eval(value));
+                    let plain = match &key.val {
+                        Value::Int(number) => Some((*number, None)),
+                        Value::Str(text) => Some((0, Some(text.clone()))),
+                        _ => None,
+                    };
+                    are_all_seen &= plain.is_some();
+                    let is_new = plain.is_some_and(|plain| seen.insert(plain)) && are_all_seen;
+                    self.spend(if is_new { 0 } else { items.len() / 16 }, key.span)?;
+                    let is_same = |pair: &&mut [ArgOf<'t, L>]| pair[0].val.equals(&key.val) == Some(true);
+                    match (!is_new).then(|| items.chunks_mut(2).find(is_same)).flatten() {
+                        Some(pair) => pair[1] = value,
+                        None => items.extend([key, value]),
+                    }
+                }
                 ExprKind::DoubleStarred(inner) => {
+                    are_all_seen = false;
                     for pair in self.entries(inner)?.chunks(2) {
                         self.set_entry(&mut items, pair[0].clone(), pair[1].clone())?;
                     }

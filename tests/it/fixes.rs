@@ -45,3 +45,14 @@ fn a_sum_whose_named_extent_is_one_stays_a_loop() {
     assert_eq!(folder.irc(&["check", "a.tir", "--target", "cuda", "--fix"]).status, 0);
     assert_has(&folder.read("a.tir"), "for k in range(K):");
 }
+
+#[test]
+fn loops_of_negative_extents_stay_empty_when_they_are_fused() {
+    let program = "@T.prim_func\ndef f(A: T.Buffer((4, 4), 'int32'), n: T.int32, m: T.int32):\n    \
+        for i, j in T.grid(n, m):\n        A[i, j] = 7\n";
+    let folder = Folder::with(&[("a.tir", program)]);
+    folder.irc(&["check", "a.tir", "--target", "cuda", "--fix"]);
+    assert_has(&folder.read("a.tir"), "threadIdx.x");
+    let ran = folder.irc(&["run", "a.tir", "--input", "n=-2", "--input", "m=-2"]);
+    assert!(ran.status == 0 && !ran.out.contains('7'), "{ran:?}");
+}

@@ -3,6 +3,7 @@
 mod assumptions;
 mod bodies;
 mod build;
+mod by_hand;
 mod capped;
 mod checked;
 mod cli;

@@ -43,7 +43,8 @@ const ON_INTEGERS: &str = "$a + $b; $a - $b; $a * $b; $a // $d; $a % $d; T.trunc
     T.Cast('$t', T.clz($a)); T.Cast('$t', $a + T.$t(1) > $a); ($a * $b) // T.$t(3); (~$a) >> T.$t(1); \
     T.abs($a); T.min($a + $b, $d); T.max($a, T.min_value('$t')) - T.max_value('$t'); \
     T.Cast('$t', T.reinterpret('$u', $a) // T.$u(3)); T.Cast('$t', $b != T.$t(0) and $a // $b > T.$t(1))";
-const ON_INT32: &str = "T.q_multiply_shift($a, $b, 31, $d % 8 - 4); $a // -3; $a % -3; ($a + i) % 5; (i - 300) // 7";
+const ON_INT32: &str = "T.q_multiply_shift($a, $b, 31, $d % 8 - 4); T.q_multiply_shift($a, $b, $d % 3, i % 150 - 75); \
+    $a // -3; $a % -3; ($a + i) % 5; (i - 300) // 7";
 const ON_FLOATS: &str = "$a + $b; $a - $b; $a * $b; $a / $b; T.fmod($a, $b); T.floor($a); T.ceil($a); T.trunc($a); \
     T.round($a); T.nearbyint($a); T.fabs($a); T.sqrt($a); T.Cast('$t', T.isnan($a)); T.min($a, T.$t('inf')); \
     T.max($a, T.$t('-inf')); T.min($a, T.$t('nan')); $a + T.$t(-0.0); T.copysign($a, $d); \

@@ -194,11 +194,13 @@ impl<'c> Emitter<'c, '_> {
                 }
             }
             (QMultiplyShift, &[x, y, point, shift]) => {
-                let left = self.intrinsic("llvm.smax", &[ty], &[shift, int(0)?])?;
-                let right = self.op(Opcode::Sub, point, self.op(Opcode::Sub, shift, left)?)?;
-                let product = self.op(Opcode::Mul, self.op(Opcode::Shl, x, left)?, y)?;
-                let half = self.op(Opcode::Shl, int(1)?, self.op(Opcode::Sub, right, int(1)?)?)?;
-                self.op(Opcode::AShr, self.op(Opcode::Add, product, half)?, right)?
+                let (product, right) = (self.op(Opcode::Mul, x, y)?, self.op(Opcode::Sub, point, shift)?);
+                // A shift by 64 or more has no value, so each is chosen only where its count is less.
+                let (halves, left) = (self.op(Opcode::Sub, right, int(1)?)?, self.op(Opcode::Sub, shift, point)?);
+                let is_short = |count| self.compare(IntPredicate::ULT, count, int(64)?);
+                let rounded = self.op(Opcode::Add, self.op(Opcode::AShr, product, halves)?, int(1)?)?;
+                let larger = self.select(is_short(left)?, self.op(Opcode::Shl, product, left)?, int(0)?)?;
+                self.select(is_short(halves)?, self.op(Opcode::AShr, rounded, int(1)?)?, larger)?
             }
             (GetActiveLaneMask, &[base, limit]) => {
                 let lanes = self.by_lanes(ty, |this, lane| this.int(lane as i128, DType::INT64))?;

@@ -198,6 +198,11 @@ impl Machine<'_> {
                 self.eval(frame, &parts[if holds { 1 } else { 2 }], thread, lane)?
             }
             Op::Address(place) => Scalar::Int(self.address(frame, place, thread, 0, false)?),
+            Op::Ramp(parts) if dtype.is_float() => {
+                let (base, stride) = (self.eval(frame, &parts[0], thread, 0)?, self.eval(frame, &parts[1], thread, 0)?);
+                let distance = scalar::round(stride.as_f64() * lane as f64, dtype.element());
+                scalar::cast(Scalar::Float(base.as_f64() + distance), dtype.element())
+            }
             Op::Ramp(parts) => Scalar::Int(scalar::wrap(
                 self.int(frame, &parts[0], thread)? + self.int(frame, &parts[1], thread)? * lane as i128,
                 dtype,

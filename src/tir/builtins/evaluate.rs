@@ -74,10 +74,11 @@ impl Intrinsic {
                 Isnan => values[0].as_f64().is_nan().into(),
                 Isnullptr => (x == 0).into(),
                 GetActiveLaneMask if dtype.is_integer() => (x + (lane as i128) < y).into(),
-                QMultiplyShift if (1..=126).contains(&(z - w.min(0))) && w < 32 => {
-                    let right = (z - w.min(0)) as u32;
-                    ((x << w.max(0)).wrapping_mul(y).wrapping_add(1 << (right - 1))) >> right
-                }
+                QMultiplyShift => match z - w {
+                    right @ 1..=127 => ((x.wrapping_mul(y) >> (right - 1)).wrapping_add(1)) >> 1,
+                    right @ -127..=0 => x.wrapping_mul(y) << -right,
+                    _ => 0,
+                },
                 Floor | Ceil | Trunc | Round | Nearbyint if dtype.is_integer() => x,
                 _ => {
                     let result = float_function(self, [0, 1, 2].map(|position| values[position].as_f64()))?;

@@ -6,7 +6,7 @@ use crate::tir::ir::*;
 use crate::tir::rewrite::{Rewrite, rewrite_stmt};
 
 pub static SKIP_ASSERT: PassOver<Function> =
-    Pass::new("SkipAssert", "Removes every assertion.", |function, _, _| run(function));
+    Pass::new("SkipAssert", "Removes the program's assertions.", |function, _, _| run(function));
 
 pub fn run(function: &mut Function) {
     function.body = Skip.body(&function.body);

@@ -28,7 +28,7 @@ options! {
 
 pub static ALTER_OP_LAYOUT: PassOver<Module, AlterOptions> = Pass {
     level: 3,
-    details: "A float32 `nn.conv2d` on a CPU, with static shapes and either one group or one for each channel, becomes \
+    details: "A float32 `nn.conv2d` on a CPU, with known channels and either one group or one for each channel, becomes \
         `nn.contrib_conv2d_NCHWc`. The block of output channels is the width of a register tile (32 for AVX-512, 16 \
         for AVX and NEON, 8 for SSE) if that divides them. Otherwise it is all of them if there are 8 to 512, or else \
         the largest power of two from 4 that divides them, and a call with no such block is left. That of input channels is chosen likewise, or else is all of them if there are under 16, or \

@@ -26,6 +26,8 @@ struct Masker<'m> {
 impl Masker<'_> {
     fn access(&mut self, access: &Access) -> Access {
         self.has_failed |= access.indices.last() != Some(self.index) || !access.buffer.dtype.is_scalar();
+        // The new mask would take the place of one that an inner test has given.
+        self.has_failed |= access.predicate.is_some();
         Access { predicate: Some(self.mask.clone()), ..access.clone() }
     }
 }
