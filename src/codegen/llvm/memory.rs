@@ -117,12 +117,12 @@ impl<'c> Emitter<'c, '_> {
     pub fn address(&mut self, access: &Access, span: Span) -> Outcome<Value<'c>> {
         let positions = self.position(access, access.indices.last())?;
         self.ty(access.buffer.dtype, span)?;
-        let bytes = self.op(
-            Opcode::Mul,
-            self.lane(positions, 0)?,
-            self.int(stored(access.buffer.dtype).bytes(), DType::INT64)?,
-        )?;
-        self.offset_by(self.var(&access.buffer.data)?, bytes)
+        self.address_at(&access.buffer, self.lane(positions, 0)?)
+    }
+
+    fn address_at(&self, buffer: &BufferData, position: Value<'c>) -> Outcome<Value<'c>> {
+        let bytes = self.op(Opcode::Mul, position, self.int(stored(buffer.dtype).bytes(), DType::INT64)?)?;
+        self.offset_by(self.var(&buffer.data)?, bytes)
     }
 
     /// Asks for the cache line at the start of a flat region. No address is wrong for that.
@@ -207,8 +207,7 @@ impl<'c> Emitter<'c, '_> {
         }
         // The first lane may be outside the buffer.
         let (position, size) = (self.position(access, Some(base))?, stored(dtype.element()).bytes());
-        let bytes = self.op(Opcode::Mul, position, self.int(size, DType::INT64)?)?;
-        let (address, ty) = (self.offset_by(self.var(&access.buffer.data)?, bytes)?, self.ty(stored(dtype), span)?);
+        let (address, ty) = (self.address_at(&access.buffer, position)?, self.ty(stored(dtype), span)?);
         let args = [address, self.int(size, DType::INT32)?, mask, ty.const_zero()];
         let value = self.intrinsic("llvm.masked.load", &[ty, address.get_type()], &args)?;
         self.cast(value, stored(dtype), dtype, span).map(Some)

@@ -20,8 +20,8 @@ fn blame(error: device::Error, span: Span) -> Diagnostic {
     Diagnostic::error(code, span, error.to_string())
 }
 
-/// The module in which a kernel uses one buffer for two that it is given the same tensor for, unless it writes to none
-/// such. Each is copied in for the run, which would hide that a store to one changes the other.
+/// If the kernel writes to a tensor that it is given twice, the module in which both of its buffers are one. Each buffer
+/// is copied in for the run, which would hide that a store to one changes the other.
 fn aliased(
     module: &Module,
     position: usize,

@@ -181,7 +181,7 @@ fn per_channel(b: &mut Builder, call: &Operands, index: usize, dtype: DType) -> 
     match &b.dims(own)?[..] {
         [] => Ok(own),
         dims if dims.iter().all(|dim| dim.known() == Some(1)) => {
-            b.op("reshape", &[own], &[("newshape", super::ints([]))])
+            b.op("reshape", &[own], &[("newshape", super::ints::<i64>([]))])
         }
         [length] if length.may_equal(&data[position(call.int("axis"), data.len())?]) => {
             b.along(own, &[position(call.int("axis"), data.len())?], data.len())

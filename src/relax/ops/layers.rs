@@ -6,6 +6,7 @@ use super::{Builder, Failure, Operands, Result, Row, Rule, Value, int, ints, is_
 use crate::base::DType;
 use crate::relay::ir::Id;
 use crate::relay::ops::AttrValue;
+use crate::relay::ops::layout::Layout;
 use crate::relay::ty::{Dim, TensorType};
 
 macro_rules! conv {
@@ -110,7 +111,9 @@ fn without_windows_of_padding(b: &mut Builder, call: &Operands, x: Id, pooled: I
     let [taps, strides, dilations, padding] = ["pool_size", "strides", "dilation", "padding"]
         .map(|name| Vec::from_iter(call.ints(name).into_iter().map(i128::from)));
     let (sizes, mut dims, mut slices) = (b.shape_of(x)?, b.shape_of(pooled)?, Vec::new());
-    for (side, axis) in image_axes(call, &"DHW"[3 - taps.len()..]).enumerate() {
+    let layout = call.text("layout").and_then(Layout::parse);
+    let axes = "DHW"[3 - taps.len()..].chars().filter_map(|name| layout.as_ref()?.position(name));
+    for (side, axis) in axes.enumerate() {
         let (reach, stride, after) =
             ((taps[side] - 1) * dilations[side] + 1, strides[side], padding[taps.len() + side]);
         match sizes[axis].size().zip(dims[axis].size()) {
@@ -124,12 +127,6 @@ fn without_windows_of_padding(b: &mut Builder, call: &Operands, x: Id, pooled: I
     }
     let pooled = b.sized(pooled, &dims)?;
     if slices.is_empty() { Ok(pooled) } else { super::indexing::slice(b, pooled, &slices, true) }
-}
-
-/// The position of each of `letters` in the call's layout.
-fn image_axes(call: &Operands, letters: &str) -> impl Iterator<Item = usize> {
-    let layout = call.text("layout").unwrap_or_default().replace(|c: char| c.is_ascii_digit(), "");
-    letters.chars().filter_map(move |letter| layout.find(letter))
 }
 
 fn outer(b: &mut Builder, call: &Operands) -> Result<Id> {

@@ -43,7 +43,7 @@ pub const ROWS: &[Row] = &[
 
 /// An empty list of axes reduces none in Relax, and all of them in the graph.
 fn has_no_axis(call: &Operands) -> bool {
-    call.attr("axis") == ints([])
+    call.attr("axis") == ints::<i64>([])
 }
 
 fn reduce(b: &mut Builder, call: &Operands) -> Result<Id> {

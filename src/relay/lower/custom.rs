@@ -94,10 +94,6 @@ impl Custom {
         Ok(Custom { op, function })
     }
 
-    fn buffers(&self) -> impl Iterator<Item = &Buffer> {
-        self.function.buffers()
-    }
-
     /// The values of its symbolic sizes for a call, or the place that does not fit and why. It must fit whatever values
     /// the call's open sizes have, as long as they pass `assertions`.
     fn fit(&self, tensors: &[Wanted], assertions: &mut Assertions) -> Result<Substitution, (Span, String)> {
@@ -113,13 +109,14 @@ impl Custom {
             sizes.chain(buffer.strides.iter().cloned().zip(strides)).chain([offset]).collect()
         };
         let mut sizes = FxHashMap::default();
-        for (part, value) in self.buffers().zip(tensors).flat_map(|(buffer, (shape, _))| parts(buffer, shape)) {
+        for (part, value) in self.function.buffers().zip(tensors).flat_map(|(buffer, (shape, _))| parts(buffer, shape))
+        {
             if let Some(var) = part.as_var() {
                 sizes.entry(var.clone()).or_insert(value.expr_of(part.dtype));
             }
         }
         let mut sizes: Substitution = sizes.into_iter().collect();
-        for (buffer, (shape, dtype)) in self.buffers().zip(tensors) {
+        for (buffer, (shape, dtype)) in self.function.buffers().zip(tensors) {
             let agrees = |(part, value): (Expr, Size)| {
                 assertions.proves(&build::binary(BinOp::Eq, sizes.expr(&part), value.expr()))
             };
@@ -176,7 +173,7 @@ pub fn apply(
         }
         return Ok(None);
     };
-    let own: Vec<&Buffer> = custom.buffers().collect();
+    let own: Vec<&Buffer> = custom.function.buffers().collect();
     if let Some(span) = store_to_input(&Default::default(), &custom.function, inputs.len()) {
         let error =
             Diagnostic::error(Code::BadArgument, span, format!("this writes to an argument of `{}`", op.name()));

@@ -28,10 +28,7 @@ pub fn lower(group: &Group, args: &[Type], scheduling: Scheduling, customs: Cust
     // The versions may have packed a weight in different ways. They share each constant that they have in common.
     let mut constants: Vec<(Buffer, Tensor)> = Vec::new();
     let mut shared = |(buffer, tensor): &(Buffer, Tensor), earlier: usize| {
-        let is_same = |(_, known): &&(Buffer, Tensor)| {
-            (known.dtype(), known.shape(), known.bytes()) == (tensor.dtype(), tensor.shape(), tensor.bytes())
-        };
-        let known = constants.iter().take(earlier).find(is_same).map(|(own, _)| own.clone());
+        let known = constants.iter().take(earlier).find(|(_, known)| known == tensor).map(|(own, _)| own.clone());
         known.unwrap_or_else(|| constants.push_mut((buffer.clone(), tensor.clone())).0.clone())
     };
     let mut tables = Vec::new();

@@ -255,8 +255,8 @@ pub fn int(value: usize) -> AttrValue {
     AttrValue::Int(value as i64)
 }
 
-pub fn ints(values: impl IntoIterator<Item = i64>) -> AttrValue {
-    AttrValue::List(values.into_iter().map(AttrValue::Int).collect())
+pub fn ints<T: TryInto<i64>>(values: impl IntoIterator<Item = T>) -> AttrValue {
+    AttrValue::List(values.into_iter().map(|value| AttrValue::Int(value.try_into().unwrap_or(i64::MAX))).collect())
 }
 
 pub fn text(value: impl ToString) -> AttrValue {

@@ -5,7 +5,7 @@ use crate::base::{DType, Span, Tensor};
 use crate::relay::device::Device;
 use crate::relay::effects::Effects;
 use crate::relay::ir::*;
-pub use crate::relay::ops::recipe::{int, text};
+pub use crate::relay::ops::recipe::{int, ints, text};
 use crate::relay::ops::{AttrValue, Attrs, Op};
 use crate::relay::ty::{TensorType, Type};
 use std::sync::Arc;
@@ -50,10 +50,6 @@ impl From<Applied> for Kind {
     fn from(Applied { op, args, attrs }: Applied) -> Kind {
         Kind::Op { op, args, attrs }
     }
-}
-
-pub fn ints<T: TryInto<i64>>(values: impl IntoIterator<Item = T>) -> AttrValue {
-    AttrValue::List(values.into_iter().map(|value| AttrValue::Int(value.try_into().unwrap_or(i64::MAX))).collect())
 }
 
 impl Builder<'_> {

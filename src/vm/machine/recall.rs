@@ -16,10 +16,6 @@ pub(super) struct LastCall {
     shapes: Option<(Vec<Tensor>, Vec<Tensor>)>,
 }
 
-fn is_same(a: &Tensor, b: &Tensor) -> bool {
-    (a.dtype(), a.shape(), a.bytes()) == (b.dtype(), b.shape(), b.bytes())
-}
-
 impl Machine<'_> {
     /// Has the shape function `kernel` fill `outputs`, by `call` unless it was last given the same `inputs`.
     pub(super) fn recalled(
@@ -36,11 +32,8 @@ impl Machine<'_> {
             matches!(output, Value::Resident(own) if !own.lease.is_lent)
                 && output.layout() == Some((result.dtype(), result.shape()))
         };
-        let is_repeated = |(known, results): &&(Vec<Tensor>, Vec<Tensor>)| {
-            known.len() == inputs.len()
-                && known.iter().zip(&inputs).all(|(a, b)| is_same(a, b))
-                && outputs.iter().zip(results).all(fits)
-        };
+        let is_repeated =
+            |(known, results): &&(Vec<Tensor>, Vec<Tensor>)| *known == inputs && outputs.iter().zip(results).all(fits);
         if let Some((_, results)) = self.last_calls[kernel].shapes.as_ref().filter(is_repeated) {
             for (output, result) in outputs.iter().zip(results).filter(|(_, result)| result.count() > 0) {
                 let Value::Resident(output) = output else { return Err(malformed("operand")) };
